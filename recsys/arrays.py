@@ -1,0 +1,47 @@
+"""Named arrays: the form of everything that is fitted, and how it lies on disk."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+Array = NDArray[Any]
+Arrays = dict[str, Array]
+
+
+def nest(prefix: str, arrays: Mapping[str, Array]) -> Arrays:
+    return {f"{prefix}.{name}": array for name, array in arrays.items()}
+
+
+def unnest(prefix: str, arrays: Mapping[str, Array]) -> Arrays:
+    start = f"{prefix}."
+    return {name.removeprefix(start): array for name, array in arrays.items() if name.startswith(start)}
+
+
+def pack(prefix: str, matrix: sparse.csr_array) -> Arrays:
+    parts = {"data": matrix.data, "indices": matrix.indices, "indptr": matrix.indptr, "shape": np.array(matrix.shape)}
+    return nest(prefix, parts)
+
+
+def unpack(prefix: str, arrays: Mapping[str, Array]) -> sparse.csr_array:
+    data, indices, indptr, shape = (arrays[f"{prefix}.{part}"] for part in ("data", "indices", "indptr", "shape"))
+    return sparse.csr_array((data, indices, indptr), shape=tuple(shape))
+
+
+def offsets(counts: Array) -> Array:
+    """Where each of several consecutive runs starts, and where the last one ends."""
+    return np.concatenate([[0], np.cumsum(counts, dtype=np.int64)])
+
+
+def save_arrays(folder: Path, arrays: Mapping[str, Array]) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, array in arrays.items():
+        np.save(folder / f"{name}.npy", array, allow_pickle=False)
+
+
+def load_arrays(folder: Path) -> Arrays:
+    """Memory-mapped, and copy-on-write because Numba would compile every kernel again for read-only arrays."""
+    return {path.stem: np.asarray(np.load(path, mmap_mode="c")) for path in sorted(folder.glob("*.npy"))}

@@ -1,0 +1,1 @@
+"""Stacking members' answers into one, for each objective."""

@@ -1,0 +1,1 @@
+"""Reading: from a user's tables to an event log."""

@@ -1,0 +1,48 @@
+"""Everything that was read: the events, and what is known of their users and items."""
+
+import hashlib
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+from scipy import sparse
+
+from recsys.arrays import Array
+from recsys.events import Events
+from recsys.ids import Vocabulary
+
+
+@dataclass(frozen=True)
+class Dataset:
+    events: Events
+    users: Vocabulary  # those of the events and of the feature file
+    items: Vocabulary
+    user_features: sparse.csr_array  # float32, a row per code; no columns without a feature file
+    item_features: sparse.csr_array
+    titles: pa.Array | None = None  # an entry per item id; null where unknown
+    attributes: pa.Table | None = None  # a row per item id, as text or lists of text: what `where` filters by
+    basket: Array | None = None  # an int32 code per event, where a column names baskets
+
+    @cached_property
+    def rated(self) -> bool:
+        return bool(self.events.rated.any())
+
+    @cached_property
+    def timed(self) -> bool:
+        return bool(self.events.time.any())
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A hash of all that a model could learn or show. The file's name and format do not enter it."""
+        events = self.events
+        arrays = [events.user, events.item, events.rating, events.weight, events.time]
+        arrays += [self.users.hashes, self.items.hashes, *([] if self.basket is None else [self.basket])]
+        for features in (self.user_features, self.item_features):
+            arrays += [features.data, features.indices, features.indptr]
+        digest = hashlib.sha256()
+        for array in arrays:
+            digest.update(np.ascontiguousarray(array).data)
+        for labels in (self.titles, self.attributes):
+            digest.update(repr(None if labels is None else labels.to_pylist()).encode())
+        return digest.hexdigest()[:32]

@@ -1,0 +1,1 @@
+"""Metrics on rows that a model was not fitted on."""

@@ -1,0 +1,43 @@
+"""Compiling kernels, and running them on every core.
+
+Kernels release the GIL and share a thread pool. Numba's own `parallel=True` compiles several times slower, and
+without OpenMP it aborts when two threads call it at once, as those of a web server do.
+
+Numba's cache misses changes to a callee in another file, so a kernel lives in one file with its callees.
+"""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import Any
+
+from numba import njit
+
+from recsys.machine import cores
+
+MAX_CHUNKS = 64
+
+
+def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile with vector instructions. NaN and infinity keep their meaning."""
+    flags = {"reassoc", "contract", "nsz", "arcp", "afn"}
+    return njit(cache=True, nogil=True, fastmath=flags, error_model="numpy")(function)
+
+
+@cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """One for each process, since threads do not survive a fork."""
+    return ThreadPoolExecutor(cores(), thread_name_prefix="kernel")
+
+
+def in_parallel(work: Callable[..., Any], n: int, *arguments: Any, grain: int = 256) -> list[Any]:
+    """Call `work(start, stop, *arguments)` over `range(n)` in chunks of at least `grain`, and list the results.
+
+    The chunks do not depend on the number of cores, so a kernel that seeds itself by `start` is repeatable.
+    `work` must not call `in_parallel` itself.
+    """
+    size = max(grain, -(-n // MAX_CHUNKS))
+    starts = range(0, n, size)
+    spread = map if len(starts) < 2 or cores() == 1 else _pool(os.getpid()).map
+    return list(spread(lambda start: work(start, min(start + size, n), *arguments), starts))

@@ -1,0 +1,1 @@
+"""The finished recommender: raw ids in, tables out."""

@@ -1,0 +1,8 @@
+"""Which members each preset trains, and how many hold-outs their blend learns from.
+
+A preset may depend on the shape of the data, and on nothing else about it.
+"""
+
+from typing import Literal
+
+Preset = Literal["fast", "default", "best"]

@@ -1,0 +1,1 @@
+"""Checks on the data, as Great Expectations suites."""
