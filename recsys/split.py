@@ -2,15 +2,14 @@
 
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from recsys.arrays import Array
 from recsys.dataset import Dataset
 from recsys.errors import RecsysError
-
-Strategy = Literal["time", "last", "random"]
+from recsys.recipe import Strategy
 
 MIN_EVENTS = 20
 MAX_ANSWERS = 500_000

@@ -1,0 +1,204 @@
+"""One typed config for every command and every scheduled run."""
+
+import difflib
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self, TypeVar
+from zoneinfo import ZoneInfo
+
+from pydantic import BaseModel, Field, ValidationError, field_validator
+
+from recsys.data.settings import InputSettings
+from recsys.errors import RecsysError
+from recsys.gate.settings import GateSettings
+from recsys.recipe import Name, Recipe
+from recsys.settings import Settings
+from recsys.validation.settings import CheckSettings
+
+DEFAULT_PATH = Path("recsys.toml")
+PATHS = (
+    "data",
+    "item_features",
+    "user_features",
+    "scoring.out",
+    "scoring.users",
+    "scoring.allow",
+    "scoring.deny",
+    "checks.suites",
+    "resources.store",
+)
+
+Model = TypeVar("Model", bound=BaseModel)
+
+
+class Scoring(Settings):
+    """The scheduled lists. `recommend` and `similar` obey the filters too."""
+
+    out: str | None = None
+    """Where the scheduled lists go: a `.csv` or `.parquet` file, local or `s3://`."""
+
+    k: int = Field(10, ge=1)
+    """The length of each list."""
+
+    users: str | None = None
+    """A table with a `user_id` column, for the scheduled lists. By default, every user."""
+
+    allow: str | None = None
+    """A table with an `item_id` column: list only these items."""
+
+    deny: str | None = None
+    """A table of items never to list; with a `user_id` column too, for that user only."""
+
+    where: dict[str, str | int | list[str | int]] = {}
+    """List only items whose features have these values."""
+
+
+class Schedule(Settings):
+    """When `recsys up` runs the flows."""
+
+    retrain: str | None = None
+    """A cron expression. Without one, retraining runs only by hand."""
+
+    score: str | None = None
+    """A cron expression for writing lists to `scoring.out`."""
+
+    timezone: str = "UTC"
+    """An IANA name, such as `Europe/Paris`."""
+
+    @field_validator("timezone")
+    @classmethod
+    def _is_known(cls, name: str) -> str:
+        try:
+            ZoneInfo(name)
+        except (KeyError, OSError):
+            raise ValueError(f"{name!r} is not a time zone such as Europe/Paris") from None
+        return name
+
+
+class Servers(Settings):
+    """Where `recsys up` listens."""
+
+    host: str = "127.0.0.1"
+    """Any address beyond loopback requires authentication."""
+
+    prefect_port: int = Field(4200, ge=1, le=65535)
+    """The port of the Prefect server and its UI."""
+
+    mlflow_port: int = Field(5000, ge=1, le=65535)
+    """The port of the MLflow UI."""
+
+
+class Resources(Settings):
+    """What a retrain may use."""
+
+    memory_gb: float | None = Field(None, gt=0)
+    """Members are scaled down or left out to stay within it. By default, 80% of the machine's or container's."""
+
+    minutes: float | None = Field(None, gt=0)
+    """Likewise, for the time that fitting takes. By default there is no limit."""
+
+    timeout_minutes: float | None = Field(None, gt=0)
+    """A fit that takes longer counts as hung. By default, ten minutes plus twenty times its estimate."""
+
+    dask: str | None = None
+    """A Dask scheduler's address. Members, folds, trials and scoring shards then run on its workers."""
+
+    store: str | None = None
+    """A folder or `s3://` URL for folds and fitted members, which Dask's workers must reach. By default, in the home."""
+
+    store_gb: float = Field(2, ge=0)
+    """After each retrain, the store is trimmed to this size, least recently used first."""
+
+
+class Config(Recipe):
+    data: str | None = None
+    """The events: a file, folder, glob, URL or `movielens:100k`."""
+
+    item_features: str | None = None
+    """A table whose first column is the item id."""
+
+    user_features: str | None = None
+    """A table whose first column is the user id."""
+
+    model: Name = "recsys"
+    """The name in MLflow's registry."""
+
+    keep_versions: int | None = Field(None, ge=1)
+    """Delete older versions with their files, but none with an alias, nor the champion's predecessor."""
+
+    alerts: list[str] = []
+    """Prefect notification blocks, such as `slack-webhook/team`, to tell of failures, refusals and stale data."""
+
+    input: InputSettings = Field(default_factory=InputSettings)
+    checks: CheckSettings = Field(default_factory=CheckSettings)
+    gate: GateSettings = Field(default_factory=GateSettings)
+    scoring: Scoring = Field(default_factory=Scoring)
+    schedule: Schedule = Field(default_factory=Schedule)
+    servers: Servers = Field(default_factory=Servers)
+    resources: Resources = Field(default_factory=Resources)
+
+    @classmethod
+    def load(cls, path: str | Path | None = None, **overrides: Any) -> Self:
+        """Read the file, or `./recsys.toml` if there is one. Overrides that are not None win.
+
+        A relative path starts from the file's folder if it is in the file, else from the working folder.
+        """
+        file = Path(path or DEFAULT_PATH)
+        try:
+            written = tomllib.loads(file.read_text("utf-8-sig")) if path or file.exists() else {}
+        except OSError as error:
+            raise RecsysError(f"Cannot read {file}: {error.strerror}. `recsys init DATA` writes a config.") from None
+        except ValueError as error:
+            raise RecsysError(f"{file} is not valid TOML in UTF-8: {error}.") from None
+        checked(cls, written, str(file))
+        given = {name: value for name, value in overrides.items() if value is not None}
+        return checked(cls, _anchored(written, file.parent) | _anchored(given, Path()), "the options")
+
+    @property
+    def recipe(self) -> Recipe:
+        return Recipe(**{name: getattr(self, name) for name in Recipe.model_fields})
+
+    def repeatable(self) -> dict[str, Any]:
+        """The source and settings that were given, as JSON: what a later retrain needs to repeat this one."""
+        names = {"data", "item_features", "user_features", "input", *Recipe.model_fields}
+        return self.model_dump(mode="json", include=names, exclude_unset=True)
+
+    def repeating(self, earlier: Mapping[str, Any]) -> Self:
+        """With an earlier retrain's source and settings, wherever none are given now."""
+        given = self.model_dump(exclude_unset=True)
+        inherited = {name: value for name, value in earlier.items() if not (name == "members" and "preset" in given)}
+        return checked(type(self), inherited | given, "the champion's settings")
+
+
+def checked(kind: type[Model], values: Mapping[str, Any], origin: str) -> Model:
+    """Validate, and turn the first fault into one plain message."""
+    try:
+        return kind.model_validate(values)
+    except ValidationError as error:
+        fault = error.errors()[0]
+    key = ".".join(map(str, fault["loc"]))
+    if fault["type"] != "extra_forbidden":
+        reason = fault["msg"].removeprefix("Value error, ")
+        raise RecsysError(f"Bad setting {key and f'`{key}` '}in {origin}: {reason[0].lower()}{reason[1:]}.")
+    table: Any = kind
+    for name in fault["loc"][:-1]:
+        table = getattr(table, "model_fields", {}).get(name)
+        table = table and table.annotation
+    known = list(getattr(table, "model_fields", {}))
+    close = difflib.get_close_matches(str(fault["loc"][-1]), known, 1)
+    remedy = f"Did you mean `{close[0]}`?" if close else f"The settings there are: {', '.join(known)}."
+    raise RecsysError(f"Unknown setting `{key}` in {origin}. {remedy}")
+
+
+def _anchored(value: Any, base: Path, key: str = "") -> Any:
+    """Make paths absolute, so that a stored config means the same from any folder."""
+    if isinstance(value, dict):
+        return {name: _anchored(inner, base, f"{key}.{name}".lstrip(".")) for name, inner in value.items()}
+    if key not in PATHS:
+        return value
+    if isinstance(value, list):
+        return [_anchored(inner, base, key) for inner in value]
+    value = str(value)
+    is_path = "://" not in value and not value.startswith(("movielens:", "$"))
+    return str((base / Path(value).expanduser()).absolute()) if is_path else value
