@@ -2,7 +2,7 @@ from math import log2
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 
@@ -52,7 +52,6 @@ def test_coverage_and_novelty_match_a_worked_case():
     assert metrics.novelty(listed, item_sizes, 8) == (0 + 0 + 2 + 3) / 4
 
 
-@settings(derandomize=True, deadline=None, max_examples=50)
 @given(
     st.lists(st.tuples(st.lists(st.integers(0, 7), unique=True), st.sets(st.integers(0, 7), min_size=1)), min_size=1),
     st.integers(1, 9),
