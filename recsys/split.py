@@ -22,7 +22,7 @@ class Holdouts(NamedTuple):
     share: float = 0.1  # of all rows, in each fold; a `last` split takes one event or basket per user instead
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Fold:
     name: str
     fit: Array  # masks over the events
@@ -50,6 +50,7 @@ class Split:
             test = float(np.mean(events.time > events.time.max() - test.total_seconds()))
         self.depth = {"time": _newer_share, "last": _later_count, "random": _pair_hash}[self.strategy](dataset)
         self.test_depth = 1 if self.strategy == "last" else test
+        self._folds: dict[tuple[float, float], Fold] = {}
         self.test = self._fold("test", 0, self.test_depth)
         if not (self.test.fit.any() and self.test.answer.any()):
             raise RecsysError(
@@ -67,12 +68,14 @@ class Split:
 
     def _fold(self, name: str, start: float, stop: float) -> Fold:
         start, stop = round(float(start), 9), round(float(stop), 9)
+        if (start, stop) in self._folds:
+            return self._folds[start, stop]
         fit, answer = self.depth >= stop, (self.depth >= start) & (self.depth < stop)
         if self.strategy == "random":
             fit |= (self.depth >= self.test_depth) & (self.depth < start)
         if (rows := int(answer.sum())) > MAX_ANSWERS:
             answer &= (_uniform(self.dataset.users.hashes) < MAX_ANSWERS / rows)[self.dataset.events.user]
-        return Fold(name, fit, answer)
+        return self._folds.setdefault((start, stop), Fold(name, fit, answer))
 
 
 def _uniform(hashes: Array) -> Array:

@@ -1,0 +1,23 @@
+"""Child processes that never outlive their parent, however it ends."""
+
+import os
+import subprocess
+import sys
+import threading
+from typing import Any
+
+
+def spawn(module: str, *arguments: str, **options: Any) -> "subprocess.Popen[bytes]":
+    """Run a module that calls `hold`. It has a session of its own, so Ctrl-C reaches only the parent."""
+    command = [sys.executable, "-P", "-m", module, *arguments]  # -P: the user's working folder cannot shadow a package
+    return subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True, **options)
+
+
+def hold() -> None:
+    """Exit once the parent's end of our standard input closes, which the system sees to even after SIGKILL."""
+
+    def watch() -> None:
+        os.read(sys.stdin.fileno(), 1)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()

@@ -1,0 +1,117 @@
+"""Fitting members on folds, and never the same one twice."""
+
+import hashlib
+import json
+import logging
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from recsys import machine
+from recsys.arrays import load_arrays, save_arrays
+from recsys.config import Resources
+from recsys.members import describe
+from recsys.members.contract import Member, Method
+from recsys.members.inputs import Training
+from recsys.recipe import Recipe
+from recsys.split import Fold, Split
+from recsys.training import jobs
+from recsys.training.child import FACTS
+from recsys.training.jobs import Job, Outcome, Runner
+from recsys.training.plan import Budget, footprint
+from recsys.training.store import Store, entry_key
+
+log = logging.getLogger(__name__)
+
+JOB_SECONDS = 12  # quicker fits of one member share a process, which takes about a second to start
+DASK_JOBS = 256  # at a time; the scheduler queues them by its workers' threads
+
+Work = Mapping[str, tuple[Method, Sequence[Fold]]]
+
+
+@dataclass
+class Fitter:
+    split: Split
+    recipe: Recipe
+    resources: Resources
+    store: Store
+    runner: Runner = jobs.run
+    _folds: dict[Fold, tuple[str, Training]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.shape = self.training(self.split.test).shape
+        self.budget = Budget.of(self.resources, self.shape)
+
+    def training(self, fold: Fold) -> Training:
+        return self._stored(fold)[1]
+
+    def fit(self, work: Work) -> dict[str, Outcome]:
+        """Fit each member on its folds. A member whose fits were all in the store already has no outcome."""
+        missing = {
+            name: (method, [fold for fold in folds if not self.store.find(self._unit(method, fold))])
+            for name, (method, folds) in work.items()
+        }
+        queue = self._jobs(missing)
+        capacity = (DASK_JOBS, math.inf) if self.resources.dask else (machine.cores(), self.budget.memory)
+        outcomes: dict[str, Outcome] = {}
+        for done, (job, outcome) in enumerate(jobs.run_all(queue, self.runner, *capacity), 1):
+            ending = f"failed: {outcome.error}" if outcome.error else f"took {outcome.ended - outcome.started:.1f} s"
+            log.info("  [%d/%d] %s %s", done, len(queue), job.label, ending)
+            earlier = outcomes.get(job.member, outcome)
+            outcomes[job.member] = Outcome(
+                min(earlier.started, outcome.started), outcome.ended, earlier.error or outcome.error
+            )
+        return outcomes
+
+    def member(self, method: Method, fold: Fold) -> Member:
+        return Member(method, load_arrays(self.store.open(self._unit(method, fold))))
+
+    def facts(self, method: Method, fold: Fold) -> dict[str, Any]:
+        """What a fit took, and its curves."""
+        return json.loads((self.store.open(self._unit(method, fold)) / FACTS).read_text())
+
+    def _unit(self, method: Method, fold: Fold) -> str:
+        return entry_key(self._stored(fold)[0], describe(method), self.recipe.seed)
+
+    def _stored(self, fold: Fold) -> tuple[str, Training]:
+        if fold not in self._folds:
+            dataset, recipe = self.split.dataset, self.recipe
+            rows = hashlib.sha256(np.packbits(fold.fit).data).hexdigest()
+            key = entry_key(dataset.fingerprint, rows, recipe.repeats, recipe.liked_from)
+            if not self.store.find(key):
+                events = dataset.events if fold.fit.all() else dataset.events[fold.fit]
+                features = dataset.user_features, dataset.item_features
+                with self.store.writing(key) as folder:
+                    save_arrays(folder, Training.of(events, *features, recipe.repeats, recipe.liked_from).arrays())
+            self._folds[fold] = key, Training.from_arrays(load_arrays(self.store.open(key)))
+        return self._folds[fold]
+
+    def _jobs(self, work: Work) -> list[Job]:
+        """A job gets more than one core only where the others could not keep the rest busy meanwhile."""
+        each = {name: max(method.cost(self.shape).seconds, 0.01) for name, (method, _) in work.items()}
+        total = sum(each[name] * len(folds) for name, (_, folds) in work.items())
+        cores = 1 if self.resources.dask else machine.cores()
+        queue = []
+        for name, (method, folds) in work.items():
+            size, memory = max(1, int(JOB_SECONDS / each[name])), footprint(method, self.shape)
+            for batch in (folds[start : start + size] for start in range(0, len(folds), size)):
+                seconds, limit = each[name] * len(batch), self.resources.timeout_minutes
+                share = max(seconds / total, memory / self.budget.memory) if seconds > JOB_SECONDS / 4 else 0
+                queue.append(
+                    Job(
+                        label=f"{name} on {batch[0].name if len(batch) == 1 else f'{len(batch)} folds'}",
+                        member=name,
+                        method=describe(method),
+                        seed=self.recipe.seed,
+                        store=self.store.url,
+                        units={self._stored(fold)[0]: self._unit(method, fold) for fold in batch},
+                        seconds=seconds,
+                        memory=memory,
+                        timeout=60 * limit * len(batch) if limit else 600 + 20 * seconds,
+                        threads=min(max(round(share * cores + 0.2), 1), cores) if method.threaded else 1,
+                    )
+                )
+        return queue

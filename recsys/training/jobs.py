@@ -1,0 +1,98 @@
+"""Running fits side by side, each in a child process, so that one which fails costs only itself."""
+
+import errno
+import json
+import os
+import signal
+import subprocess
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextvars import copy_context
+from dataclasses import asdict, dataclass
+from threading import Thread
+from typing import Any, NamedTuple
+
+from recsys import lifeline
+
+THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
+
+
+@dataclass(frozen=True)
+class Job:
+    """One member on one or more folds. It names entries of the store, and so can travel to any worker."""
+
+    label: str
+    member: str
+    method: dict[str, Any]
+    seed: int
+    store: str
+    units: dict[str, str]  # the key of each fold, and of the result
+    seconds: float  # estimated
+    memory: float  # estimated
+    timeout: float
+    threads: int = 1
+
+
+class Outcome(NamedTuple):
+    started: float
+    ended: float
+    error: str | None
+
+
+Runner = Callable[[Job], Outcome]
+
+
+def run(job: Job) -> Outcome:
+    started = time.time()
+    environment = os.environ | dict.fromkeys(THREAD_LIMITS, str(job.threads))
+    streams = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
+    with lifeline.spawn("recsys.training.child", json.dumps(asdict(job)), env=environment, **streams) as child:
+        line, child.stdin = child.stdin, None  # `communicate` would close it
+        try:
+            error = _failure(child.communicate(timeout=job.timeout)[1], child.returncode)
+        except subprocess.TimeoutExpired:
+            error = f"it hung, and was stopped after {job.timeout:.0f} s"
+        finally:
+            child.kill()
+            child.stdin = line
+    if child.returncode == errno.ENOSPC:
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), job.store)
+    return Outcome(started, time.time(), error)
+
+
+def _failure(complaint: bytes, status: int) -> str | None:
+    if status < 0:
+        hint = ", perhaps for lack of memory" if status == -signal.SIGKILL else ""
+        return f"it was killed by {signal.Signals(-status).name}{hint}"
+    last_line = complaint.decode(errors="replace").strip().rpartition("\n")[2]
+    return (last_line or f"it ended with status {status}") if status else None
+
+
+def run_all(jobs: Sequence[Job], runner: Runner, cores: int, memory: float) -> Iterator[tuple[Job, Outcome]]:
+    """Start the longest jobs first, as many at a time as cores and memory allow, and yield each as it ends."""
+    waiting = sorted(jobs, key=lambda job: -job.seconds / job.threads)
+    running: dict[Future[Outcome], Job] = {}
+    while waiting or running:
+        for job in list(waiting):
+            together = [*running.values(), job]
+            fits = sum(one.threads for one in together) <= cores and sum(one.memory for one in together) <= memory
+            if fits or not running:
+                waiting.remove(job)
+                running[_start(runner, job)] = job
+        for future in wait(running, return_when=FIRST_COMPLETED).done:
+            yield running.pop(future), future.result()
+
+
+def _start(runner: Runner, job: Job) -> Future[Outcome]:
+    """On a daemon thread: an executor's would keep an interrupted run alive until its fits ended."""
+    future: Future[Outcome] = Future()
+
+    def work() -> None:
+        try:
+            future.set_result(runner(job))
+        except BaseException as error:
+            future.set_exception(error)
+
+    Thread(target=copy_context().run, args=(work,), daemon=True).start()
+    return future

@@ -1,0 +1,117 @@
+"""Folds and fitted members, kept under a hash of all that made them."""
+
+import hashlib
+import json
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import recsys
+from recsys.home import folder
+
+COMPLETE = ".complete"
+
+
+def key_of(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
+
+
+@cache
+def code_version() -> str:
+    """A hash of the library's source, less the parts that only show results."""
+    root = Path(recsys.__file__).parent
+    shaping = ("blending", "kernels", "members", "model", "presets", "training")
+    files = [*root.glob("*.py"), *(file for name in shaping for file in (root / name).rglob("*.py"))]
+    return key_of([file.read_text("utf-8") for file in sorted(files)])
+
+
+@dataclass(frozen=True)
+class Store:
+    """Entries are folders, which count once they are complete. A remote store is mirrored in the local home."""
+
+    url: str
+
+    @property
+    def remote(self) -> bool:
+        return "://" in self.url
+
+    @property
+    def local(self) -> Path:
+        return folder("store") if self.remote else Path(self.url)
+
+    def find(self, key: str) -> Path | None:
+        """The entry as a local folder, if it is complete."""
+        entry = self.local / key
+        if not entry.exists() and self.remote and self._files.exists(self._far(key, COMPLETE)):
+            with self._drafting(key) as draft:
+                self._files.get(self._far(key, ""), str(draft), recursive=True)
+        if not entry.exists():
+            return None
+        (entry / COMPLETE).touch()
+        return entry
+
+    def open(self, key: str) -> Path:
+        if entry := self.find(key):
+            return entry
+        raise FileNotFoundError(f"{self.url} has no entry {key}; every worker must reach the same `resources.store`")
+
+    @contextmanager
+    def writing(self, key: str) -> Iterator[Path]:
+        """An empty folder, which becomes the entry unless the block fails."""
+        with self._drafting(key) as draft:
+            yield draft
+            if self.remote:
+                self._files.put(f"{draft}/", self._far(key, ""), recursive=True)
+                self._files.pipe(self._far(key, COMPLETE), b"\n")
+
+    def trim(self, limit: float) -> None:
+        """Delete unfinished entries, then the least recently used down to `limit` bytes. No run may be using it."""
+        from fsspec.core import url_to_fs
+
+        for url in {self.url, str(self.local)}:
+            files, root = url_to_fs(url, use_listings_cache=False)
+            sizes: dict[str, int] = defaultdict(int)
+            used: dict[str, float] = defaultdict(float)
+            for path, about in files.find(root, detail=True).items():
+                key, _, name = path.removeprefix(root).lstrip("/").partition("/")
+                if name and key.startswith(("entry-", "draft-")):
+                    sizes[key] += about["size"]
+                    if name == COMPLETE:
+                        used[key] = files.modified(path).timestamp()
+            total = sum(sizes.values())
+            for key in sorted(sizes, key=used.__getitem__):
+                if total > limit or not used[key]:
+                    files.rm(f"{root}/{key}", recursive=True)
+                    total -= sizes[key]
+
+    @contextmanager
+    def _drafting(self, key: str) -> Iterator[Path]:
+        self.local.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(prefix="draft-", dir=self.local) as scratch:
+            (draft := Path(scratch, key)).mkdir()
+            yield draft
+            (draft / COMPLETE).touch()
+            try:
+                draft.rename(self.local / key)
+            except OSError:
+                if not (self.local / key).exists():  # else another process finished the same work first
+                    raise
+
+    def _far(self, key: str, name: str) -> str:
+        return f"{self.url.rstrip('/')}/{key}/{name}"
+
+    @property
+    def _files(self) -> Any:
+        from fsspec.core import url_to_fs
+
+        return url_to_fs(self.url, use_listings_cache=False)[0]
+
+
+def entry_key(*parts: object) -> str:
+    """The prefix lets `trim` tell entries from anything else that a user keeps in the same place."""
+    return f"entry-{key_of(code_version(), *parts)}"
