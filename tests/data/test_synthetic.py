@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from recsys.data.synthetic import GENRES, generate, sample
@@ -13,7 +13,6 @@ def table():
     return table.assign(genre=(table.item_id - 1) % len(GENRES))
 
 
-@settings(max_examples=40, deadline=None, derandomize=True)
 @given(st.integers(1, 30), st.integers(1, 30), st.floats(0, 1), st.integers(0, 99))
 def test_any_density_gives_the_asked_number_of_distinct_pairs_in_time_order(users, items, density, seed):
     events = max(1, round(users * items * density))
