@@ -1,0 +1,119 @@
+"""The scorer of factor models, r̂(u, i) = b_u + b_i + p_u · q_i, and the fold-in of users who were not fitted on."""
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from recsys.arrays import Array, Arrays, nest
+from recsys.events import History
+from recsys.kernels.parallel import in_parallel, kernel
+
+
+class Factors(NamedTuple):
+    """One side of a model, in float32, with a row for each user or item. The items' biases hold the global mean."""
+
+    vectors: Array
+    bias: Array
+
+    @classmethod
+    def of(cls, vectors: Array, bias: Array) -> Self:
+        return cls(np.require(vectors, np.float32, "CW"), np.require(bias, np.float32, "CW"))
+
+    @classmethod
+    def from_arrays(cls, prefix: str, arrays: Mapping[str, Array]) -> Self:
+        return cls(arrays[f"{prefix}.vectors"], arrays[f"{prefix}.bias"])
+
+    def arrays(self, prefix: str) -> Arrays:
+        return nest(prefix, self._asdict())
+
+    def select(self, trained: Array, history: History, fold: Callable[[History], "Factors"]) -> "Factors":
+        """A row for each user of a query: the fitted one, or what `fold` makes of their history if `trained` is -1."""
+        vectors, bias = self.vectors[trained], self.bias[trained]
+        if len(fresh := np.flatnonzero(trained < 0)):
+            vectors[fresh], bias[fresh] = fold(history.take(fresh))
+        return Factors(vectors, bias)
+
+
+def predict_pairs(users: Factors, items: Factors, user: Array, item: Array) -> Array:
+    """The estimate for each pair of rows, which are int32."""
+    estimates = np.empty(len(user), np.float32)
+    in_parallel(_dot, len(user), *users, *items, user, item, estimates, grain=32_768)
+    return estimates
+
+
+def fold_in(
+    rated: History, items: Factors, penalty: Array | float, bias_penalty: Array | float, weight: Array | None = None
+) -> Factors:
+    """For each user, minimise Σ w (r − b_u − b_i − p_u · q_i)² + λ ‖p_u‖² + λ_b b_u² over their ratings.
+
+    A penalty is one number, or one for each user. A user with no ratings gets zeros.
+    """
+    penalties = np.empty((rated.n_users, items.vectors.shape[1] + 1))
+    penalties[:, :-1], penalties[:, -1] = np.reshape(penalty, (-1, 1)), bias_penalty
+    weight = np.ones(len(rated), np.float32) if weight is None else weight.astype(np.float32)
+    solved = np.zeros(penalties.shape, np.float32)
+    given = (rated.indptr, rated.item, rated.rating, weight)
+    in_parallel(_ridge, rated.n_users, *given, *items, penalties, solved, grain=16)
+    return Factors.of(solved[:, :-1], solved[:, -1])
+
+
+@kernel
+def _dot(
+    start: int, stop: int, p: Array, b_user: Array, q: Array, b_item: Array, user: Array, item: Array, estimates: Array
+) -> None:
+    for pair in range(start, stop):
+        u, i = user[pair], item[pair]
+        total = b_user[u] + b_item[i]
+        for factor in range(p.shape[1]):
+            total += p[u, factor] * q[i, factor]
+        estimates[pair] = total
+
+
+@kernel
+def _ridge(
+    start: int,
+    stop: int,
+    indptr: Array,
+    item: Array,
+    rating: Array,
+    weight: Array,
+    q: Array,
+    b_item: Array,
+    penalties: Array,
+    solved: Array,
+) -> None:
+    """The normal equations are the lower triangle of Σ w x xᵀ, x = (q_i, 1, r − b_i), with their right side last."""
+    size = penalties.shape[1]
+    gram, x = np.empty((size + 1, size + 1)), np.empty(size + 1)
+    for user in range(start, stop):
+        if indptr[user] == indptr[user + 1]:
+            continue
+        gram[:] = 0
+        for entry in range(indptr[user], indptr[user + 1]):
+            for a in range(size - 1):
+                x[a] = q[item[entry], a]
+            x[size - 1], x[size] = 1, rating[entry] - b_item[item[entry]]
+            for a in range(size + 1):
+                scaled = weight[entry] * x[a]
+                for b in range(a + 1):
+                    gram[a, b] += scaled * x[b]
+        for a in range(size):
+            gram[a, a] += penalties[user, a]
+        _solve(gram, solved[user])
+
+
+@kernel
+def _solve(gram: Array, solution: Array) -> None:
+    """By Cholesky, in place. Factoring the last row with the others is the forward substitution."""
+    size = len(solution)
+    for a in range(size + 1):
+        for b in range(min(a + 1, size)):
+            rest = gram[a, b]
+            for c in range(b):
+                rest -= gram[a, c] * gram[b, c]
+            gram[a, b] = rest / gram[b, b] if b < a else np.sqrt(max(rest, 1e-12))
+    for a in range(size - 1, -1, -1):
+        solution[a] = value = gram[size, a] / gram[a, a]
+        for b in range(a):
+            gram[size, b] -= value * gram[a, b]
