@@ -1,0 +1,43 @@
+"""All that a report tells of one retrain."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    from recsys.evaluation.evaluate import Evaluation
+    from recsys.gate.verdict import Verdict
+    from recsys.model.recommender import Recommender
+    from recsys.validation.checks import Validation
+    from recsys.validation.profile import Profile
+
+
+class Version(NamedTuple):
+    """An earlier version of the model."""
+
+    number: int
+    promoted: bool  # whether it was ever the champion
+    metrics: Mapping[str, float]  # of its blend, on the test of its day
+
+
+@dataclass(frozen=True)
+class Retrain:
+    name: str
+    version: int
+    trained_at: datetime
+    split: str
+    verdict: Verdict
+    evaluation: Evaluation
+    model: Recommender  # refitted; it has the blends' summaries, and gives the example lists
+    fits: Mapping[str, Mapping[str, Any]]  # by member: `seconds` and `peak_memory` in bytes, of its fit for the test
+    facts: Mapping[str, str]  # about the data, by label
+    validation: Validation
+    profile: Profile
+    champion_profile: Profile | None = None
+    notes: Mapping[str, str] = field(default_factory=dict)  # by member: what the planner changed, and why
+    failures: Mapping[str, str] = field(default_factory=dict)  # by member
+    live: Mapping[str, float] = field(default_factory=dict)  # the champion's accuracy since it was trained
+    history: Sequence[Version] = ()
