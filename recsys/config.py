@@ -105,7 +105,7 @@ class Resources(Settings):
     """A Dask scheduler's address. Members, folds, trials and scoring shards then run on its workers."""
 
     store: str | None = None
-    """A folder or `s3://` URL for folds and fitted members, which Dask's workers must reach. By default, in the home."""
+    """A folder or `s3://` URL for folds and fits, which Dask's workers must reach. By default, in the home."""
 
     store_gb: float = Field(2, ge=0)
     """After each retrain, the store is trimmed to this size, least recently used first."""

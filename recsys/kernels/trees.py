@@ -30,7 +30,7 @@ def export_trees(dump: dict[str, Any]) -> Arrays:
     roots = [tree["tree_structure"] for tree in dump["tree_info"]]
     inner = 2 ** max(map(_depth, roots)) - 1
     feature = np.zeros((len(roots), inner), np.uint32)
-    threshold = np.full((len(roots), inner), np.inf)
+    threshold = np.full((len(roots), inner), np.finfo(np.float32).max, float)
     value = np.zeros((len(roots), inner + 1), np.float32)
     pending = [(tree, 0, root) for tree, root in enumerate(roots)]
     while pending:
