@@ -1,0 +1,113 @@
+"""Whom a call is about: the users that the model knows, and those whose history was passed with it."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from recsys.arrays import Array
+from recsys.errors import RecsysError
+from recsys.events import Events
+from recsys.ids import Vocabulary, as_ids
+from recsys.members.inputs import Query, Training
+from recsys.model.tables import column, numbers, seconds
+
+
+@dataclass(frozen=True)
+class Audience:
+    """Newcomers, who occur only in the passed history, have the codes after the stranger's."""
+
+    training: Training
+    users: Vocabulary
+    newcomers: Vocabulary
+    fresh: Events  # those of the passed history that the model was not trained on
+
+    @classmethod
+    def of(cls, training: Training, users: Vocabulary, items: Vocabulary, history: pd.DataFrame | None) -> Self:
+        nobody = cls(training, users, Vocabulary(users.ids[:0]), Events.of(np.empty(0), np.empty(0)))
+        if history is None or not len(history):
+            return nobody
+        user_ids, item = column(history, "user_id", "history"), items.encode(column(history, "item_id", "history"))
+        newcomers = as_ids(user_ids[users.encode(user_ids) == users.stranger]).drop_null().unique()
+        audience = replace(nobody, newcomers=Vocabulary(newcomers.cast(users.ids.type)))
+        user = audience.encode(user_ids)
+        events = Events.of(user, item, _ratings(history, training), _weights(history), seconds(history))
+        events = events[(user != users.stranger) & (item != items.stranger) & (events.weight > 0)]
+        return replace(audience, fresh=_fresh(events, training))
+
+    @property
+    def size(self) -> int:
+        """The number of codes."""
+        return self.users.size + len(self.newcomers)
+
+    def encode(self, user_ids: pd.Series) -> Array:
+        codes = self.users.encode(user_ids)
+        if len(self.newcomers):
+            strangers = np.flatnonzero(codes == self.users.stranger)
+            places = self.newcomers.encode(user_ids.iloc[strangers])
+            found = places != self.newcomers.stranger
+            codes[strangers[found]] = self.users.size + places[found]
+        return codes
+
+    def everyone(self) -> tuple[pa.Array, Array]:
+        """The ids and codes of all who have events or features."""
+        known = (self.training.history.sizes > 0) | (np.diff(self.training.user_features.indptr) > 0)
+        known[self.fresh.user[self.fresh.user < self.users.size]] = True
+        codes = np.flatnonzero(known)
+        ids = pa.concat_arrays([self.users.ids.take(codes), self.newcomers.ids])
+        return ids, np.concatenate([codes, np.arange(self.users.size, self.size)]).astype(np.int32)
+
+    def query(self, codes: Array) -> Query:
+        """A row for each code. Only the stranger's may repeat."""
+        fresh = None
+        if len(self.fresh):
+            row = np.full(self.size, -1, np.int32)
+            row[codes] = np.arange(len(codes))
+            fresh = self.fresh[row[self.fresh.user] >= 0]
+            fresh = replace(fresh, user=row[fresh.user])
+        return self.training.query(np.minimum(codes, self.users.stranger), fresh)
+
+
+def _ratings(history: pd.DataFrame, training: Training) -> Array | None:
+    """A model without ratings takes every row as a bare event. Ratings far off the scale come from another one."""
+    if (scale := training.scale) is None:
+        return None
+    ratings, slack = numbers(history, "rating", "history"), (scale.high - scale.low) / 2
+    if (off := (ratings < scale.low - slack) | (ratings > scale.high + slack)).any():
+        raise RecsysError(
+            f"The history has the rating {ratings[off][0]:g}, but the model's ratings run from {scale.low:g} "
+            f"to {scale.high:g}. Convert them to that scale."
+        )
+    return ratings.clip(scale.low, scale.high)
+
+
+def _weights(history: pd.DataFrame) -> Array:
+    return np.nan_to_num(numbers(history, "weight", "history"), nan=1)
+
+
+def _fresh(events: Events, training: Training) -> Events:
+    """Oldest first, without what the model was trained on.
+
+    A row of a pair that the model knows is fresh if it is dated after the pair's last event. Of the rows that are
+    undated or simultaneous with it, only the last rating counts, and only if it differs from the known one.
+    """
+    events = events[np.argsort(events.time, kind="stable")]
+    pair = events.user.astype(np.int64) * training.n_items + events.item
+    known_time, known_rating = _known(pair, training)
+    time = events.time if training.timed else np.full(len(events), np.nan)
+    kept = np.isnan(known_time) | (time > known_time)
+    undecided = np.flatnonzero(~kept & ~(time < known_time) & events.rated)[::-1]
+    last = undecided[np.unique(pair[undecided], return_index=True)[1]]
+    kept[last] = events.rating[last] != known_rating[last]
+    return replace(events, time=np.where(np.isnan(time), training.now, time))[kept]
+
+
+def _known(pair: Array, training: Training) -> tuple[Array, Array]:
+    """The time and the rating that training had for each pair, or NaN."""
+    users = np.unique(pair // training.n_items)
+    users = users[users < training.n_users]
+    history = training.history.take(users)
+    entry = pd.Index(users[history.user] * training.n_items + history.item).get_indexer(pair)
+    return np.append(history.time, np.nan)[entry], np.append(history.rating, np.nan)[entry]

@@ -1,0 +1,153 @@
+"""The finished model. It takes raw ids of any type, and answers with DataFrames."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from recsys.arrays import Array
+from recsys.blending.answers import Limits
+from recsys.blending.panel import Panel
+from recsys.blending.ranking.blend import RankingBlend
+from recsys.blending.rating.blend import RatingBlend
+from recsys.dataset import Dataset
+from recsys.errors import RecsysError
+from recsys.ids import Vocabulary, as_ids
+from recsys.kernels.grouping import distinct
+from recsys.members import method_name
+from recsys.members.inputs import Pairs, Query
+from recsys.model.audience import Audience
+from recsys.model.basis import basis
+from recsys.model.catalogue import Catalogue, Where
+from recsys.model.filters import Filters
+from recsys.model.folder import Stored
+from recsys.model.tables import Ids, column, id_column, seconds
+
+BATCH_LISTS = 8192
+BATCH_ROWS = 1_000_000
+
+
+class Recommender(Stored):
+    """`history` is a frame of events newer than the model: user_id, item_id, and any of rating, weight and timestamp.
+
+    `allow` and `deny` are frames or plain lists of items, and `where` maps an item attribute to one or more values.
+    """
+
+    @classmethod
+    def assemble(
+        cls, dataset: Dataset, panel: Panel, rating: RatingBlend | None, ranking: RankingBlend, about: dict[str, Any]
+    ) -> Self:
+        return cls(
+            dataset.users, Catalogue(dataset.items, dataset.titles, dataset.attributes), panel, rating, ranking, about
+        )
+
+    def __repr__(self) -> str:
+        return f"Recommender({len(self.users)} users, {len(self.items)} items, members {list(self.panel.members)})"
+
+    @property
+    def items(self) -> Vocabulary:
+        return self.catalogue.items
+
+    def titles(self, item_ids: Ids) -> pd.Series | None:
+        """A title for each id, missing where it has none; None if the model has no titles."""
+        return self.catalogue.titles_of(id_column(item_ids, "item_id", "items"))
+
+    def save(self, folder: Path | str) -> None:
+        """Asking once makes the blends derive their statistics, which are then stored."""
+        users = self._audience(None).everyone()[0][:1].to_pylist()
+        self.recommend(users)
+        if self.rating:
+            self.predict(pd.DataFrame({"user_id": users, "item_id": self.items.ids[:1].to_pylist()}))
+        super().save(folder)
+
+    def predict(self, pairs: pd.DataFrame, history: pd.DataFrame | None = None) -> pd.DataFrame:
+        """user_id, item_id, prediction, lower, upper and basis, with the order, index and ids of `pairs`."""
+        if self.rating is None:
+            raise RecsysError("This model was trained without ratings, so it cannot predict one. Use recommend.")
+        user_ids, item_ids = column(pairs, "user_id", "pairs"), column(pairs, "item_id", "pairs")
+        audience = self._audience(history)
+        user, item = audience.encode(user_ids), self.items.encode(item_ids)
+        query, row = self._rows(audience, user)
+        estimates = self.rating.predict(self.panel, query, Pairs(row, item, self._moments(pairs)))
+        reads_features = any(method_name(self.panel.members[name].method) == "content" for name in self.rating.members)
+        grounds = basis(audience, user, item, self._known_items, reads_features)
+        columns = {"user_id": user_ids, "item_id": item_ids, **estimates._asdict(), "basis": grounds}
+        return pd.DataFrame(columns, pairs.index, copy=False)
+
+    def recommend(
+        self,
+        users: Ids | None = None,
+        k: int = 10,
+        history: pd.DataFrame | None = None,
+        allow: Ids | None = None,
+        deny: Ids | None = None,
+        where: Where | None = None,
+    ) -> pd.DataFrame:
+        """user_id, rank, item_id and score: a list for each distinct user, by default for everyone."""
+        return pd.concat(self.recommend_batches(users, k, history, allow, deny, where), ignore_index=True)
+
+    def recommend_batches(
+        self,
+        users: Ids | None = None,
+        k: int = 10,
+        history: pd.DataFrame | None = None,
+        allow: Ids | None = None,
+        deny: Ids | None = None,
+        where: Where | None = None,
+    ) -> Iterator[pd.DataFrame]:
+        """`recommend` in bounded memory, as one or more frames of whole lists."""
+        k, audience, filters = self._length(k), self._audience(history), Filters.of(self.catalogue, allow, deny, where)
+        if users is None:
+            ids, codes = audience.everyone()
+        else:
+            ids = as_ids(id_column(users, "user_id", "users")).drop_null().unique()
+            codes = audience.encode(pd.Series(ids, dtype="str"))
+        asked = Vocabulary(ids)
+        denied = filters.denied(asked)
+
+        def answer(rows: Array) -> pd.DataFrame:
+            limits = Limits(filters.allowed, None if denied is None else denied[rows])
+            lists = self.ranking.top(self.panel, audience.query(codes[rows]), k, limits)
+            columns = {"user_id": asked.decode(rows[lists.row]), "rank": lists.rank}
+            return pd.DataFrame({**columns, "item_id": self.items.decode(lists.item), "score": lists.score})
+
+        return map(answer, _batches(filters.served(asked), k))
+
+    def _audience(self, history: pd.DataFrame | None) -> Audience:
+        return Audience.of(self.panel.training, self.users, self.items, history)
+
+    def _length(self, k: int) -> int:
+        if not isinstance(k, int | np.integer) or k < 1:
+            raise RecsysError(f"k is the length of a list, so it must be a whole number from 1 up, not {k!r}.")
+        return min(int(k), len(self.items))
+
+    def _moments(self, pairs: pd.DataFrame) -> Array:
+        training = self.panel.training
+        if training.timed and "timestamp" in pairs:
+            return np.nan_to_num(seconds(pairs), nan=training.now)
+        return np.full(len(pairs), training.now)
+
+    def _rows(self, audience: Audience, user: Array) -> tuple[Query, Array]:
+        """A query that has these users, and their rows in it. Asking about most users copies no history."""
+        codes, row = distinct(user, audience.size)
+        if not len(audience.fresh) and 2 * len(codes) > audience.size == self.users.size:
+            return self._all_users, user
+        return audience.query(codes), row
+
+    @cached_property
+    def _all_users(self) -> Query:
+        training = self.panel.training
+        trained = np.where(training.history.sizes > 0, np.arange(training.n_users), -1).astype(np.int32)
+        return Query(training.history, trained, training.user_features, training.now, training.scale)
+
+    @property
+    def _known_items(self) -> Array:
+        return self.panel.derive("catalogue", lambda training: {"users": training.item_sizes})["users"] > 0
+
+
+def _batches(rows: Array, k: int) -> list[Array]:
+    size = max(1, min(BATCH_LISTS, BATCH_ROWS // k))
+    return np.split(rows, range(size, len(rows), size))
