@@ -1,0 +1,96 @@
+"""What is remembered of a version's data, to hold later data against."""
+
+from typing import Self
+
+import numpy as np
+from pydantic import BaseModel
+
+from recsys.arrays import Array
+from recsys.data.reading import Reading
+from recsys.dataset import Dataset
+from recsys.events import DAY, Events
+from recsys.validation.sketch import HASHES, IdSketch, PairSketch, sample
+
+SAMPLED_EVENTS = 200_000
+RECENT_DAYS = 60
+
+
+class Ratings(BaseModel):
+    share: float  # of the events, those that have a rating
+    percentiles: list[float]  # 0 to 100, so the first and the last are the ends of the scale
+    item_signal: float
+
+    @classmethod
+    def of(cls, events: Events) -> Self:
+        ratings = np.sort(events.rating[events.rated])
+        percentiles = ratings[np.linspace(0, len(ratings) - 1, 101).astype(int)].tolist()
+        return cls(share=len(ratings) / len(events), percentiles=percentiles, item_signal=item_signal(events))
+
+
+class Times(BaseModel):
+    newest: float
+    marks: list[float]  # rising moments, at most a hundredth of the events apart
+    events_since: list[int]  # the number of events at or after each mark
+    daily: list[int]  # events on the latest days that had any, oldest first
+
+    @classmethod
+    def of(cls, events: Events) -> Self:
+        time = np.sort(events.time)
+        marks = np.unique(time[np.arange(100) * len(time) // 100])
+        daily, end = list[int](), len(time)
+        while end and len(daily) < RECENT_DAYS:
+            start = int(np.searchsorted(time, time[end - 1] // DAY * DAY))
+            daily.insert(0, end - start)
+            end = start
+        since = len(time) - np.searchsorted(time, marks)
+        return cls(newest=time[-1], marks=marks.tolist(), events_since=since.tolist(), daily=daily)
+
+    @property
+    def start(self) -> float:
+        """Where the data begins, but for a few stray old events."""
+        return self.marks[min(1, len(self.marks) - 1)]
+
+
+class Profile(BaseModel):
+    """It holds hashes of a few ids, never an id."""
+
+    events: int
+    dropped_share: float  # of the rows read
+    duplicate_share: float  # of the events, those that equal an earlier one in every column
+    ratings: Ratings | None
+    times: Times | None
+    users: IdSketch
+    items: IdSketch
+    pairs: PairSketch
+
+
+def profile(dataset: Dataset, reading: Reading) -> Profile:
+    events = dataset.events
+    sampled = sample(dataset, min(HASHES - 1, HASHES * SAMPLED_EVENTS // len(events)))
+    return Profile(
+        events=len(events),
+        dropped_share=sum(reading.dropped.values()) / reading.rows_read,
+        duplicate_share=sampled.duplicated().sum() / max(1, len(sampled)),
+        ratings=Ratings.of(events) if dataset.rated else None,
+        times=Times.of(events) if dataset.timed else None,
+        users=IdSketch.of(dataset.users, events.user),
+        items=IdSketch.of(dataset.items, events.item),
+        pairs=PairSketch.of(sampled),
+    )
+
+
+def item_signal(events: Events, since: float = -np.inf) -> float:
+    """The correlation of ratings after a moment with the mean of their item's other ratings. Shuffling makes it 0."""
+    step = len(events) // (10 * SAMPLED_EVENTS) + 1
+    events = events[::step]
+    events = events[events.rated]
+    if not (chosen := events.time > since).any():
+        return 0.0
+    centred = events.rating - events.rating.mean(dtype=np.float64)
+    others = (np.bincount(events.item, centred)[events.item] - centred) / np.bincount(events.item)[events.item]
+    return correlation(centred[chosen], others[chosen])
+
+
+def correlation(first: Array, second: Array) -> float:
+    """Pearson's, and 0 where a side is constant."""
+    return float(np.corrcoef(first, second)[0, 1]) if np.ptp(first) and np.ptp(second) else 0.0

@@ -1,0 +1,43 @@
+"""Noticing a dead export, which otherwise looks like the same data again for ever."""
+
+from datetime import datetime
+from statistics import median
+
+from recsys.events import DAY
+from recsys.validation.measures import day
+from recsys.validation.profile import Profile
+from recsys.validation.settings import CheckSettings
+
+RECENT_DAYS = 5
+USUAL_DAYS = (10, 28)  # the fewest and the most
+LEAST_USUAL_VOLUME = 20
+
+
+def staleness(profile: Profile, trained_at: datetime, now: datetime, settings: CheckSettings) -> list[str]:
+    """A sentence for each way in which the data or the champion is stale."""
+    reasons = []
+    if profile.times:
+        if (age := (now.timestamp() - profile.times.newest) / DAY) > settings.max_event_age_days:
+            reasons.append(
+                f"The newest event, of {day(profile.times.newest)}, is {age:,.1f} days old, and "
+                f"checks.max_event_age_days is {settings.max_event_age_days:g}. See whether the export still runs."
+            )
+        reasons += _collapse(profile.times.daily, settings.min_recent_volume)
+    if (age := (now.timestamp() - trained_at.timestamp()) / DAY) > settings.max_champion_age_days:
+        reasons.append(
+            f"The champion is {age:,.1f} days old, and checks.max_champion_age_days is "
+            f"{settings.max_champion_age_days:g}. See the last runs' verdicts in `recsys status`."
+        )
+    return reasons
+
+
+def _collapse(daily: list[int], least: float) -> list[str]:
+    """Medians over days that had events, so that closed days and one slow day count for nothing."""
+    whole = daily[:-1]  # the newest day may have only begun
+    recent, usual = whole[-RECENT_DAYS:], whole[:-RECENT_DAYS][-USUAL_DAYS[1] :]
+    if len(usual) < USUAL_DAYS[0] or median(usual) < LEAST_USUAL_VOLUME or median(recent) >= least * median(usual):
+        return []
+    return [
+        f"Volume has collapsed: recent days brought {median(recent):,.0f} events each, against the usual "
+        f"{median(usual):,.0f}. See whether the export is complete, or lower checks.min_recent_volume."
+    ]
