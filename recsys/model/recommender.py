@@ -12,6 +12,7 @@ from recsys.arrays import Array
 from recsys.blending.answers import Limits
 from recsys.blending.panel import Panel
 from recsys.blending.ranking.blend import RankingBlend
+from recsys.blending.ranking.catalogue import catalogue
 from recsys.blending.rating.blend import RatingBlend
 from recsys.dataset import Dataset
 from recsys.errors import RecsysError
@@ -73,7 +74,7 @@ class Recommender(Stored):
         query, row = self._rows(audience, user)
         estimates = self.rating.predict(self.panel, query, Pairs(row, item, self._moments(pairs)))
         reads_features = any(method_name(self.panel.members[name].method) == "content" for name in self.rating.members)
-        grounds = basis(audience, user, item, self._known_items, reads_features)
+        grounds = basis(audience, user, item, catalogue(self.panel)["used"], reads_features)
         columns = {"user_id": user_ids, "item_id": item_ids, **estimates._asdict(), "basis": grounds}
         return pd.DataFrame(columns, pairs.index, copy=False)
 
@@ -142,10 +143,6 @@ class Recommender(Stored):
         training = self.panel.training
         trained = np.where(training.history.sizes > 0, np.arange(training.n_users), -1).astype(np.int32)
         return Query(training.history, trained, training.user_features, training.now, training.scale)
-
-    @property
-    def _known_items(self) -> Array:
-        return self.panel.derive("catalogue", lambda training: {"users": training.item_sizes})["users"] > 0
 
 
 def _batches(rows: Array, k: int) -> list[Array]:
