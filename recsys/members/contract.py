@@ -6,6 +6,7 @@ from typing import ClassVar, NamedTuple, Self
 
 from recsys.arrays import Array, Arrays
 from recsys.members.inputs import Pairs, Query, Shape, Training
+from recsys.members.signals import Signal, Table
 from recsys.settings import Settings
 
 
@@ -95,6 +96,20 @@ class Ranker(Method):
     @abstractmethod
     def score(self, state: Arrays, query: Query) -> Array:
         """Query rows by all items, seen ones too, as finite float32; higher is better. Callers keep batches small."""
+
+    def signals(self, state: Arrays, query: Query) -> dict[str, Signal]:
+        """What a blend weighs. The first signal is `score` itself; any others are further views of the same fit."""
+        return {"score": Table(self.score(state, query))}
+
+
+class CompactRanker(Ranker):
+    """A ranker whose signals need no table of users by all items, so that batches can be large."""
+
+    @abstractmethod
+    def signals(self, state: Arrays, query: Query) -> dict[str, Signal]: ...
+
+    def score(self, state: Arrays, query: Query) -> Array:
+        return next(iter(self.signals(state, query).values())).dense()
 
 
 class Member(NamedTuple):

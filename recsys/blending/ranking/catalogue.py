@@ -1,0 +1,46 @@
+"""What a blend knows of the items without asking a member, and which of them a list may hold."""
+
+import numpy as np
+from scipy import sparse
+
+from recsys.arrays import Array, Arrays
+from recsys.blending.answers import Limits
+from recsys.blending.panel import Panel
+from recsys.kernels.selection import Eligible
+from recsys.members.contract import Fitting
+from recsys.members.inputs import Query, Training
+from recsys.members.popular import Popular
+
+
+def catalogue(panel: Panel) -> Arrays:
+    return panel.derive("catalogue", _describe)
+
+
+def _describe(data: Training) -> Arrays:
+    trending = Popular().fit(data, Fitting())["score"]
+    used = data.item_sizes > 0
+    item_of = np.lexsort((-np.arange(data.n_items), data.item_sizes, trending)).astype(np.int32)
+    return {
+        "trending": trending,
+        "used": used,
+        "new": ~used & described(data.item_features),
+        "item_of": item_of,
+        "precedence": np.argsort(item_of).astype(np.int32),
+    }
+
+
+def described(features: sparse.csr_array) -> Array:
+    """Which rows have any feature."""
+    return np.diff(features.indptr) > 0
+
+
+def eligibility(panel: Panel, query: Query, limits: Limits) -> Eligible:
+    """Items with events or features, less what the limits rule out and, unless lists may repeat, what was seen."""
+    items, history = catalogue(panel), query.history
+    allowed = items["used"] | items["new"]
+    if limits.allowed is not None:
+        allowed &= limits.allowed
+    barred = sparse.csr_array((len(query), history.n_items), dtype=bool) if panel.training.repeats else history.matrix()
+    if limits.denied is not None:
+        barred = barred + limits.denied.astype(bool)
+    return Eligible(allowed, barred, items["precedence"], items["item_of"])

@@ -1,0 +1,98 @@
+"""Matrix factorisation for implicit feedback (Hu, Koren and Volinsky, 2008), fitted by the `implicit` library.
+
+    minimise  Σ c_ui (p_ui − x_u·y_i)² + λ (Σ ‖x_u‖² + Σ ‖y_i‖²)  over all pairs
+
+p_ui is 1 where the user liked the item, and otherwise 0. The confidence c_ui is 1 for a pair with no event, and grows
+with an event's weight and recency. A new user's x_u is the exact minimum, given the items' vectors.
+"""
+
+from typing import ClassVar, Self
+
+import numpy as np
+from pydantic import Field
+from scipy import sparse
+
+from recsys.arrays import Array, Arrays
+from recsys.events import History
+from recsys.machine import cores
+from recsys.members.contract import CompactRanker, Cost, Fitting, Rater, Span
+from recsys.members.inputs import Pairs, Query, Scale, Shape, Training, liked
+from recsys.members.recency import faded, span_of_newest
+from recsys.members.signals import Factored, Signal, longest_first
+
+
+class Als(CompactRanker, Rater):
+    factors: int = Field(64, ge=1)
+    """The length of each user's and item's vector."""
+
+    iterations: int = Field(8, ge=1)
+    """Sweeps over the items and the users."""
+
+    regularization: float = Field(1.0, gt=0)
+    """λ, in units of the square root of the mean number of events per item and per user."""
+
+    confidence: float = Field(4.0, ge=0)
+    """How much more a fresh event counts than a pair with no event."""
+
+    half_life: float | None = Field(0.3, gt=0, le=1)
+    """Confidence halves in the time in which this share of the events, the newest, came about."""
+
+    liked_only: bool = True
+    """Take an event with a low rating as a dislike."""
+
+    on_scale = False
+    space: ClassVar = {"factors": [32, 64, 128], "regularization": Span(0.2, 5.0), "confidence": Span(1.0, 30.0)}
+
+    def cost(self, shape: Shape) -> Cost:
+        rows = shape.users + shape.items
+        sweep = shape.events * (60 + 1.2 * self.factors) * 1e-9 + rows * self.factors**2 * 1e-9
+        return Cost(0.2 + self.iterations * sweep, shape.events * 45 + rows * self.factors * 8)
+
+    def cheaper(self, shape: Shape) -> Self | None:
+        if self.iterations > 4:
+            return self.model_copy(update={"iterations": 4})
+        return self.model_copy(update={"factors": self.factors // 2}) if self.factors >= 32 else None
+
+    def fit(self, data: Training, fitting: Fitting) -> Arrays:
+        from implicit.cpu.als import AlternatingLeastSquares
+        from threadpoolctl import threadpool_limits
+
+        half_life = span_of_newest(data, self.half_life) if self.half_life else np.array(np.inf)
+        known = np.count_nonzero(data.history.sizes) * np.count_nonzero(data.item_sizes)
+        penalty = self.regularization * (len(data.history) / known**0.5) ** 0.5
+        confidences = self.confidences(data.history, data.scale, data.now, half_life)
+        with threadpool_limits(1, "blas"):
+            model = AlternatingLeastSquares(
+                self.factors, penalty, iterations=self.iterations, num_threads=cores(), random_state=fitting.seed
+            )
+            # With the sides exchanged the users are solved last, so that folding one in gives the same vector.
+            model.fit(sparse.csr_matrix(confidences.T), show_progress=False)
+        users, items = model.item_factors, model.user_factors
+        gram = items.T.astype(float) @ items + penalty * np.eye(self.factors)
+        return {"users": users, "items": items, "by_length": longest_first(items), "gram": gram, "half_life": half_life}
+
+    def confidences(self, history: History, scale: Scale | None, now: float, half_life: Array) -> sparse.csr_array:
+        """As `implicit` takes them: negative for a dislike."""
+        strength = np.log2(1 + history.weight.clip(min=0)) * faded(now - history.time, half_life)
+        wanted = liked(history.rating, scale) | (not self.liked_only)
+        return history.matrix(np.where(wanted, 1 + self.confidence * strength, -1))
+
+    def signals(self, state: Arrays, query: Query) -> dict[str, Signal]:
+        return {"score": Factored(self._vectors(state, query), state["items"], state["by_length"])}
+
+    def predict(self, state: Arrays, query: Query, pairs: Pairs) -> Array:
+        indptr, order = pairs.by_row(query)
+        scores = np.empty(len(pairs), np.float32)
+        scores[order] = self.signals(state, query)["score"].at(indptr, pairs.item[order])
+        return scores
+
+    def _vectors(self, state: Arrays, query: Query) -> Array:
+        vectors = np.where(query.trained[:, None] < 0, 0, state["users"][query.trained])
+        new = np.flatnonzero((query.trained < 0) & (query.history.sizes > 0))
+        if len(new):
+            rows = self.confidences(query.history.take(new), query.scale, query.now, state["half_life"])
+            for row, start, stop in zip(new, rows.indptr, rows.indptr[1:], strict=False):
+                items, confidence = state["items"][rows.indices[start:stop]], rows.data[start:stop]
+                normal = state["gram"] + items.T * (np.abs(confidence) - 1) @ items
+                vectors[row] = np.linalg.solve(normal, confidence.clip(min=0) @ items)
+        return vectors
