@@ -1,4 +1,5 @@
 from hypothesis import HealthCheck, settings
+from servers import postgres_url, s3_bucket  # noqa: F401
 
 import recsys  # noqa: F401  (turns off the dependencies' telemetry before a test imports one)
 
