@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -20,17 +20,25 @@ K = 10
 MIN_VARIETY = 0.2  # as a share of the evaluated model's, counting the distinct items beyond a single list's
 
 
-def check_service(model: Recommender) -> Finding:
-    """The least that any champion must do: give finite scores and full lists."""
+def check_artifact(evaluated: Recommender, load: Callable[[], Recommender]) -> list[Finding]:
+    """The first finding is the least that any champion must do: load, and give full lists with finite scores."""
+    try:
+        refitted = load()
+        service = _service(refitted)
+        return [service] if service.fault else [service, *_agreement(evaluated, refitted)]
+    except Exception as error:  # a damaged model can fail in any way, and each is a reason to refuse it
+        return [
+            Finding(f"The refitted model failed with {type(error).__name__}: {error}", "it does not load and score")
+        ]
+
+
+def _service(model: Recommender) -> Finding:
     for name, member in model.panel.members.items():
         if not all(np.isfinite(array).all() for array in member.state.values()):
-            return Finding(f"The refitted {name} holds numbers that are not finite.", f"its member {name} is damaged")
-    try:
-        users = _some_users(model)
-        lists = _recommend(model, users)
-        scores = [lists["score"].to_numpy(), *([_predict(model, lists).ravel()] if len(lists) else [])]
-    except Exception as error:  # a damaged model can fail in any way, and each is a reason to refuse it
-        return Finding(f"The refitted model failed to score: {error!r}.", "it cannot score")
+            return Finding(f"The refitted {name} holds numbers that are not finite.", f"its refitted {name} is damaged")
+    users = _some_users(model)
+    lists = _recommend(model, users)
+    scores = [lists["score"].to_numpy(), _predict(model, lists).ravel()]
     if not np.isfinite(np.concatenate(scores)).all():
         return Finding("The refitted model gives scores that are not finite.", "its scores are not finite")
     lengths = np.bincount(model.users.encode(lists["user_id"]), minlength=model.users.size)[users]
@@ -39,7 +47,7 @@ def check_service(model: Recommender) -> Finding:
     return Finding(f"The refitted model loads, and gave {len(users)} users full lists with finite scores.")
 
 
-def check_agreement(evaluated: Recommender, refitted: Recommender) -> Iterator[Finding]:
+def _agreement(evaluated: Recommender, refitted: Recommender) -> Iterator[Finding]:
     """Its answers must be close to the evaluated model's, unless the newer events are why they moved."""
     if not (refitted.users.ids.equals(evaluated.users.ids) and refitted.items.ids.equals(evaluated.items.ids)):
         yield Finding("The refitted model does not have the evaluated model's ids.", "its ids are damaged")
@@ -69,11 +77,11 @@ def _some_users(model: Recommender) -> Array:
 
 
 def _recommend(model: Recommender, users: Array) -> pd.DataFrame:
-    return model.recommend(pd.DataFrame({"user_id": model.users.decode(users)}), k=K)
+    return model.recommend(model.users.decode(users), K)
 
 
 def _predict(model: Recommender, pairs: pd.DataFrame) -> Array:
-    if model.rating is None:
+    if model.rating is None or pairs.empty:
         return np.empty((0, 3))
     return model.predict(pairs[["user_id", "item_id"]])[["prediction", "lower", "upper"]].to_numpy()
 

@@ -77,7 +77,10 @@ def _damaged_rankers(evaluated: Recommender, refitted: Recommender) -> Iterator[
         return
     old = evaluated.panel.training.query(users)
     models = (refitted, replace(old, now=refitted.panel.training.now)), (evaluated, old)
-    for name in evaluated.ranking.members:
+    for name, (method, _) in evaluated.panel.members.items():
+        judged_by_ratings = isinstance(method, Rater) and method.on_scale and name not in evaluated.ranking.members
+        if judged_by_ratings or not isinstance(method, Ranker):
+            continue
         after, before = (_standing(model, name, query, wanted) for model, query in models)
         found = Comparison.of(after, before, CONFIDENCE, higher_is_better=True)
         if found.worse_by(MAX_STANDING_LOSS):

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from recsys.evaluation.evaluate import Evaluation
 from recsys.gate.accuracy import against_champion, against_yardsticks
-from recsys.gate.artifact import check_agreement, check_service
+from recsys.gate.artifact import check_artifact
 from recsys.gate.comparison import Finding
 from recsys.gate.settings import GateSettings
 
@@ -25,31 +26,46 @@ class Verdict:
 def judge(
     evaluation: Evaluation,
     evaluated: Recommender,
-    refitted: Recommender,
+    refitted: Callable[[], Recommender],
     settings: GateSettings,
     *,
     has_champion: bool,
     champion_recipe: Evaluation | None = None,
+    accepted: bool = False,
 ) -> Verdict:
-    """`evaluated` was fitted on the test fold and gave `evaluation`; `refitted` is loaded from its packaged folder.
+    """`evaluated` was fitted on the test fold and gave `evaluation`. `refitted` loads the packaged model.
 
-    `champion_recipe` is the champion's settings on today's folds, or None if settings and code are unchanged.
+    `champion_recipe` is the champion's settings on today's folds, or None where they are the challenger's own.
+    A change that the user has `accepted` excuses a less accurate model, but never a damaged one.
     """
-    service = check_service(refitted)
-    findings = list(against_champion(evaluation, champion_recipe, settings)) if champion_recipe else []
-    if has_champion and not champion_recipe:
-        findings.append(Finding("The settings and the code are those of the champion."))
-    findings += [*against_yardsticks(evaluation, settings), service]
-    if not service.fault:
-        findings += check_agreement(evaluated, refitted)
-    findings.sort(key=lambda finding: not finding.fault)
-    evidence, fault = [finding.text for finding in findings], findings[0].fault
+    accuracy = [*_recipe(evaluation, champion_recipe, settings, accepted)] if has_champion else []
+    accuracy += against_yardsticks(evaluation, settings)
+    service, *agreement = check_artifact(evaluated, refitted)
+    damage, weakness = _first_fault([service, *agreement]), _first_fault(accuracy)
+    findings = [service, *agreement, *accuracy] if damage else [*accuracy, service, *agreement]
+    evidence = [finding.text for finding in sorted(findings, key=lambda finding: not finding.fault)]
+    doubt = f", although {damage or weakness}" if damage or weakness else ""
 
-    if not has_champion and service.fault:
-        return Verdict(False, f"Refused: {service.fault}.", evidence)
     if not has_champion:
-        doubt = f", although {fault}" if fault else ""
-        return Verdict(True, f"Promoted: there was no champion to compare it with{doubt}.", evidence)
-    if fault:
-        return Verdict(False, f"Refused: {fault}. The champion stays.", evidence)
-    return Verdict(True, "Promoted: it passed every check, and replaces the champion.", evidence)
+        promote = not service.fault
+        reason = f"there was no champion to compare it with{doubt}" if promote else damage
+    elif damage:
+        promote, reason = False, f"{damage}. The champion stays"
+    elif accepted:
+        promote, reason = True, f"the change was accepted{doubt}"
+    elif weakness:
+        promote, reason = False, f"{weakness}. The champion stays"
+        evidence.append("If you want this model anyway, retrain with --accept-change or use `recsys promote`.")
+    else:
+        promote, reason = True, "it passed every check, and replaces the champion"
+    return Verdict(promote, f"{'Promoted' if promote else 'Refused'}: {reason}.", evidence)
+
+
+def _recipe(ours: Evaluation, theirs: Evaluation | None, settings: GateSettings, accepted: bool) -> Iterable[Finding]:
+    if accepted:
+        return [Finding("The comparison with the champion's settings was waived by --accept-change.")]
+    return against_champion(ours, theirs, settings) if theirs else [Finding("The settings are those of the champion.")]
+
+
+def _first_fault(findings: Iterable[Finding]) -> str | None:
+    return next((finding.fault for finding in findings if finding.fault), None)
