@@ -1,0 +1,108 @@
+"""Three kinds of chart. Places are percentages, so a chart fills any width while its text keeps its size."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal, NamedTuple, Self
+
+from recsys.arrays import Array
+
+Tone = Literal["main", "plain", "reference"]
+Label = Callable[[float], str]
+
+TICKS = 4
+
+
+@dataclass(frozen=True)
+class Axis:
+    low: float
+    high: float
+    ticks: dict[float, str]
+
+    @classmethod
+    def over(cls, values: Iterable[float], label: Label = "{:,.6g}".format) -> Self:
+        """From a round number to a round number, in steps of 1, 2 or 5 times a power of ten."""
+        low, high = min(values := list(values)), max(values)
+        rough = max(high - low, 0.01 * abs(high)) / TICKS or 1
+        power = 10 ** math.floor(math.log10(rough))
+        step = next(size * power for size in (1, 2, 5, 10) if size * power >= rough)
+        first = math.floor(low / step + 1e-9)
+        last = max(math.ceil(high / step - 1e-9), first + 1)
+        return cls(first * step, last * step, {n * step: label(n * step) for n in range(first, last + 1)})
+
+    def across(self, value: float) -> str:
+        return f"{100 * self._share(value):.2f}%"
+
+    def down(self, value: float) -> str:
+        return f"{100 - 100 * self._share(value):.2f}%"
+
+    def _share(self, value: float) -> float:
+        return (value - self.low) / (self.high - self.low)
+
+
+class Mark(NamedTuple):
+    value: float
+    tone: Tone = "plain"
+    whisker: tuple[float, float] | None = None
+
+
+class Row(NamedTuple):
+    label: str
+    marks: Sequence[Mark]
+    figures: Sequence[str]
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A table with a dot plot, or bars, in one column."""
+
+    title: str
+    caption: str
+    columns: Sequence[str]  # the heading of each of a row's figures
+    rows: Sequence[Row]
+    rule: float | None = None  # where a vertical line stands
+    bars: bool = False
+    label: Label = "{:,.6g}".format
+    legend: dict[Tone, str] = field(default_factory=dict)
+
+    @cached_property
+    def axis(self) -> Axis:
+        values = [value for row in self.rows for mark in row.marks for value in (mark.value, *(mark.whisker or ()))]
+        return Axis.over(values + [0] * self.bars + ([] if self.rule is None else [self.rule]), self.label)
+
+
+class Series(NamedTuple):
+    points: Sequence[tuple[float, float]]
+    tone: Tone
+    line: bool = True
+    dots: bool = False
+
+
+@dataclass(frozen=True)
+class Plot:
+    title: str
+    caption: str
+    x: Axis
+    y: Axis
+    series: Sequence[Series]
+    legend: dict[Tone, str]
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The lower triangle of a correlation matrix."""
+
+    title: str
+    caption: str
+    names: Sequence[str]
+    values: Array
+
+    def shade(self, value: float) -> float:
+        """From 0 for the least correlated pair to 1 for the most, since members' errors all correlate highly."""
+        pairs = [float(one) for place, row in enumerate(self.values) for one in row[:place]]
+        return round((value - min(pairs)) / (max(pairs) - min(pairs) or 1), 2)
+
+
+Chart = Rows | Plot | Grid
