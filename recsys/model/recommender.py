@@ -23,12 +23,15 @@ from recsys.members.inputs import Pairs, Query
 from recsys.model.audience import Audience
 from recsys.model.basis import basis
 from recsys.model.catalogue import Catalogue, Where
+from recsys.model.explanation import contributions
 from recsys.model.filters import Filters
 from recsys.model.folder import Stored
-from recsys.model.tables import Ids, column, id_column, seconds
+from recsys.model.related import Related
+from recsys.model.tables import Ids, as_column, column, id_column, seconds
 
 BATCH_LISTS = 8192
 BATCH_ROWS = 1_000_000
+BATCH_PAIRS = 16_000_000  # of items
 
 
 class Recommender(Stored):
@@ -115,7 +118,67 @@ class Recommender(Stored):
             columns = {"user_id": asked.decode(rows[lists.row]), "rank": lists.rank}
             return pd.DataFrame({**columns, "item_id": self.items.decode(lists.item), "score": lists.score})
 
-        return map(answer, _batches(filters.served(asked), k))
+        return map(answer, _batches(filters.served(asked), min(BATCH_LISTS, BATCH_ROWS // k)))
+
+    def similar(
+        self,
+        items: Ids | None = None,
+        k: int = 10,
+        allow: Ids | None = None,
+        deny: Ids | None = None,
+        where: Where | None = None,
+    ) -> pd.DataFrame:
+        """item_id, rank, similar_item_id, score and basis, with titles if known; by default for every item."""
+        return pd.concat(self.similar_batches(items, k, allow, deny, where), ignore_index=True)
+
+    def similar_batches(
+        self,
+        items: Ids | None = None,
+        k: int = 10,
+        allow: Ids | None = None,
+        deny: Ids | None = None,
+        where: Where | None = None,
+    ) -> Iterator[pd.DataFrame]:
+        """`similar` in bounded memory, as one or more frames of whole lists."""
+        k, allowed = self._length(k), Filters.of(self.catalogue, allow, deny, where).allowed
+        codes = np.flatnonzero(self._related.known) if items is None else pd.unique(self._known_items(items))
+
+        def answer(batch: Array) -> pd.DataFrame:
+            lists, sources = self._related.lists(batch, k, allowed)
+            asked, found = self.catalogue.describe(batch[lists.row]), self.catalogue.describe(lists.item, "similar_")
+            return pd.DataFrame({**asked, "rank": lists.rank, **found, "score": lists.score, "basis": sources})
+
+        return map(answer, _batches(codes, min(BATCH_ROWS // k, BATCH_PAIRS // len(self.items))))
+
+    def explain(self, user: object, item: object, history: pd.DataFrame | None = None, k: int = 10) -> pd.DataFrame:
+        """Up to k of the user's events that led to the item: what each was, and its `contribution` to the score.
+
+        The frame is empty if none did, as for an item that is listed only because it is trending.
+        """
+        audience = self._audience(history)
+        query = audience.query(audience.encode(as_column([user])))
+        if not len(events := query.history):
+            raise RecsysError(f"The model has no events of the user '{user}'. Check the id, or pass their history.")
+        entries, effects = contributions(self.ranking, self.panel, self._related, query, self._known_items([item])[0])
+        columns: dict[str, Any] = self.catalogue.describe(events.item[entries])
+        if query.scale:
+            columns["rating"] = events.rating[entries]
+        if self.panel.training.timed:
+            columns["timestamp"] = pd.to_datetime(events.time[entries].round(), unit="s")
+        return pd.DataFrame({**columns, "contribution": effects}).head(self._length(k))
+
+    @cached_property
+    def _related(self) -> Related:
+        return Related(self.panel)
+
+    def _known_items(self, items: Ids) -> Array:
+        item_ids = id_column(items, "item_id", "items")
+        codes = self.items.encode(item_ids)
+        if len(unknown := item_ids[~self._related.known[codes]]):
+            raise RecsysError(
+                f"The model has no events or features of the item '{unknown.iloc[0]}'. Check the id, or retrain."
+            )
+        return codes
 
     def _audience(self, history: pd.DataFrame | None) -> Audience:
         return Audience.of(self.panel.training, self.users, self.items, history)
@@ -145,6 +208,5 @@ class Recommender(Stored):
         return Query(training.history, trained, training.user_features, training.now, training.scale)
 
 
-def _batches(rows: Array, k: int) -> list[Array]:
-    size = max(1, min(BATCH_LISTS, BATCH_ROWS // k))
-    return np.split(rows, range(size, len(rows), size))
+def _batches(rows: Array, size: int) -> list[Array]:
+    return np.array_split(rows, len(rows) // (size + 1) + 1)

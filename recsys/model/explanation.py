@@ -1,0 +1,38 @@
+"""Why an item is on a user's list: what its score loses when each of the user's events is taken away."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from recsys.arrays import Array
+from recsys.blending.panel import Panel
+from recsys.blending.ranking.blend import RankingBlend
+from recsys.members.inputs import Query
+from recsys.model.related import Related
+
+NEWEST = 30
+MAX_TRIALS = 150
+
+
+def contributions(blend: RankingBlend, panel: Panel, related: Related, user: Query, item: int) -> tuple[Array, Array]:
+    """The entries of the one user's history that raise the item's score, most first, and by how much."""
+    suspects = _suspects(user, related, item)
+    trials = user.take(np.zeros(len(suspects) + 1, np.int32))
+    kept = np.ones(len(trials.history), bool)
+    kept[trials.history.indptr[1:-1] + suspects] = False
+    # The whole history is folded in too, so that the error of folding in is not put down to an event.
+    trials = replace(trials, history=trials.history.where(kept), trained=np.full(len(trials), -1, np.int32))
+    scores = blend.item_scores(panel, trials, item)
+    losses = scores[0] - scores[1:]
+    order = np.argsort(-losses, kind="stable")[: np.count_nonzero(losses > 1e-5 * np.abs(scores).max())]
+    return suspects[order], losses[order]
+
+
+def _suspects(user: Query, related: Related, item: int) -> Array:
+    """Every entry of a short history. Of a long one, the newest and those most related to the item."""
+    items = user.history.item
+    if len(items) <= MAX_TRIALS:
+        return np.arange(len(items))
+    closeness = related.stretches.relatedness(np.array([item])).toarray()[0, items]
+    closeness[items == item] = closeness[-NEWEST:] = np.inf
+    return np.argsort(closeness, kind="stable")[-MAX_TRIALS:]

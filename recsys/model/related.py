@@ -1,0 +1,65 @@
+"""Related items, worked out from the model's histories when asked, so that any k and any filter can be served."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from recsys.arrays import Array
+from recsys.blending.answers import Lists
+from recsys.blending.panel import Panel
+from recsys.blending.ranking.catalogue import catalogue
+from recsys.blending.ranking.filling import Filling
+from recsys.kernels.selection import Eligible
+from recsys.members.cooccurrence import Cooccurrence, Stretches
+from recsys.members.signals import Shared, Sparse
+
+SOURCES = np.array(["taken together", "features", "trending"])
+
+
+@dataclass(frozen=True)
+class Related:
+    panel: Panel
+
+    @cached_property
+    def stretches(self) -> Stretches:
+        """By the settings of the model's own cooccurrence member, if it has one."""
+        methods = (method for method, _ in self.panel.members.values() if isinstance(method, Cooccurrence))
+        return next(methods, Cooccurrence()).stretches(self.panel.training)
+
+    @cached_property
+    def known(self) -> Array:
+        """A mask of the items that have events or features."""
+        return catalogue(self.panel)["used"] | catalogue(self.panel)["new"]
+
+    def lists(self, items: Array, k: int, allowed: Array | None) -> tuple[Lists, Array]:
+        """What is taken with each item, then what has like features, then what is trending; and each entry's source."""
+        facts, shape = catalogue(self.panel), (len(items), len(self.known))
+        itself = sparse.csr_array((np.ones(len(items), bool), items, np.arange(len(items) + 1)), shape)
+        allowed = self.known if allowed is None else self.known & allowed
+        filling = Filling.empty(Eligible(allowed, itself, facts["precedence"], facts["item_of"]), k)
+        filling.add(Sparse(self.stretches.relatedness(items)))
+        together = filling.size.copy()
+        if not filling.complete:
+            filling.add(Sparse(self._likeness(items, together < filling.k)))
+        alike = filling.size.copy()
+        filling.add(Shared(facts["trending"], len(items)))
+        lists = filling.lists()
+        source = (lists.rank > together[lists.row]).astype(int) + (lists.rank > alike[lists.row])
+        return Lists(lists.indptr, lists.item, np.where(source == 2, 0, lists.score.clip(0))), SOURCES[source]
+
+    def _likeness(self, items: Array, needed: Array) -> sparse.csr_array:
+        """The cosine of features, where it is positive."""
+        rows, columns = self._directions
+        cosines = (sparse.diags_array(needed, dtype=np.float32) @ rows[items]) @ columns
+        cosines.data *= cosines.data > 0
+        cosines.eliminate_zeros()
+        return cosines
+
+    @cached_property
+    def _directions(self) -> tuple[sparse.csr_array, sparse.csr_array]:
+        features = self.panel.training.item_features
+        lengths = np.sqrt((features * features).sum(axis=1)).clip(1e-12)
+        unit = sparse.diags_array(1 / lengths, dtype=np.float32) @ features
+        return unit.tocsr(), unit.T.tocsr()
