@@ -1,6 +1,13 @@
 """A recommender that retrains itself."""
 
 import os
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from recsys.errors import RecsysError
+    from recsys.model.recommender import Recommender
+    from recsys.training.notebook import fit
 
 # Dependencies read these on import, and child processes inherit them.
 os.environ.update(
@@ -13,3 +20,13 @@ os.environ.update(
     }
     | os.environ
 )
+
+__all__ = ["Recommender", "RecsysError", "fit"]
+_HOMES = {"Recommender": "model.recommender", "RecsysError": "errors", "fit": "training.notebook"}
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use, so that the command line and the child processes start quickly."""
+    if name not in _HOMES:
+        raise AttributeError(f"module 'recsys' has no attribute {name!r}")
+    return getattr(import_module(f"recsys.{_HOMES[name]}"), name)

@@ -11,6 +11,8 @@ from scipy import sparse
 Array = NDArray[Any]
 Arrays = dict[str, Array]
 
+MAPPED_BYTES = 2**20  # a mapping holds a file descriptor, and a model has hundreds of small arrays
+
 
 def nest(prefix: str, arrays: Mapping[str, Array]) -> Arrays:
     return {f"{prefix}.{name}": array for name, array in arrays.items()}
@@ -43,5 +45,8 @@ def save_arrays(folder: Path, arrays: Mapping[str, Array]) -> None:
 
 
 def load_arrays(folder: Path) -> Arrays:
-    """Memory-mapped, and copy-on-write because Numba would compile every kernel again for read-only arrays."""
-    return {path.stem: np.asarray(np.load(path, mmap_mode="c")) for path in sorted(folder.glob("*.npy"))}
+    """Large arrays are mapped, copy-on-write because Numba would compile every kernel again for read-only ones."""
+    return {
+        path.stem: np.asarray(np.load(path, mmap_mode="c" if path.stat().st_size > MAPPED_BYTES else None))
+        for path in sorted(folder.glob("*.npy"))
+    }

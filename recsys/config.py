@@ -145,15 +145,9 @@ class Config(Recipe):
         A relative path starts from the file's folder if it is in the file, else from the working folder.
         """
         file = Path(path or DEFAULT_PATH)
-        try:
-            written = tomllib.loads(file.read_text("utf-8-sig")) if path or file.exists() else {}
-        except OSError as error:
-            raise RecsysError(f"Cannot read {file}: {error.strerror}. `recsys init DATA` writes a config.") from None
-        except ValueError as error:
-            raise RecsysError(f"{file} is not valid TOML in UTF-8: {error}.") from None
+        written = _read(path)
         checked(cls, written, str(file))
-        given = {name: value for name, value in overrides.items() if value is not None}
-        return checked(cls, _anchored(written, file.parent) | _anchored(given, Path()), "the options")
+        return checked(cls, _merged(_anchored(written, file.parent), _anchored(overrides, Path())), "the options")
 
     @property
     def recipe(self) -> Recipe:
@@ -169,6 +163,24 @@ class Config(Recipe):
         given = self.model_dump(exclude_unset=True)
         inherited = {name: value for name, value in earlier.items() if not (name == "members" and "preset" in given)}
         return checked(type(self), inherited | given, "the champion's settings")
+
+
+def alerts_in(path: str | Path | None) -> list[str]:
+    """Whom to alert, even if what went wrong is another setting in the file."""
+    try:
+        return checked(Config, {"alerts": _read(path).get("alerts", [])}, "the config").alerts
+    except RecsysError:
+        return []
+
+
+def _read(path: str | Path | None) -> dict[str, Any]:
+    file = Path(path or DEFAULT_PATH)
+    try:
+        return tomllib.loads(file.read_text("utf-8-sig")) if path or file.exists() else {}
+    except OSError as error:
+        raise RecsysError(f"Cannot read {file}: {error.strerror}. `recsys init DATA` writes a config.") from None
+    except ValueError as error:
+        raise RecsysError(f"{file} is not valid TOML in UTF-8: {error}.") from None
 
 
 def checked(kind: type[Model], values: Mapping[str, Any], origin: str) -> Model:
@@ -191,14 +203,25 @@ def checked(kind: type[Model], values: Mapping[str, Any], origin: str) -> Model:
     raise RecsysError(f"Unknown setting `{key}` in {origin}. {remedy}")
 
 
+def _merged(written: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
+    merged = dict(written)
+    for name, value in overrides.items():
+        if value is not None:
+            merged[name] = _merged(written.get(name, {}), value) if isinstance(value, dict) else value
+    return merged
+
+
 def _anchored(value: Any, base: Path, key: str = "") -> Any:
     """Make paths absolute, so that a stored config means the same from any folder."""
     if isinstance(value, dict):
         return {name: _anchored(inner, base, f"{key}.{name}".lstrip(".")) for name, inner in value.items()}
-    if key not in PATHS:
+    if key not in PATHS or value is None:
         return value
     if isinstance(value, list):
         return [_anchored(inner, base, key) for inner in value]
     value = str(value)
-    is_path = "://" not in value and not value.startswith(("movielens:", "$"))
-    return str((base / Path(value).expanduser()).absolute()) if is_path else value
+    return str((base / Path(value).expanduser()).absolute()) if is_path(value) else value
+
+
+def is_path(source: str) -> bool:
+    return "://" not in source and not source.startswith(("movielens:", "$"))

@@ -1,1 +1,47 @@
-"""The command line."""
+"""The command line. Each command imports what it needs when it runs, so that the others start quickly."""
+
+import os
+import sys
+from typing import NoReturn
+
+import typer
+
+from recsys.cli import operating, scoring, training
+from recsys.cli.options import examples
+
+EXAMPLES = examples(
+    "retrain                      # try it on a generated sample",
+    "retrain ratings.csv          # train, blend and register a champion",
+    "recommend --out lists.csv    # ten items for every user",
+    "init ratings.csv             # write a config with a nightly schedule",
+    "up                           # run that schedule, with both UIs",
+)
+
+app = typer.Typer(
+    help="A recommender that retrains itself.",
+    epilog=EXAMPLES,
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+for commands in (training.commands, scoring.commands, operating.commands):
+    app.add_typer(commands)
+
+
+def main() -> None:
+    try:
+        app()
+    except Exception as error:
+        if os.environ.get("RECSYS_DEBUG"):
+            raise
+        _fail(error)
+
+
+def _fail(error: Exception) -> NoReturn:
+    from recsys.cli.terminal import say
+    from recsys.failures import explain
+
+    say(f"Error: {explain(error)}", error=True)
+    sys.exit(1)

@@ -14,6 +14,7 @@ import numpy as np
 
 from recsys import lifeline
 from recsys.arrays import load_arrays, save_arrays
+from recsys.failures import is_disk_full
 from recsys.members import build
 from recsys.members.contract import Fitting, Method
 from recsys.members.inputs import Training
@@ -59,10 +60,6 @@ def main(job: dict[str, Any]) -> None:
         if is_disk_full(error):
             sys.exit(errno.ENOSPC)
         raise
-
-
-def is_disk_full(error: OSError) -> bool:
-    return error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 
 if __name__ == "__main__":

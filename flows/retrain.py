@@ -1,0 +1,58 @@
+"""The retrain flow: from a table of events to a registered ensemble."""
+
+from prefect import flow
+
+from recsys.config import Config
+from recsys.flows import steps
+from recsys.flows.supervision import announce, run_name, supervised
+from recsys.flows.workers import fit_runner
+from recsys.presets import Preset
+from recsys.recipe import Strategy
+from recsys.retraining.intake import already_trained
+from recsys.retraining.records import record_repeat
+from recsys.retraining.summary import Summary
+from recsys.tracking.runs import retrain_run
+from recsys.training.workspace import workspace
+
+
+@flow(persist_result=False, flow_run_name=run_name)
+def retrain(
+    data: str | None = None,
+    config: str | None = None,
+    model: str | None = None,
+    preset: Preset | None = None,
+    split: Strategy | None = None,
+    members: list[str] | None = None,
+    item_features: str | None = None,
+    user_features: str | None = None,
+    accept_change: bool = False,
+    scheduled: bool = False,
+) -> Summary:
+    """Train members, blend them, and promote the result if it passes the gate. Parameters override the config."""
+    with supervised(config):
+        sources = {"data": data, "item_features": item_features, "user_features": user_features}
+        settings = Config.load(config, **sources, model=model, preset=preset, split=split, members=members)
+        with (
+            retrain_run(settings.model) as run,
+            workspace(settings.resources) as space,
+            fit_runner(settings.resources) as runner,
+        ):
+            steps.link(run, settings)
+            intake = steps.read(settings, accept_change, scheduled)
+            validation = steps.validate(run, intake, scheduled)
+            if version := already_trained(intake):
+                return announce(record_repeat(run, version), settings)
+            live = steps.measure_champion(run, intake)
+
+            fitter = steps.split(intake, space.store, runner)
+            tuned = steps.tune(fitter, steps.plan(intake, fitter))
+            trained = steps.train(fitter, tuned.plan)
+            trained, blends = steps.refit(trained, steps.stack(trained))
+            evaluation = steps.evaluate(trained, blends)
+
+            challenger = steps.package(intake, validation, tuned, trained, blends, evaluation, space.scratch)
+            steps.track(run, challenger, tuned)
+            decision = steps.register(intake, challenger, steps.gate(intake, challenger), run)
+            summary = steps.report(run, intake, validation, challenger, decision, live)
+            steps.prune(settings)
+            return announce(summary, settings)

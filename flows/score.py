@@ -1,0 +1,73 @@
+"""The score flow: a list for every user, from the champion."""
+
+import logging
+import shutil
+from collections.abc import Iterator
+from typing import Any
+from uuid import uuid4
+
+import pandas as pd
+from prefect import flow, task
+from prefect.artifacts import create_markdown_artifact
+from prefect.cache_policies import NO_CACHE
+
+from recsys.config import Config
+from recsys.data.secrets import redact
+from recsys.data.write import write_table
+from recsys.errors import RecsysError
+from recsys.flows.supervision import run_name, supervised
+from recsys.flows.workers import dask_workers
+from recsys.scoring import Scorer
+from recsys.tracking.packaging import unpack
+from recsys.training.store import Store, entry_key
+from recsys.training.workspace import workspace
+
+log = logging.getLogger(__name__)
+
+SHARD_USERS = 20_000
+LISTS = "lists.parquet"
+
+
+@flow(persist_result=False, flow_run_name=run_name)
+def score(
+    config: str | None = None,
+    model: str | None = None,
+    version: str = "champion",
+    out: str | None = None,
+    scheduled: bool = False,
+) -> int:
+    """Write the lists that [scoring] in the config describes, and give their number of rows."""
+    with supervised(config):
+        settings = Config.load(config, model=model, scoring={"out": out})
+        if not (destination := settings.scoring.out):
+            raise RecsysError("The lists have nowhere to go. Set `out` under [scoring] in the config.")
+        scorer = Scorer(settings, version)
+        if scheduled and not scorer.version.lineage().source:
+            raise RecsysError("The champion learned from the sample, which is never scheduled. Run `recsys retrain`.")
+        users, address = scorer.audience(settings.scoring.users), settings.resources.dask
+        lists = on_dask(scorer, users, address) if address else scorer.recommend(users)
+        rows = write_table(lists, destination, scorer.version.uri)
+        message = f"Wrote {rows:,} rows from {scorer.version.uri} to {redact(destination)}."
+        log.info("%s", message)
+        create_markdown_artifact(message, key="lists")
+        return rows
+
+
+def on_dask(scorer: Scorer, users: pd.Series, address: str) -> Iterator[pd.DataFrame]:
+    """The model and the shards' lists travel through the store."""
+    with workspace(scorer.config.resources) as (store, _), dask_workers(address) as workers:
+        if not store.find(model := entry_key(scorer.version.source)):
+            with store.writing(model) as folder:
+                shutil.copytree(scorer.version.folder(), folder, dirs_exist_ok=True)
+        job = {"store": store, "model": model, "options": scorer.list_options()}
+        starts = range(0, max(len(users), 1), SHARD_USERS)
+        shards = [workers.submit(score_shard, job | {"users": users.iloc[n : n + SHARD_USERS]}) for n in starts]
+        for shard in shards:
+            yield pd.read_parquet(store.open(shard.result()) / LISTS)
+
+
+@task(name="score shard", cache_policy=NO_CACHE, persist_result=False)
+def score_shard(store: Store, model: str, users: pd.Series, options: dict[str, Any]) -> str:
+    with store.writing(key := entry_key(model, uuid4().hex)) as folder:
+        unpack(store.open(model)).recommend(users, **options).to_parquet(folder / LISTS)
+    return key

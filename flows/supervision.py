@@ -1,0 +1,36 @@
+"""Telling people how a run ended."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+
+from prefect import runtime
+from prefect.artifacts import create_markdown_artifact
+
+from recsys.config import Config, alerts_in
+from recsys.errors import RecsysError
+from recsys.failures import explain
+from recsys.flows.alerts import alert
+from recsys.retraining.summary import Summary
+
+
+def run_name() -> str:
+    return f"{runtime.flow_run.flow_name} {datetime.now(UTC):%Y-%m-%d %H:%M}"
+
+
+@contextmanager
+def supervised(config: str | None) -> Iterator[None]:
+    """Give any failure one plain message, which becomes the run's state, and send it as an alert."""
+    try:
+        yield
+    except Exception as error:
+        message = explain(error)
+        alert(alerts_in(config), f"The {runtime.flow_run.flow_name} flow failed", message)
+        raise RecsysError(message) from error
+
+
+def announce(summary: Summary, config: Config) -> Summary:
+    create_markdown_artifact(summary.markdown(), key="verdict", description=summary.headline)
+    if summary.outcome == "refused":
+        alert(config.alerts, f"Version {summary.version} of {summary.model} was refused", summary.markdown())
+    return summary

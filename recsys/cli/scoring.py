@@ -1,0 +1,159 @@
+"""`predict`, `recommend`, `similar`, `explain` and `evaluate`."""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from recsys.cli.options import Allow, ConfigFile, Deny, History, K, Model, Out, Version, Where, examples
+from recsys.cli.terminal import SHORT, progress, say, show_frame, show_table
+from recsys.errors import RecsysError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from recsys.scoring import Scorer
+
+commands = typer.Typer()
+
+
+@commands.command(epilog=examples("predict pairs.csv --out ratings.csv", "predict pairs.csv --history today.csv"))
+def predict(
+    pairs: Annotated[str, typer.Argument(help="A table of user_id and item_id, and optionally timestamp.")],
+    history: History = None,
+    out: Out = None,
+    version: Version = "champion",
+    model: Model = None,
+    config: ConfigFile = None,
+) -> None:
+    """Predict ratings, each with a 90% interval."""
+    scorer = _scorer(config, model, version, history)
+    _deliver([scorer.predict(pairs)], out, scorer)
+
+
+@commands.command(
+    epilog=examples("recommend --out lists.parquet", "recommend --users few.csv -k 5 --where genres=Comedy")
+)
+def recommend(
+    users: Annotated[str | None, typer.Option(metavar="FILE", help="A table of user_id.  [default: all]")] = None,
+    k: K = None,
+    history: History = None,
+    allow: Allow = None,
+    deny: Deny = None,
+    where: Where = None,
+    out: Out = None,
+    version: Version = "champion",
+    model: Model = None,
+    config: ConfigFile = None,
+) -> None:
+    """List the best items for each user."""
+    scorer = _scorer(config, model, version, history, k=k, allow=allow, deny=deny, where=_conditions(where))
+    audience = scorer.audience(users)
+    _deliver(scorer.recommend(audience if out else audience[: SHORT + 1]), out, scorer, titled=True)
+
+
+@commands.command(epilog=examples("similar 85123A", "similar -k 20 --out related.csv"))
+def similar(
+    item: Annotated[str | None, typer.Argument(metavar="[ITEM]", help="An item's id.  [default: all]")] = None,
+    k: K = None,
+    allow: Allow = None,
+    deny: Deny = None,
+    where: Where = None,
+    out: Out = None,
+    version: Version = "champion",
+    model: Model = None,
+    config: ConfigFile = None,
+) -> None:
+    """List the items that are related to an item."""
+    scorer = _scorer(config, model, version, k=k, allow=allow, deny=deny, where=_conditions(where))
+    _deliver(scorer.similar(item), out, scorer)
+
+
+@commands.command(epilog=examples("explain 17850 85123A"))
+def explain(
+    user: Annotated[str, typer.Argument(help="A user's id.")],
+    item: Annotated[str, typer.Argument(help="An item's id.")],
+    history: History = None,
+    out: Out = None,
+    version: Version = "champion",
+    model: Model = None,
+    config: ConfigFile = None,
+) -> None:
+    """Name the events in a user's history that led to an item."""
+    scorer = _scorer(config, model, version, history)
+    events = scorer.explain(user, item)
+    if out or len(events):
+        _deliver([events], out, scorer)
+    else:
+        say(f"No event in the history of {user} raises the score of {item}: it stands where it does on its own.")
+
+
+@commands.command(epilog=examples("evaluate their_lists.csv --events last_week.csv --earlier before.csv"))
+def evaluate(
+    file: Annotated[str, typer.Argument(help="user_id and item_id, with a prediction, a rank or a score.")],
+    events: Annotated[str, typer.Option(metavar="FILE", help="What users went on to do.")],
+    earlier: Annotated[
+        str | None, typer.Option(metavar="FILE", help="The events that the system learned from.")
+    ] = None,
+    k: K = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    model: Model = None,
+    config: ConfigFile = None,
+) -> None:
+    """Score any system's predictions or lists against later events."""
+    from recsys.config import Config
+    from recsys.data.questions import read_answers, read_history
+    from recsys.evaluation.external import evaluate_answers
+
+    settings = Config.load(config, model=model, scoring={"k": k})
+    metrics = evaluate_answers(
+        read_answers(file, settings.input),
+        read_history(events, settings.input),
+        read_history(earlier, settings.input) if earlier else None,
+        settings.scoring.k,
+        settings.repeats,
+        settings.liked_from,
+    )
+    if as_json:
+        print(json.dumps(metrics, indent=2))
+    else:
+        show_table(["Metric", "Value"], [[name, f"{value:.4f}"] for name, value in metrics.items()])
+
+
+def _scorer(
+    config: Path | None, model: str | None, version: str, history: str | None = None, **scoring: Any
+) -> "Scorer":
+    from recsys.config import Config
+    from recsys.scoring import Scorer
+
+    return Scorer(Config.load(config, model=model, scoring=scoring), version, history)
+
+
+def _conditions(where: list[str] | None) -> dict[str, list[str]]:
+    """Values of one column are alternatives, and every column must match."""
+    conditions: dict[str, list[str]] = {}
+    for condition in where or []:
+        column, equals, value = condition.partition("=")
+        if not (column and equals):
+            raise RecsysError(f"--where takes COLUMN=VALUE, such as genres=Comedy, not {condition!r}.")
+        conditions.setdefault(column, []).append(value)
+    return conditions
+
+
+def _deliver(batches: "Iterable[pd.DataFrame]", out: str | None, scorer: "Scorer", titled: bool = False) -> None:
+    from recsys.data.secrets import redact
+    from recsys.data.write import write_table
+
+    if out:
+        with progress("Scoring"):
+            rows = write_table(batches, out, scorer.version.uri)
+        say(f"Wrote {rows:,} rows from {scorer.version.uri} to {redact(out)}.")
+        return
+    first, most = next(iter(batches)), max(SHORT, scorer.config.scoring.k)
+    shown = first[:most].reset_index(drop=True)
+    titles = scorer.model.titles(shown["item_id"]) if titled else None
+    show_frame(shown if titles is None else shown.assign(title=titles))
+    if len(first) > most:
+        say("... and more. --out FILE writes them all.", "dim")

@@ -1,0 +1,74 @@
+"""What the terminal shows. Users' text stays text: no markup is read in it, and control characters are replaced."""
+
+import logging
+import re
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from rich import box
+from rich.console import Console
+from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+from rich.table import Column, Table
+from rich.text import Text
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+SHORT = 20  # rows
+_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
+_NUMBER = re.compile(r"[-+]?[\d,.]*")
+
+
+def say(message: str = "", style: str = "", error: bool = False) -> None:
+    Console(stderr=error, soft_wrap=True).print(_plain(message, style))
+
+
+def show_table(header: Sequence[str], rows: Iterable[Sequence[str]], strong: str | None = None) -> None:
+    """`strong` is the first cell of a row to stress."""
+    rows = list(rows)
+    numeric = [all(_NUMBER.fullmatch(row[place]) for row in rows) for place in range(len(header))]
+    columns = [
+        Column(_plain(title), justify="right" if is_number else "left", overflow="fold")
+        for title, is_number in zip(header, numeric, strict=True)
+    ]
+    table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, show_header=any(header))
+    for row in rows:
+        table.add_row(*map(_plain, row), style="bold" if row[0] == strong else None)
+    Console(width=None if sys.stdout.isatty() else 200).print(table)
+
+
+def show_frame(frame: "pd.DataFrame") -> None:
+    numbers = frame.select_dtypes("floating")
+    cells = frame.assign(**{name: numbers[name].map("{:.3f}".format, na_action="ignore") for name in numbers})
+    show_table(list(frame), cells.astype("str").fillna("").to_numpy().tolist())
+
+
+@contextmanager
+def progress(doing: str = "Starting") -> Iterator[None]:
+    """Print the library's log as lines and, on a terminal, a clock under them that shows the run is alive."""
+    console = Console(stderr=True, soft_wrap=True)
+    columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn()
+    clock = Progress(*columns, console=console, transient=True, disable=not console.is_terminal, refresh_per_second=4)
+    task = clock.add_task(doing)
+
+    class Lines(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            line = _plain(record.getMessage(), "yellow" if record.levelno > logging.INFO else "dim")
+            console.print(line)
+            if not line.plain.startswith(" "):
+                clock.update(task, description=line.plain.split()[0])
+
+    logger = logging.getLogger("recsys")
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler := Lines())
+    try:
+        with clock:
+            yield
+    finally:
+        logger.removeHandler(handler)
+
+
+def _plain(text: str, style: str = "") -> Text:
+    return Text(_CONTROL.sub("\N{REPLACEMENT CHARACTER}", text), style)

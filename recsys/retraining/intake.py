@@ -1,0 +1,142 @@
+"""What a retrain starts from: its data, checked, and the champion that it may replace."""
+
+import logging
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+
+from recsys.config import Config
+from recsys.data.read import read_dataset
+from recsys.data.reading import Reading
+from recsys.data.secrets import redact
+from recsys.data.synthetic import sample
+from recsys.data.write import write_table
+from recsys.dataset import Dataset
+from recsys.errors import RecsysError
+from recsys.home import folder
+from recsys.split import Split
+from recsys.tracking.lineage import Lineage
+from recsys.tracking.registry import Registry, Version
+from recsys.training.fitter import Fitter
+from recsys.training.jobs import Runner
+from recsys.training.plan import Plan, afford, wish
+from recsys.training.store import Store, code_version, key_of
+from recsys.validation import checks
+from recsys.validation.checks import Validation
+from recsys.validation.staleness import staleness
+
+log = logging.getLogger(__name__)
+
+
+class Champion(NamedTuple):
+    version: Version
+    lineage: Lineage
+
+
+def find_champion(config: Config) -> Champion | None:
+    version = Registry(config.model).find()
+    return Champion(version, version.lineage()) if version else None
+
+
+@dataclass(frozen=True)
+class Intake:
+    config: Config
+    accept_change: bool
+    champion: Champion | None
+    dataset: Dataset
+    reading: Reading
+    read_at: datetime
+
+    @property
+    def source(self) -> str | None:
+        """None for the sample."""
+        return self.config.data and redact(self.config.data)
+
+    @property
+    def registry(self) -> Registry:
+        return Registry(self.config.model)
+
+    @property
+    def rival(self) -> Champion | None:
+        """The champion, unless it learned from the sample and this is real data, which replaces it unopposed."""
+        return self.champion if self.champion and (self.champion.lineage.source or not self.source) else None
+
+    @property
+    def recipe(self) -> dict[str, Any]:
+        return self.config.recipe.model_dump(mode="json")
+
+    @property
+    def key(self) -> str:
+        """The same for two retrains that would give the same model."""
+        limits = self.config.resources
+        return key_of(self.dataset.fingerprint, self.recipe, limits.memory_gb, limits.minutes, code_version())
+
+    @property
+    def tuned(self) -> dict[str, dict[str, Any]]:
+        """What earlier tuning found. Another preset, or other data, would want other settings."""
+        if not self.rival or self.accept_change:
+            return {}
+        earlier = self.rival.lineage
+        if earlier.recipe["preset"] != self.config.preset:
+            return {}
+        methods = {name: own.get("method") for name, own in self.config.member.items()}
+        before = {name: own.get("method") for name, own in earlier.recipe["member"].items()}
+        return {name: found for name, found in earlier.tuned.items() if methods.get(name) == before.get(name)}
+
+
+def read(config: Config, accept_change: bool = False, scheduled: bool = False) -> Intake:
+    """With no data named, repeat the champion's source and settings; with no champion either, use the sample."""
+    champion, read_at = find_champion(config), datetime.now(UTC)
+    if champion and not config.data:
+        config = config.repeating(champion.lineage.settings)
+    if scheduled and not config.data:
+        raise RecsysError("The sample is never retrained on a schedule. Name your data with `recsys init DATA`.")
+    log.info("Reading %s", redact(config.data or "the generated sample, since no data was named"))
+    dataset, reading = read_dataset(config.data or sample(), config.item_features, config.user_features, config.input)
+    for label, fact in reading.facts().items():
+        log.info("  %s: %s", label, fact)
+    if len(reading.set_aside):
+        path = folder("set-aside") / f"{config.model}.csv"
+        write_table([reading.set_aside], str(path), config.model)
+        log.warning("The rows that were set aside are listed in %s", path)
+    return Intake(config, accept_change, champion, dataset, reading, read_at)
+
+
+def validate(intake: Intake) -> Validation:
+    log.info("Validating")
+    earlier = intake.rival.lineage.profile if intake.rival else None
+    validation = checks.validate(intake.dataset, intake.reading, intake.config.checks, earlier)
+    for warning in validation.warnings:
+        log.warning("%s", warning)
+    return validation
+
+
+def stale(intake: Intake, validation: Validation) -> list[str]:
+    trained_at = intake.champion.version.created if intake.champion else intake.read_at
+    return staleness(validation.profile, trained_at, intake.read_at, intake.config.checks)
+
+
+def already_trained(intake: Intake) -> Version | None:
+    """The version that these data and settings already gave, unless there is a reason to judge them again."""
+    if not intake.champion:
+        return None
+    if intake.accept_change:
+        candidates = [] if intake.registry.hold() else [intake.champion.version]
+    else:
+        candidates = [intake.champion.version, *intake.registry.versions()[:1]]
+    return next((version for version in candidates if version.tags.get("key") == intake.key), None)
+
+
+def split(intake: Intake, store: Store, runner: Runner) -> Fitter:
+    config = intake.config
+    folds = Split(intake.dataset, config.split, config.test_size)
+    log.info("Holding out %s events for the test, by a %s split", f"{folds.test.answer.sum():,}", folds.strategy)
+    return Fitter(folds, config.recipe, config.resources, store, runner)
+
+
+def plan(intake: Intake, fitter: Fitter) -> Plan:
+    wished = wish(fitter.recipe, fitter.shape, fitter.split.strategy, intake.tuned)
+    planned = afford(wished, fitter.shape, fitter.budget)
+    for name, note in planned.notes.items():
+        log.info("  %s is %s", name, note)
+    return planned

@@ -1,0 +1,129 @@
+"""Writing a retrain down: its MLflow runs and its report."""
+
+import logging
+import time
+
+from recsys.blending.answers import BLEND
+from recsys.evaluation.live import live_accuracy
+from recsys.home import folder
+from recsys.members import describe
+from recsys.report import page
+from recsys.report import retrain as story
+from recsys.retraining.challenger import Challenger, without_secrets
+from recsys.retraining.contest import Decision
+from recsys.retraining.intake import Intake
+from recsys.retraining.summary import Summary
+from recsys.tracking.packaging import unpack
+from recsys.tracking.registry import Version
+from recsys.tracking.runs import Run, past_runs
+from recsys.training.jobs import Outcome
+from recsys.training.tuning import Tuned
+from recsys.validation.checks import Validation
+
+log = logging.getLogger(__name__)
+
+HISTORY = 60  # runs
+
+
+def record_data(run: Run, intake: Intake, validation: Validation) -> None:
+    config = without_secrets(intake.config.model_dump(mode="json"))
+    run.log(params=config | {"fingerprint": intake.dataset.fingerprint}, metrics={"events": len(intake.dataset.events)})
+    run.write("config.json", config)
+    run.write("validation.json", validation.as_json() | {"data": intake.reading.facts()})
+
+
+def record_live(run: Run, intake: Intake) -> dict[str, float]:
+    """How the champion did on the events that came after it was trained."""
+    if not intake.rival or intake.accept_change:
+        return {}
+    try:
+        live = live_accuracy(unpack(intake.rival.version.folder()), intake.dataset)
+    except Exception as error:  # a champion whose files are damaged is all the more in need of a successor
+        log.warning("The champion could not be measured on the new events: %s", error)
+        return {}
+    run.log(metrics={f"live_{name}": value for name, value in live.items()})
+    return live
+
+
+def record_members(run: Run, challenger: Challenger, tuned: Tuned) -> None:
+    trained, metrics, now = challenger.trained, _metrics(challenger), time.time()
+    for trial in tuned.trials:
+        run.child(f"{trial.member} trial {trial.number}", "trial", *trial.outcome).log(trial.settings, trial.metrics)
+    for name, method in tuned.plan.methods.items():
+        child = run.child(name, "member", *trained.outcomes.get(name, Outcome(now, now, None)))
+        curves = {} if name in trained.failures else trained.facts(name)["curves"]
+        child.log(describe(method), metrics.get(name, {}), curves)
+    summaries = challenger.blends.summaries
+    weights = {
+        objective: {key: summary[key] for key in ("form", "weights")} for objective, summary in summaries.items()
+    }
+    for holder in (run, run.child(BLEND, "blend", now, now)):
+        holder.log({BLEND: weights}, metrics[BLEND])
+    run.write("blend.json", summaries)
+
+
+def record_repeat(run: Run, version: Version) -> Summary:
+    headline = f"Nothing is new: these data and settings gave version {version.number}, so no version was added."
+    return _conclude(run, Summary("unchanged", version.name, version.number, headline))
+
+
+def record_decision(
+    run: Run, intake: Intake, validation: Validation, challenger: Challenger, decision: Decision, live: dict[str, float]
+) -> Summary:
+    (version, verdict), trained = decision, challenger.trained
+    earlier = [past for past in past_runs(version.name, HISTORY) if past.version and past.outcome != "unchanged"]
+    html = page.render(
+        story.Retrain(
+            name=version.name,
+            version=version.number,
+            trained_at=version.created,
+            split=trained.fitter.split.strategy,
+            verdict=verdict,
+            evaluation=challenger.evaluation,
+            model=challenger.refitted(),
+            fits={name: trained.facts(name) for name in trained.plan.methods},
+            facts=intake.reading.facts(),
+            validation=validation,
+            profile=validation.profile,
+            champion_profile=intake.rival.lineage.profile if intake.rival else None,
+            notes=trained.plan.notes,
+            failures=trained.failures,
+            live=live,
+            history=[story.Version(one.version or 0, one.outcome == "promoted", one.metrics) for one in earlier[::-1]],
+        )
+    )
+    run.write("report.html", html)
+    (latest := folder("reports") / f"{version.name}.html").write_text(html, "utf-8")
+    summary = Summary(
+        outcome="promoted" if verdict.promote else "refused",
+        model=version.name,
+        version=version.number,
+        headline=verdict.headline,
+        evidence=verdict.evidence,
+        metrics=_metrics(challenger),
+        members=challenger.lineage.members,
+        notes=[f"{name} is {note}." for name, note in trained.plan.notes.items()]
+        + [f"{name} failed: {error}." for name, error in trained.failures.items()],
+        report=str(latest),
+    )
+    return _conclude(run, summary)
+
+
+def _conclude(run: Run, summary: Summary) -> Summary:
+    run.tag(outcome=summary.outcome, verdict=summary.headline, version=str(summary.version))
+    run.describe(f"v{summary.version} {summary.outcome}", summary.markdown())
+    return summary
+
+
+def _metrics(challenger: Challenger) -> dict[str, dict[str, float]]:
+    """Accuracy and cost. The blend costs what its members do."""
+    metrics = {name: dict(row) for name, row in challenger.evaluation.metrics.items()}
+    for name in challenger.trained.plan.methods:
+        facts = challenger.trained.facts(name)
+        metrics.setdefault(name, {}).update(fit_seconds=facts["seconds"], peak_memory_mb=facts["peak_memory"] / 2**20)
+    kept = [metrics[name] for name in challenger.blends.members]
+    metrics[BLEND].update(
+        fit_seconds=sum(row["fit_seconds"] for row in kept),
+        peak_memory_mb=max((row["peak_memory_mb"] for row in kept), default=0),
+    )
+    return metrics

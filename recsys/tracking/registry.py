@@ -1,0 +1,169 @@
+"""The versions of a model, and which of them is the champion."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple, Self
+
+from filelock import FileLock
+from mlflow.exceptions import MlflowException
+from mlflow.store.artifact.artifact_repo import ArtifactRepository
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+from mlflow.utils.file_utils import local_file_uri_to_path
+
+from recsys.errors import RecsysError
+from recsys.home import folder, tracking_uri
+from recsys.tracking import lineage
+from recsys.tracking.client import client, every_page, is_empty
+from recsys.tracking.lineage import Lineage
+
+CHAMPION, CHALLENGER = "champion", "challenger"
+HOLD, PREDECESSOR = "hold", "predecessor"
+CACHED_MODELS = 3
+
+
+class Version(NamedTuple):
+    name: str
+    number: int
+    run_id: str
+    source: str
+    created: datetime
+    tags: dict[str, str]
+
+    @classmethod
+    def of(cls, entry: Any) -> Self:
+        created = datetime.fromtimestamp(entry.creation_timestamp / 1000, UTC)
+        return cls(entry.name, int(entry.version), entry.run_id, entry.source, created, entry.tags)
+
+    @property
+    def uri(self) -> str:
+        return f"models:/{self.name}/{self.number}"
+
+    @property
+    def files(self) -> ArtifactRepository:
+        return get_artifact_repository(self.source, tracking_uri=tracking_uri())
+
+    def folder(self) -> Path:
+        """The model's folder: where it lies or, from a server, a cached copy."""
+        if self.source.startswith(("file:", "/")):
+            return Path(local_file_uri_to_path(self.source))
+        cache = folder("cache", "models")
+        copy = cache / self.run_id
+        with FileLock(folder("locks") / "models.lock"):
+            if not copy.exists():
+                for old in sorted(cache.iterdir(), key=lambda path: -path.stat().st_mtime)[CACHED_MODELS - 1 :]:
+                    shutil.rmtree(old)
+                with TemporaryDirectory(dir=cache) as scratch:
+                    (draft := Path(scratch, "model")).mkdir()
+                    Path(self.files.download_artifacts("", str(draft))).rename(copy)
+            copy.touch()
+        return copy
+
+    def lineage(self) -> Lineage:
+        with TemporaryDirectory() as scratch:
+            return Lineage.model_validate_json(Path(self.files.download_artifacts(lineage.FILE, scratch)).read_bytes())
+
+
+@dataclass(frozen=True)
+class Registry:
+    name: str
+
+    def find(self, reference: str | int = CHAMPION) -> Version | None:
+        """By number or alias. A command resolves the alias once, and so sees one version throughout."""
+        number = str(reference) if str(reference).isdigit() else self.aliases().get(str(reference).lstrip("@"))
+        entry = self._get(client().get_model_version, str(number)) if number and not is_empty() else None
+        return Version.of(entry) if entry else None
+
+    def require(self, reference: str | int = CHAMPION) -> Version:
+        if version := self.find(reference):
+            return version
+        if not (numbers := [str(version.number) for version in self.versions()]):
+            raise RecsysError(f"There is no model {self.name!r} at {tracking_uri()} yet. Run `recsys retrain DATA`.")
+        choices = ", ".join([*self.aliases(), *numbers[:10]])
+        raise RecsysError(f"The model {self.name!r} has no version {str(reference)!r}. Choose from {choices}.")
+
+    def versions(self) -> list[Version]:
+        """The newest first."""
+        entries = [] if is_empty() else every_page(client().search_model_versions, f"name = '{self.name}'")
+        return sorted(map(Version.of, entries), key=lambda version: -version.number)
+
+    def aliases(self) -> dict[str, int]:
+        model = self._model()
+        return {alias: int(number) for alias, number in model.aliases.items()} if model else {}
+
+    def hold(self) -> str | None:
+        """Why no challenger is being promoted, if so."""
+        model = self._model()
+        return model.tags.get(HOLD) if model else None
+
+    @contextmanager
+    def lock(self) -> Iterator[None]:
+        """Held while the champion changes. It dies with its holder."""
+        with FileLock(folder("locks") / f"model-{self.name}.lock", is_singleton=True):
+            yield
+
+    def register(self, run_id: str, source: str, description: str) -> Version:
+        if not self._model():
+            about = "A recommender. Load `@champion`; give it pairs for ratings, or users for lists."
+            client().create_registered_model(self.name, description=about)
+        return Version.of(client().create_model_version(self.name, source, run_id, description=description))
+
+    def tag(self, version: Version, **tags: str) -> None:
+        for key, value in tags.items():
+            client().set_model_version_tag(self.name, str(version.number), key, value)
+
+    def alias(self, version: Version, alias: str) -> None:
+        client().set_registered_model_alias(self.name, alias, str(version.number))
+
+    def promote(self, reference: str | int) -> Version:
+        """Make a version the champion, and lift any hold."""
+        with self.lock():
+            version, aliases = self.require(reference), self.aliases()
+            if aliases.get(CHAMPION, version.number) != version.number:
+                self.tag(version, **{PREDECESSOR: str(aliases[CHAMPION])})
+            self.alias(version, CHAMPION)
+            if CHALLENGER in aliases and aliases[CHALLENGER] <= version.number:
+                client().delete_registered_model_alias(self.name, CHALLENGER)
+            if self.hold():
+                client().delete_registered_model_tag(self.name, HOLD)
+            return version
+
+    def rollback(self) -> Version:
+        """Return to the champion's predecessor, and hold promotion so that tonight's retrain does not undo it."""
+        with self.lock():
+            champion = self.require()
+            earlier = self.find(champion.tags[PREDECESSOR]) if PREDECESSOR in champion.tags else None
+            if earlier is None:
+                raise RecsysError(
+                    f"Version {champion.number} has no predecessor to return to. `recsys promote VERSION` picks any."
+                )
+            reason = f"version {champion.number} was rolled back on {datetime.now(UTC):%Y-%m-%d}"
+            client().set_registered_model_tag(self.name, HOLD, reason)
+            self.alias(earlier, CHAMPION)
+            return earlier
+
+    def prune(self, keep: int) -> list[int]:
+        """Delete all but the newest versions, sparing any with an alias and the champion's predecessor."""
+        with self.lock():
+            champion = self.find()
+            spared = {*self.aliases().values(), int(champion.tags.get(PREDECESSOR, 0)) if champion else 0}
+            doomed = [version for version in self.versions()[keep:] if version.number not in spared]
+            for version in doomed:
+                version.files.delete_artifacts()  # deleting a version frees no files
+                client().delete_model_version(self.name, str(version.number))
+            return [version.number for version in doomed]
+
+    def _model(self) -> Any:
+        return None if is_empty() else self._get(client().get_registered_model)
+
+    def _get(self, getter: Any, *arguments: str) -> Any:
+        try:
+            return getter(self.name, *arguments)
+        except MlflowException as error:
+            if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+                raise
+            return None

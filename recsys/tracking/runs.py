@@ -1,0 +1,161 @@
+"""One MLflow run for each retrain, with a child for each member, for the blend and for each trial."""
+
+import math
+import os
+import socket
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import psutil
+from mlflow.entities import Metric, Param
+from mlflow.exceptions import MlflowException
+from mlflow.utils.mlflow_tags import MLFLOW_PARENT_RUN_ID, MLFLOW_RUN_NAME, MLFLOW_RUN_NOTE
+
+from recsys.failures import explain
+from recsys.home import folder, tracking_uri
+from recsys.tracking.client import client, is_empty, is_served
+
+MAX_TEXT = 6000  # MLflow's limit on a parameter; a tag may be longer
+RETRAINS = "tags.kind = 'retrain'"
+
+
+@dataclass(frozen=True)
+class Run:
+    id: str
+    experiment: str
+
+    def log(
+        self,
+        params: Mapping[str, Any] = {},
+        metrics: Mapping[str, float] = {},
+        curves: Mapping[str, Sequence[float]] = {},
+    ) -> None:
+        """Nested parameters get dotted names."""
+        now = _milliseconds(time.time())
+        points = [(name, value, 0) for name, value in metrics.items()]
+        points += [(name, value, epoch) for name, curve in curves.items() for epoch, value in enumerate(curve, 1)]
+        client().log_batch(
+            self.id,
+            metrics=[Metric(name, value, now, step) for name, value, step in points if math.isfinite(value)],
+            params=[Param(name, str(value)[:MAX_TEXT]) for name, value in _flat(params).items()],
+        )
+
+    def tag(self, **tags: str) -> None:
+        for name, value in tags.items():
+            client().set_tag(self.id, name, value[:MAX_TEXT])
+
+    def describe(self, name: str, description: str) -> None:
+        self.tag(**{MLFLOW_RUN_NAME: name, MLFLOW_RUN_NOTE: description})
+
+    def write(self, name: str, content: str | dict[str, Any]) -> None:
+        if isinstance(content, str):
+            client().log_text(self.id, content, name)
+        else:
+            client().log_dict(self.id, content, name)
+
+    def upload(self, source: Path, name: str) -> str:
+        """Log a folder, and give its URI."""
+        client().log_artifacts(self.id, str(source), name)
+        return self.uri(name)
+
+    def uri(self, artifact: str) -> str:
+        return f"{client().get_run(self.id).info.artifact_uri}/{artifact}"
+
+    def link(self, local_ui: str) -> str:
+        server = tracking_uri().rstrip("/") if is_served() else local_ui
+        return f"{server}/#/experiments/{self.experiment}/runs/{self.id}"
+
+    def child(self, name: str, kind: str, started: float, ended: float, error: str | None = None) -> Self:
+        """Record work that is over, at the times when it really ran."""
+        tags = {MLFLOW_PARENT_RUN_ID: self.id, "kind": kind} | ({"error": error[:MAX_TEXT]} if error else {})
+        run_id = client().create_run(self.experiment, _milliseconds(started), tags, name).info.run_id
+        client().set_terminated(run_id, "FAILED" if error else "FINISHED", _milliseconds(ended))
+        return type(self)(run_id, self.experiment)
+
+
+@contextmanager
+def retrain_run(model: str) -> Iterator[Run]:
+    """The parent run, in the experiment that has the model's name. It ends as the block does."""
+    experiment = _experiment(model)
+    _close_abandoned(experiment)
+    tags = {"kind": "retrain", "host": socket.gethostname(), "process": str(os.getpid())}
+    name = f"retrain {datetime.now(UTC):%Y-%m-%d %H:%M}"
+    run = Run(client().create_run(experiment, tags=tags, run_name=name).info.run_id, experiment)
+    try:
+        yield run
+    except BaseException as error:
+        failed = isinstance(error, Exception)
+        with suppress(Exception):  # MLflow itself may be what failed, and the first error is the one to show
+            run.tag(outcome="failed" if failed else "interrupted", verdict=explain(error) if failed else "Interrupted.")
+            client().set_terminated(run.id, "FAILED" if failed else "KILLED")
+        raise
+    client().set_terminated(run.id)
+
+
+class PastRun(NamedTuple):
+    started: datetime
+    outcome: str  # promoted, refused, unchanged, failed, interrupted or running
+    verdict: str
+    version: int | None
+    metrics: dict[str, float]
+    stale: str  # why its data was stale, if it was
+
+
+def past_runs(model: str, most: int) -> list[PastRun]:
+    """The newest first."""
+    experiment = None if is_empty() else client().get_experiment_by_name(model)
+    runs = client().search_runs([experiment.experiment_id], RETRAINS, max_results=most) if experiment else []
+    return [
+        PastRun(
+            datetime.fromtimestamp(run.info.start_time / 1000, UTC),
+            run.data.tags.get("outcome", "running"),
+            run.data.tags.get("verdict", ""),
+            int(run.data.tags.get("version", 0)) or None,
+            run.data.metrics,
+            run.data.tags.get("stale", ""),
+        )
+        for run in runs
+    ]
+
+
+def _experiment(name: str) -> str:
+    if (found := client().get_experiment_by_name(name)) is None:
+        location = None if is_served() else folder("artifacts", name).as_uri()  # else MLflow would use ./mlruns
+        try:
+            return client().create_experiment(name, location, {"mlflow.experimentKind": "custom_model_development"})
+        except MlflowException:
+            if (found := client().get_experiment_by_name(name)) is None:  # unless another retrain just made it
+                raise
+    if found.lifecycle_stage == "deleted":
+        client().restore_experiment(found.experiment_id)
+    return found.experiment_id
+
+
+def _close_abandoned(experiment: str) -> None:
+    """A retrain that was killed could not end its own run."""
+    for run in client().search_runs([experiment], f"{RETRAINS} and attributes.status = 'RUNNING'"):
+        tags = run.data.tags
+        if tags["host"] == socket.gethostname() and not psutil.pid_exists(int(tags["process"])):
+            if "outcome" not in tags:
+                Run(run.info.run_id, experiment).tag(outcome="interrupted", verdict="The process was killed.")
+            client().set_terminated(run.info.run_id, "KILLED")
+
+
+def _flat(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Users' own keys, such as event kinds, may hold characters that MLflow refuses in a name: those stay nested."""
+    flat = {}
+    for name, value in values.items():
+        if isinstance(value, Mapping) and all(key.replace("-", "_").isidentifier() for key in value):
+            flat |= _flat(value, f"{prefix}{name}.")
+        elif value is not None:
+            flat[f"{prefix}{name}"] = value
+    return flat
+
+
+def _milliseconds(seconds: float) -> int:
+    return int(seconds * 1000)

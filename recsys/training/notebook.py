@@ -1,0 +1,41 @@
+"""Fitting a recommender with no Prefect or MLflow."""
+
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import pandas as pd
+
+from recsys.blending.answers import BLEND
+from recsys.config import Config, checked
+from recsys.data.read import read_dataset
+from recsys.evaluation.evaluate import evaluate
+from recsys.model.recommender import Recommender
+from recsys.split import Split
+from recsys.training.fitter import Fitter
+from recsys.training.plan import afford, wish
+from recsys.training.stages import assemble, refit, stack, train
+from recsys.training.store import Store
+from recsys.training.tuning import tune
+
+Table = pd.DataFrame | str
+
+
+def fit(
+    events: Table, *, item_features: Table | None = None, user_features: Table | None = None, **settings: Any
+) -> Recommender:
+    """Train and blend as a retrain does. `settings` are those of the config, such as `preset="fast"`.
+
+    The model's `about` has the test's `metrics`, the same for each member in `members`, and `notes` on any member
+    that was scaled down, was left out or failed.
+    """
+    config = checked(Config, settings, "the call")
+    dataset, _ = read_dataset(events, item_features, user_features, config.input)
+    split = Split(dataset, config.split, config.test_size)
+    with TemporaryDirectory() as store:  # the model's arrays stay mapped when their files are gone
+        fitter = Fitter(split, config.recipe, config.resources, Store(store))
+        plan = afford(wish(config.recipe, fitter.shape, split.strategy, {}), fitter.shape, fitter.budget)
+        trained = train(fitter, tune(fitter, plan).plan)
+        trained, blends = refit(trained, stack(trained))
+        metrics = dict(evaluate(trained.test(), *blends).metrics)
+        about = {"metrics": metrics.pop(BLEND), "members": metrics, "notes": plan.notes | trained.failures}
+        return assemble(trained, blends, split.final, about)

@@ -1,0 +1,152 @@
+"""Tuning members' settings with Optuna, on validation rows.
+
+The number of trials comes from the cost estimates and not from the clock, so the same seed finds the same settings.
+The clock only stops a search that runs to twice its budget.
+"""
+
+import logging
+import math
+import time
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from recsys import machine
+from recsys.blending.panel import Holdout, Panel
+from recsys.blending.ranking.blend import RankingBlend
+from recsys.evaluation.lists import sample_wanted
+from recsys.evaluation.metrics import ndcg, rmse
+from recsys.members.contract import Method, Rater, Span
+from recsys.split import Fold
+from recsys.training.fitter import Fitter
+from recsys.training.jobs import Outcome
+from recsys.training.plan import Plan, footprint
+
+log = logging.getLogger(__name__)
+
+BEST_MINUTES = 5
+TRIAL_SECONDS = 1.5  # to start a process and to score its result
+LEAST_TRIALS, MOST_TRIALS = 3, 60
+AT_ONCE = 2  # trials of each member in a round
+MAX_SLOWDOWN = 3  # settings that cost more than this many times the first are not tried
+
+
+class Trial(NamedTuple):
+    member: str
+    number: int
+    settings: dict[str, Any]
+    metrics: dict[str, float]
+    outcome: Outcome
+
+
+@dataclass(frozen=True)
+class Tuned:
+    plan: Plan
+    found: dict[str, dict[str, Any]] = field(default_factory=dict)  # by member: the settings that beat the first
+    trials: list[Trial] = field(default_factory=list)
+
+
+class Search:
+    """One member's study. Its first trial is the settings that it came with, so tuning cannot lose."""
+
+    def __init__(self, fitter: Fitter, name: str, method: Method, fold: Fold, rates: bool) -> None:
+        import optuna
+
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        self.fitter, self.name, self.first, self.fold, self.rates = fitter, name, method, fold, rates
+        self.space = {key: span for key, span in method.space.items() if key not in fitter.recipe.member.get(name, {})}
+        sampler = optuna.samplers.TPESampler(seed=fitter.recipe.seed, n_startup_trials=4, constant_liar=True)
+        self.study = optuna.create_study(sampler=sampler)
+        self.best: dict[str, Any] = {}
+        self.least_loss = math.inf
+        self.asked = 0
+
+    def ask(self) -> tuple[Any, Method]:
+        self.asked += 1
+        if self.asked == 1:
+            return None, self.first
+        trial = self.study.ask()
+        return trial, self.first.model_copy(update={key: _draw(trial, key, span) for key, span in self.space.items()})
+
+    def affordable(self, method: Method) -> bool:
+        shape = self.fitter.shape
+        quick = method.cost(shape).seconds <= MAX_SLOWDOWN * max(self.first.cost(shape).seconds, 1)
+        return quick and footprint(method, shape) <= self.fitter.budget.memory
+
+    def tell(self, trial: Any, method: Method | None) -> dict[str, float]:
+        """Score a fitted method; None stands for one that failed or cost too much."""
+        loss, metrics = self._measure(method) if method else (math.inf, {})
+        if trial:
+            self.study.tell(trial, loss)
+        if loss < self.least_loss:
+            self.least_loss, self.best = loss, trial.params if trial else {}
+        return metrics
+
+    def _measure(self, method: Method) -> tuple[float, dict[str, float]]:
+        member, training = self.fitter.member(method, self.fold), self.fitter.training(self.fold)
+        holdout = Holdout(Panel(training, {self.name: member}), self.fitter.split.dataset.events[self.fold.answer])
+        if self.rates and isinstance(method, Rater) and len(holdout.rated):
+            scale, guesses = training.rating_scale, method.predict(member.state, *holdout.rating_questions())
+            error = rmse(guesses.clip(scale.low, scale.high), holdout.rated.rating)
+            return error, {"validation_rmse": error}
+        users, wanted = sample_wanted(holdout)
+        if self.rates or not len(users):
+            return math.inf, {}
+        lists = RankingBlend.fit([], [self.name], 0).each(holdout.panel, training.query(users), 10)[self.name]
+        gain = float(ndcg(lists, wanted, 10).mean())
+        return -gain, {"validation_ndcg_at_10": gain}
+
+
+def tune(fitter: Fitter, plan: Plan) -> Tuned:
+    recipe = fitter.recipe
+    minutes = BEST_MINUTES * (recipe.preset == "best") if recipe.tuning_minutes is None else recipe.tuning_minutes
+    quotas = _quotas(fitter, plan, 60 * minutes * machine.cores()) if minutes else {}
+    deadline, trials = time.time() + 2 * 60 * minutes, []
+    while (unfinished := [search for search in quotas if search.asked < quotas[search]]) and time.time() < deadline:
+        log.info("Tuning %s", ", ".join(search.name for search in unfinished))
+        trials += _round(fitter, [search for search in unfinished for _ in range(AT_ONCE)])
+    found = {search.name: search.best for search in quotas if search.best}
+    better = {name: plan.methods[name].model_copy(update=settings) for name, settings in found.items()}
+    return Tuned(plan.using(better), found, trials)
+
+
+def _quotas(fitter: Fitter, plan: Plan, seconds: float) -> dict[Search, int]:
+    """The most valuable member is served first, with a larger part; what it cannot use goes to the next."""
+    searches = {}
+    for objective, (members, wish) in plan.objectives.items():  # a member that serves both is tuned for its lists
+        for fold in fitter.split.holdouts(wish)[:1]:
+            searches |= {
+                name: Search(fitter, name, plan.methods[name], fold, objective == "rating") for name in members
+            }
+    waiting = [searches[name] for name in plan.methods if name in searches and searches[name].space]
+    quotas = {}
+    for place, search in enumerate(waiting):
+        each = search.first.cost(fitter.shape).seconds + TRIAL_SECONDS
+        share = min(1, 2 / (len(waiting) - place))
+        if (count := min(int(seconds * share / each), MOST_TRIALS)) >= LEAST_TRIALS:
+            quotas[search] = count
+            seconds -= count * each
+    return quotas
+
+
+def _round(fitter: Fitter, searches: list[Search]) -> list[Trial]:
+    asked = {}
+    for search in searches:
+        trial, method = search.ask()
+        asked[f"{search.name} trial {search.asked}"] = search, search.asked, trial, method
+    work = {
+        label: (method, [search.fold]) for label, (search, _, _, method) in asked.items() if search.affordable(method)
+    }
+    outcomes, trials = fitter.fit(work), []
+    for label, (search, number, trial, method) in asked.items():
+        outcome = outcomes.get(label, Outcome(time.time(), time.time(), None))
+        metrics = search.tell(trial, method if label in work and not outcome.error else None)
+        if label in work:
+            trials.append(Trial(search.name, number, method.model_dump(mode="json"), metrics, outcome))
+    return trials
+
+
+def _draw(trial: Any, key: str, span: Span | list[object]) -> Any:
+    if not isinstance(span, Span):
+        return trial.suggest_categorical(key, span)
+    whole = isinstance(span.low, int) and isinstance(span.high, int)
+    return (trial.suggest_int if whole else trial.suggest_float)(key, *span, log=True)
