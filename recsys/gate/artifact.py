@@ -49,8 +49,8 @@ def _service(model: Recommender) -> Finding:
 
 def _agreement(evaluated: Recommender, refitted: Recommender) -> Iterator[Finding]:
     """Its answers must be close to the evaluated model's, unless the newer events are why they moved."""
-    if not (refitted.users.ids.equals(evaluated.users.ids) and refitted.items.ids.equals(evaluated.items.ids)):
-        yield Finding("The refitted model does not have the evaluated model's ids.", "its ids are damaged")
+    if part := _altered(evaluated, refitted):
+        yield Finding(f"The refitted model does not have the evaluated model's {part}.", f"its {part} are damaged")
         return
     yield from damaged_parts(evaluated, refitted)
     users = _some_users(evaluated)
@@ -60,7 +60,8 @@ def _agreement(evaluated: Recommender, refitted: Recommender) -> Iterator[Findin
     was, now = before["item_id"].nunique(), after["item_id"].nunique()
     collapsed = was > 5 * K and now - K < MIN_VARIETY * (was - K)
     yield Finding(
-        f"Its lists for {len(users)} users span {now:,} items, where the evaluated model's span {was:,}.",
+        f"Its lists for {len(users)} users span {now:,} items, where the evaluated model's span {was:,}"
+        f"{': far too few' if collapsed else ''}.",
         "its lists cover too little of the catalogue" if collapsed else None,
     )
     shared = len(before.merge(after, on=["user_id", "item_id"])) / len(after)
@@ -69,6 +70,18 @@ def _agreement(evaluated: Recommender, refitted: Recommender) -> Iterator[Findin
         gap = np.abs(_predict(refitted, before) - _predict(evaluated, before))[:, 0].mean()
         text += f", and predicted ratings differ by {gap:.2g} on average"
     yield Finding(f"{text}.")
+
+
+def _altered(evaluated: Recommender, refitted: Recommender) -> str | None:
+    """Which of the parts that a refit only carries over has changed, if any."""
+    if not (refitted.users.ids.equals(evaluated.users.ids) and refitted.items.ids.equals(evaluated.items.ids)):
+        return "ids"
+    if (refitted.panel.training.history.sizes < evaluated.panel.training.history.sizes).any():
+        return "histories"
+    for before, after in ((evaluated.rating, refitted.rating), (evaluated.ranking, refitted.ranking)):
+        if before and not (after and all(np.array_equal(after.arrays[key], one) for key, one in before.arrays.items())):
+            return "blend weights"
+    return None
 
 
 def _some_users(model: Recommender) -> Array:

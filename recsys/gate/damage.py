@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
 USERS = 300
 EVENTS = 5000
+MIN_RATINGS = 1000  # on fewer, honest fits differ as much as damaged ones
 BATCH = 32
 K = 10
 CONFIDENCE = 0.99
@@ -37,16 +38,25 @@ MAX_STANDING_LOSS = 0.05  # of the catalogue
 MAX_NDCG_LOSS = 0.5  # of the evaluated model's
 
 
+class Damage(NamedTuple):
+    part: str
+    after: str
+    before: str
+
+
 def damaged_parts(evaluated: Recommender, refitted: Recommender) -> Iterator[Finding]:
-    yield from _damaged_raters(evaluated, refitted)
-    yield from _damaged_rankers(evaluated, refitted)
+    """Members come first, as a damaged member is the likely cause of a damaged blend."""
+    found = [*_damaged_raters(evaluated, refitted), *_damaged_rankers(evaluated, refitted)]
+    for part, after, before in sorted(found, key=lambda damage: damage.part == BLEND):
+        text = f"The refitted {part} {after}, against {before} for the evaluated one, which had seen less."
+        yield Finding(text, f"its refitted {part} is damaged")
 
 
-def _damaged_raters(evaluated: Recommender, refitted: Recommender) -> Iterator[Finding]:
-    if evaluated.rating is None:
-        return
+def _damaged_raters(evaluated: Recommender, refitted: Recommender) -> Iterator[Damage]:
     training = refitted.panel.training
     rated = training.history.rated
+    if evaluated.rating is None or len(rated) < MIN_RATINGS:
+        return
     users = np.random.default_rng(0).permutation(np.flatnonzero(rated.sizes))[:USERS]
     events = _events(rated.take(users), users)
     events = events[np.random.default_rng(0).permutation(len(events))[:EVENTS]]
@@ -54,7 +64,7 @@ def _damaged_raters(evaluated: Recommender, refitted: Recommender) -> Iterator[F
     for name in before:
         found = Comparison.of(after[name], before[name], CONFIDENCE, higher_is_better=False)
         if found.worse_by(MAX_ERROR_GROWTH * training.rating_scale.spread**2):
-            yield _damage(name, f"misses known ratings by {found.value**0.5:.2f}", f"{found.reference**0.5:.2f}")
+            yield Damage(name, f"misses known ratings by {found.value**0.5:.2f}", f"{found.reference**0.5:.2f}")
 
 
 def _squared_errors(model: Recommender, events: Events) -> dict[str, Tally]:
@@ -70,7 +80,7 @@ def _squared_errors(model: Recommender, events: Events) -> dict[str, Tally]:
     return {name: Tally.of(events.user, np.square(values - events.rating)) for name, values in predictions.items()}
 
 
-def _damaged_rankers(evaluated: Recommender, refitted: Recommender) -> Iterator[Finding]:
+def _damaged_rankers(evaluated: Recommender, refitted: Recommender) -> Iterator[Damage]:
     """Both are shown the older histories, and should favour what their users liked next."""
     users, wanted = Holdout(evaluated.panel, _newest_events(evaluated, refitted)).wanted
     if not len(users):
@@ -84,13 +94,13 @@ def _damaged_rankers(evaluated: Recommender, refitted: Recommender) -> Iterator[
         after, before = (_standing(model, name, query, wanted) for model, query in models)
         found = Comparison.of(after, before, CONFIDENCE, higher_is_better=True)
         if found.worse_by(MAX_STANDING_LOSS):
-            yield _damage(name, f"puts lately liked items above {found.value:.0%} of all", f"{found.reference:.0%}")
+            yield Damage(name, f"puts lately liked items above {found.value:.0%} of all", f"{found.reference:.0%}")
     after, before = (
         Tally.of(users, ndcg(model.ranking.top(model.panel, query, K), wanted, K)) for model, query in models
     )
     found = Comparison.of(after, before, CONFIDENCE, higher_is_better=True)
     if found.worse_by(MAX_NDCG_LOSS * found.reference):
-        yield _damage(BLEND, f"lists lately liked items with an NDCG of {found.value:.3f}", f"{found.reference:.3f}")
+        yield Damage(BLEND, f"lists lately liked items with an NDCG of {found.value:.3f}", f"{found.reference:.3f}")
 
 
 def _newest_events(evaluated: Recommender, refitted: Recommender) -> Events:
@@ -117,8 +127,3 @@ def _standing(model: Recommender, name: str, query: Query, wanted: sparse.csr_ar
 
 def _events(history: History, users: Array) -> Events:
     return Events.of(users[history.user], history.item, history.rating, history.weight, history.time)
-
-
-def _damage(name: str, after: str, before: str) -> Finding:
-    text = f"The refitted {name} {after}, against {before} for the evaluated one, which had seen less."
-    return Finding(text, f"its refitted {name} is damaged")

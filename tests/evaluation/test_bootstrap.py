@@ -12,7 +12,7 @@ def test_a_tally_weighs_users_by_their_rows():
 def test_resamples_spread_by_the_standard_error_over_users_and_not_over_rows(users):
     values = np.random.default_rng(1).normal(size=users)
     tally = Tally.of(np.repeat(np.arange(users), 9), np.repeat(values, 9))
-    assert tally.resampled().std() == pytest.approx(users**-0.5, rel=0.1)
+    assert tally.resampled().std() == pytest.approx(values.std() / users**0.5, rel=0.1)
 
 
 def test_tallies_of_the_same_users_are_resampled_together():
