@@ -1,0 +1,92 @@
+"""Columns of any type, from any source, as Arrow arrays and as text."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from recsys.arrays import Array
+
+Column = pa.Array | pa.ChunkedArray
+
+
+def as_column(values: pd.Series | Column) -> Column:
+    """Values of mixed types, which Arrow cannot hold, become text."""
+    if not isinstance(values, pd.Series):
+        return values
+    try:
+        return pa.array(values, from_pandas=True)
+    except (pa.ArrowException, OverflowError, TypeError):
+        return pa.array([spell(value) for value in values.tolist()], pa.string())
+
+
+def spell(value: object) -> str | None:
+    """A Python value as a text file would hold it."""
+    if isinstance(value, str):
+        return value
+    if isinstance(value, list | tuple | set | dict | np.ndarray):
+        return json.dumps(value if isinstance(value, dict) else list(value), default=str, ensure_ascii=False)
+    if pd.isna(value):
+        return None
+    if isinstance(value, float | np.floating) and value.is_integer():
+        # Past 2⁵³ the last digits are lost, and a spreadsheet's notation shows that they are.
+        return str(int(value)) if abs(value) < 2**53 else f"{value:.16E}"
+    if isinstance(value, bytes):
+        return value.decode() if value.isascii() and value.decode().isprintable() else value.hex()
+    return str(value).lower() if isinstance(value, bool | np.bool_) else str(value)
+
+
+def as_text(column: Column) -> Column:
+    """Whole numbers have no point or exponent, whatever type held them."""
+    kind = column.type
+    if pa.types.is_dictionary(kind):
+        return as_text(column.cast(kind.value_type))
+    if pa.types.is_floating(kind):
+        numbers = column.cast(pa.float64()).to_numpy(zero_copy_only=False)
+        missing = np.isnan(numbers)
+        if (missing | ((np.abs(numbers) < 2**53) & (numbers == np.floor(numbers)))).all():
+            return pa.array(np.where(missing, 0, numbers).astype(np.int64), mask=missing).cast(pa.string())
+        return pa.array([spell(value) for value in column.to_numpy(zero_copy_only=False)], pa.string())
+    if is_text(column) or pa.types.is_integer(kind) or pa.types.is_timestamp(kind):
+        return column.cast(pa.string())
+    return pa.array([spell(value) for value in column.to_pylist()], pa.string())
+
+
+def is_text(column: Column) -> bool:
+    return column.type in (pa.string(), pa.large_string(), pa.string_view())
+
+
+def distinct(values: pd.Series | Column) -> tuple[Array, pa.Array]:
+    """Each row's place among the distinct values, and those values as trimmed text, null for an empty one.
+
+    Work that is done on the distinct values costs next to nothing, however many rows there are.
+    """
+    if isinstance(values, pd.Series) and values.dtype == object and isinstance(next(iter(values), ""), str | int):
+        places, found = pd.factorize(values.to_numpy())
+        column = pa.array([*map(spell, found), None], pa.string())
+        return np.where(places < 0, len(found), places), _trimmed(column)
+    column = as_column(values)
+    if not pa.types.is_dictionary(column.type):
+        hashable = is_text(column) or pa.types.is_primitive(column.type)
+        column = pc.dictionary_encode(column if hashable else as_text(column))
+    if isinstance(column, pa.ChunkedArray):
+        column = column.combine_chunks()
+    places, found = column.indices, as_text(column.dictionary)
+    if places.null_count:
+        places, found = (
+            places.cast(pa.int32()).fill_null(len(found)),
+            pa.concat_arrays([found, pa.nulls(1, found.type)]),
+        )
+    return places.to_numpy(), _trimmed(found)
+
+
+def _trimmed(text: pa.Array) -> pa.Array:
+    text = pc.utf8_trim(text, " \t\r\n\0\N{NO-BREAK SPACE}\N{IDEOGRAPHIC SPACE}\N{ZERO WIDTH NO-BREAK SPACE}")
+    return pc.if_else(pc.binary_length(text).cast(pa.bool_()), text, pa.scalar(None, text.type))
+
+
+def flags(column: Column) -> Array:
+    """A Boolean column as a mask, in which null is false."""
+    return column.fill_null(False).to_numpy(zero_copy_only=False)

@@ -1,0 +1,47 @@
+"""Passwords come from the environment, and stay out of all that is shown or stored."""
+
+import os
+import re
+from urllib.parse import quote, unquote
+
+from recsys.errors import RecsysError
+
+MASK = "***"
+
+_VARIABLE = re.compile(r"\$\{(\w+)\}")
+# A password runs to the URL's last @, since people do not escape the @, / or # in one.
+_IN_AUTHORITY = re.compile(r"(://[^\s:/]{0,256}:)(\S{1,2048}|[^@\n]{1,256})(?=@)")
+_IN_PARAMETER = re.compile(
+    r"(?i)((?:password|passwd|pwd|secret|token|signature|credential|[?&]sig|(?:access|api|secret)[_-]?key)(?:=|%3D))"
+    r"([^\s&;#]+)"
+)
+
+
+def redact(text: str) -> str:
+    """The text with the passwords in its URLs masked. A `${NAME}` is no secret and stays, so the URL still works."""
+    for pattern in (_IN_AUTHORITY, _IN_PARAMETER):
+        text = pattern.sub(lambda found: found[0] if _VARIABLE.fullmatch(found[2]) else found[1] + MASK, text)
+    return text
+
+
+def expand(source: str) -> str:
+    """Fill in each `${NAME}` from the environment, escaped where it stands for a password in a URL."""
+
+    def value(found: re.Match[str]) -> str:
+        if found[1] not in os.environ:
+            raise RecsysError(f"{redact(source)} needs the environment variable {found[1]}. Set it and run again.")
+        is_password = any(found.span() == secret.span(2) for secret in _secrets(source))
+        return quote(os.environ[found[1]], safe="") if is_password else os.environ[found[1]]
+
+    return _VARIABLE.sub(value, source)
+
+
+def scrub(message: str, url: str) -> str:
+    """Another library's message without the URL's passwords, which it may quote in any form."""
+    for secret in _secrets(url):
+        message = message.replace(secret[2], MASK).replace(unquote(secret[2]), MASK)
+    return redact(message)
+
+
+def _secrets(url: str) -> list[re.Match[str]]:
+    return [*_IN_AUTHORITY.finditer(url), *_IN_PARAMETER.finditer(url)]

@@ -1,0 +1,99 @@
+"""The config's `[input]` table. Most files need none of it."""
+
+import codecs
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field, FiniteFloat, PositiveInt
+
+from recsys.settings import Settings
+
+
+def _known_encoding(name: str) -> str:
+    try:
+        b"\0\0\0\0".decode(name)
+    except LookupError:
+        raise ValueError(f"{name!r} is not an encoding; use a name such as utf-8 or cp1252") from None
+    return codecs.lookup(name).name
+
+
+Id = Annotated[str, BeforeValidator(lambda value: str(value) if type(value) is int else value)]
+ColumnChoice = str | PositiveInt | None
+FeatureType = Literal["category", "postcode", "list", "flag", "number", "date", "title", "text", "ignore"]
+
+
+class Layout(Settings):
+    """Where a table lies in its source. What is left out is detected."""
+
+    delimiter: Annotated[str, Field(pattern=r"^[\t -!#-~]{1,4}$")] | None = None
+    """What separates the fields of a text file."""
+    header: bool | None = None
+    """Whether the first row names the columns."""
+    encoding: Annotated[str, AfterValidator(_known_encoding)] | None = None
+    """A text file's encoding, such as `cp1252`."""
+    quoted: bool = True
+    """Whether double quotes enclose fields. If false, they are ordinary characters."""
+    sheet: str | None = None
+    """The sheet of a workbook."""
+    query: str | None = None
+    """A SQL query or a table's name, where the source is a database URL."""
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark."""
+    day_first: bool | None = None
+    """Whether 01/02/2024 is the first of February."""
+
+
+class Columns(Settings):
+    """The column for each role, by name or by position from 1. An empty name says that no column has the role."""
+
+    user: ColumnChoice = None
+    """Who acted."""
+    item: ColumnChoice = None
+    """What they acted on."""
+    rating: ColumnChoice = None
+    """Their rating, on any scale."""
+    time: ColumnChoice = None
+    """When it happened."""
+    count: ColumnChoice = None
+    """Plays, clicks or units. A negative count is a return."""
+    watch_time: ColumnChoice = None
+    """How long they watched: seconds, unless the name says ms, minutes or hours."""
+    kind: ColumnChoice = None
+    """The kind of event, such as view, cart or purchase."""
+    basket: ColumnChoice = None
+    """The order or invoice."""
+    title: ColumnChoice = None
+    """The item's title."""
+
+
+class FeatureSettings(Layout):
+    """How to read a feature file."""
+
+    names: list[str] = []
+    """Names for the file's columns, from the first."""
+    types: dict[str, FeatureType] = {}
+    """The type of a column, by its name."""
+    min_match: float = Field(0.5, ge=0, le=1)
+    """The least share of the file's ids that must occur in the events."""
+
+
+class InputSettings(Layout):
+    """How to read the events."""
+
+    columns: Columns = Columns()
+    """The roles of columns whose names are not the usual ones."""
+    kinds: dict[str, FiniteFloat] = {}
+    """Weights for kinds of event, over the built-in ones. 0 leaves a kind out; a negative weight marks a return."""
+    scale: tuple[FiniteFloat, FiniteFloat] | None = None
+    """The lowest and the highest rating. Rows outside are set aside."""
+    max_set_aside: float = Field(0.01, ge=0, le=1)
+    """The share of rows that may be unreadable before reading fails. Unless it is 0, a handful always may."""
+    exclude_users: list[Id] = []
+    """Users to leave out of training and of every output."""
+    exclude_items: list[Id] = []
+    """Items to leave out of training and of every output."""
+    window_days: Annotated[float, Field(gt=0)] | None = None
+    """Train only on this many days, counted back from the newest event."""
+    items: FeatureSettings = FeatureSettings()
+    """How to read the item features."""
+    users: FeatureSettings = FeatureSettings()
+    """How to read the user features."""

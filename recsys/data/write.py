@@ -1,0 +1,142 @@
+"""Writing a table, batch by batch, whole or not at all."""
+
+import json
+import logging
+import tempfile
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv
+
+from recsys.columns import is_text
+from recsys.data.secrets import expand, redact
+from recsys.data.storage import object_store
+from recsys.errors import RecsysError
+
+RECORD_SUFFIX = ".model.json"
+MAX_SHEET_ROWS = 1_048_575
+
+_FORMULA = r"^\s*([=@]|[-+].*[^\d.])"
+
+logger = logging.getLogger(__name__)
+
+
+def write_table(batches: Iterable[pd.DataFrame], destination: str, model: str) -> int:
+    """Write CSV, Parquet or a workbook, by suffix, to a path or an s3:// URL, and return the number of rows.
+
+    `model` goes into the file's metadata. CSV has none, so there it goes into NAME.csv.model.json.
+    """
+    target = expand(str(destination))
+    writer = next((one for suffix, one in _WRITERS.items() if target.lower().endswith(suffix)), None)
+    if writer is None:
+        raise RecsysError(f"Cannot tell the format of {redact(str(destination))}. End it in {', '.join(_WRITERS)}.")
+    remote, path = "://" in target, Path(target).expanduser()
+    try:
+        if not remote:
+            path.parent.mkdir(parents=True, exist_ok=True)
+        # A rename is atomic only within one file system, so a local draft lies beside its destination.
+        with tempfile.TemporaryDirectory(prefix=".recsys-", dir=None if remote else path.parent) as folder:
+            rows = writer(_tables(batches), Path(folder, path.name), model)
+            for draft in sorted(Path(folder).iterdir()):
+                if remote:
+                    with object_store(target) as store:
+                        store.put_file(str(draft), target + draft.name.removeprefix(path.name))
+                else:
+                    draft.replace(path.with_name(draft.name))
+    except OSError as error:
+        raise RecsysError(
+            f"Cannot write {redact(str(destination))}: {error.strerror or error}. Check the path and the free space."
+        ) from None
+    return rows
+
+
+def _tables(batches: Iterable[pd.DataFrame]) -> Iterator[pa.Table]:
+    """At least one table, and all with one schema. An empty batch cannot show its types, so it does not set them."""
+    schema, table = None, pa.table({})
+    for batch in batches:
+        table = pa.Table.from_pandas(batch, preserve_index=False).replace_schema_metadata()
+        if len(table):
+            schema = schema or pa.schema((field.name, _stored(field.type)) for field in table.schema)
+            yield table.cast(schema)
+    if schema is None:
+        yield table
+
+
+def _stored(kind: pa.DataType) -> pa.DataType:
+    return kind.value_type if pa.types.is_dictionary(kind) else pa.string() if pa.types.is_null(kind) else kind
+
+
+def _write_parquet(tables: Iterator[pa.Table], path: Path, model: str) -> int:
+    from pyarrow import parquet
+
+    first = next(tables)
+    with parquet.ParquetWriter(path, first.schema.with_metadata({"recsys.model": model})) as writer:
+        for table in chain([first], tables):
+            writer.write_table(table)
+    return parquet.read_metadata(path).num_rows
+
+
+def _write_csv(tables: Iterator[pa.Table], path: Path, model: str) -> int:
+    rows, risky_ids = 0, 0
+    with pa.output_stream(path, compression="detect") as stream:
+        for table in tables:
+            table, risky = _defused(table)
+            text = [pc.unique(column) for column in table.columns if is_text(column)]
+            quoted = any(pc.any(pc.match_substring_regex(values, r'[",;\t\r\n]')).as_py() for values in text)
+            style = "needed" if quoted else "none"
+            csv.write_csv(table, stream, csv.WriteOptions(not rows, quoting_style=style, quoting_header="none"))
+            rows, risky_ids = rows + len(table), risky_ids + risky
+    if risky_ids:
+        logger.warning(
+            "%s holds ids that a spreadsheet would run as formulas. They are unchanged, so that they join back to "
+            "your tables. For a file to open in a spreadsheet, write .xlsx, where they are text.",
+            path.name,
+        )
+    path.with_name(path.name + RECORD_SUFFIX).write_text(json.dumps({"model": model, "rows": rows}) + "\n")
+    return rows
+
+
+def _defused(table: pa.Table) -> tuple[pa.Table, int]:
+    """An apostrophe before text that would run as a formula. Ids must stay exact, so theirs are only counted."""
+    risky_ids = 0
+    for place, (name, column) in enumerate(zip(table.column_names, table.columns, strict=True)):
+        if is_text(column) and pc.any(pc.match_substring_regex(pc.unique(column), _FORMULA)).as_py():
+            if name.endswith("_id"):
+                risky_ids += 1
+            else:
+                table = table.set_column(place, name, pc.replace_substring_regex(column, _FORMULA, r"'\0"))
+    return table, risky_ids
+
+
+def _write_workbook(tables: Iterator[pa.Table], path: Path, model: str) -> int:
+    from openpyxl import Workbook
+    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
+
+    def cell(value: object) -> object:
+        if not isinstance(value, str):
+            return value
+        # The format's own escape for control characters, which spreadsheets undo.
+        text = WriteOnlyCell(sheet, ILLEGAL_CHARACTERS_RE.sub(lambda found: f"_x{ord(found[0]):04X}_", value))
+        text.data_type = "s"
+        return text
+
+    kept: list[pa.Table] = []
+    for table in tables:
+        kept.append(table)
+        if sum(map(len, kept)) > MAX_SHEET_ROWS:
+            raise RecsysError(f"A sheet holds at most {MAX_SHEET_ROWS:,} rows. Write .csv or .parquet instead.")
+    book = Workbook(write_only=True)
+    book.properties.description = model
+    sheet = book.create_sheet()
+    sheet.append(kept[0].column_names)
+    for row in chain.from_iterable(table.to_pylist() for table in kept):
+        sheet.append([cell(value) for value in row.values()])
+    book.save(path)
+    return sum(map(len, kept))
+
+
+_WRITERS = {".csv": _write_csv, ".csv.gz": _write_csv, ".parquet": _write_parquet, ".xlsx": _write_workbook}
