@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
-
 from planted import planted, training_of
+
 from recsys.kernels.factors import Factors, fold_in, predict_pairs
 
 

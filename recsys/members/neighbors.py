@@ -1,0 +1,114 @@
+"""Sparse neighbourhoods: each user or item keeps only its strongest correlations, so memory is linear.
+
+Ratings are GroupLens's weighted deviations (Resnick et al. 1994), written out in `neighborhood`. Constrained Pearson
+and thresholds are Ringo's (Shardanand and Maes 1995). Lists add up the cosines between liked events, rated or not:
+score(u, i) = Σ cos(j, i) over the user's items j, or Σ cos(u, v) over the item's users v.
+"""
+
+from typing import ClassVar, Literal, Self
+
+import numpy as np
+from pydantic import Field
+from scipy import sparse
+
+from recsys.arrays import Array, Arrays, pack, unpack
+from recsys.events import History
+from recsys.kernels.neighborhoods import Vote
+from recsys.kernels.similarity import COSINE, PEARSON, Measure, strongest
+from recsys.members.baseline import shrunk_means
+from recsys.members.contract import Cost, Fitting, Ranker, Span
+from recsys.members.inputs import Pairs, Query, Scale, Shape, Training, liked
+from recsys.members.neighborhood import BIASES, Neighborhood
+
+
+class Neighbors(Neighborhood, Ranker):
+    similarity: Literal["cosine", "pearson", "constrained", "pearson_baseline"] = "pearson_baseline"
+    """The correlation of the ratings in common: about 0, their means, the scale's midpoint, or μ + b_u + b_i."""
+    min_overlap: int = Field(2, ge=1)
+    """With fewer ratings in common, the similarity is 0."""
+    shrinkage: float = Field(100, ge=0)
+    """With n ratings in common, the similarity is scaled by (n − 1) / (n − 1 + shrinkage)."""
+    negative: bool = False
+    """Whether strong negative correlations are kept too, and vote with their sign."""
+    damping: float = Field(0.1, ge=0)
+    """Added to Σ |w|, so that a few weak neighbours move an estimate only a little."""
+    keep: int | None = Field(300, ge=1)
+    """The most neighbours that each user or item keeps, itself included; with none, the threshold alone chooses."""
+    threshold: float = Field(0, ge=0, lt=1)
+    """Only similarities stronger than this are kept."""
+
+    space: ClassVar = {"k": Span(10, 100), "shrinkage": Span(20.0, 1000.0), "damping": Span(0.01, 1.0)}
+
+    def cost(self, shape: Shape) -> Cost:
+        size, overlap = (shape.users, shape.user_overlap) if self.based == "user" else (shape.items, shape.item_overlap)
+        touched = min(overlap, size**2)
+        kept = min(touched, size * (self.keep or size))
+        seconds, memory = 2e-9 * overlap + 2e-8 * touched + 3e-7 * kept, 3e7 + 50 * shape.events + 16 * kept
+        if shape.ratings:
+            seconds, memory = 2.5 * seconds + BIASES.cost(shape).seconds, memory + 8 * kept
+        return Cost(0.1 + seconds, memory)
+
+    def cheaper(self, shape: Shape) -> Self | None:
+        if self.based == "user" and shape.item_overlap < shape.user_overlap:
+            return self.model_copy(update={"based": "item"})
+        keep = self.keep or 600
+        return self.model_copy(update={"keep": keep // 2}) if keep > 50 else None
+
+    def fit(self, data: Training, fitting: Fitting) -> Arrays:
+        likes = _likes(data.history, data.scale)
+        subjects = _unit_rows(likes if self.based == "user" else likes.T.tocsr())
+        contexts = subjects.T.tocsr()
+        state = pack("cosines", self._cosines(subjects, contexts))
+        if self.based == "user":
+            state |= pack("likes", likes) | pack("likers", contexts)
+        return state | (super().fit(data, fitting) if data.scale else {})
+
+    def _cosines(self, subjects: sparse.csr_array, contexts: sparse.csr_array) -> sparse.csr_array:
+        return strongest(subjects, contexts, Measure(threshold=self.threshold), self.keep or contexts.shape[1])
+
+    def _compared(self, ratings: Array, residuals: Array, scale: Scale) -> Array:
+        if self.similarity == "constrained":
+            return ratings - (scale.low + scale.high) / 2
+        return residuals if self.similarity == "pearson_baseline" else ratings
+
+    def _neighbors(self, rated: History, values: Array) -> sparse.csr_array:
+        by_user = rated.matrix(values)
+        by_item = by_user.T.tocsr()
+        return self._match(by_user, by_item) if self.based == "user" else self._match(by_item, by_user)
+
+    def _match(self, fresh: sparse.csr_array, raters: sparse.csr_array) -> sparse.csr_array:
+        formula = PEARSON if self.similarity == "pearson" else COSINE
+        measure = Measure(formula, self.min_overlap, self.shrinkage, self.threshold, self.negative)
+        return strongest(fresh, raters, measure, self.keep or raters.shape[1])
+
+    def _vote(self) -> Vote:
+        return Vote(self.k, self.min_k, self.damping)
+
+    def _fallback(self, centre: Array, query: Query, pairs: Pairs) -> Array:
+        """The user's own mean, unless biases, which know the item too, are at hand."""
+        if self.centring == "baseline":
+            return centre
+        rated = query.history.rated
+        means = shrunk_means(rated.user, rated.rating, len(query))
+        return np.where(rated.sizes[pairs.row] > 0, means[pairs.row], centre)
+
+    def score(self, state: Arrays, query: Query) -> Array:
+        likes, cosines = _likes(query.history, query.scale), unpack("cosines", state)
+        if self.based == "item":
+            return (likes @ cosines).toarray()
+        scores, fresh = np.empty(likes.shape, np.float32), query.trained < 0
+        found = self._cosines(_unit_rows(likes[fresh]), unpack("likers", state))
+        for rows, neighbors in ((~fresh, cosines[query.trained[~fresh]]), (fresh, found)):
+            scores[rows] = (neighbors @ unpack("likes", state)).toarray()
+        return scores
+
+
+def _likes(history: History, scale: Scale | None) -> sparse.csr_array:
+    return history.where(liked(history.rating, scale)).matrix()
+
+
+def _unit_rows(ones: sparse.csr_array) -> sparse.csr_array:
+    sizes = np.diff(ones.indptr)
+    return sparse.csr_array(
+        (ones.data / np.sqrt(sizes.repeat(sizes), dtype=np.float32), ones.indices, ones.indptr), ones.shape
+    )
