@@ -131,11 +131,14 @@ class Drift:
         return Measure(now / was, f"the data has {now:,} events{period}, where the champion's had {was:,}")
 
     def _history_lost(self) -> Measure | None:
-        """A window that slides moves its start about as far as its end. A table cut short moves only its start."""
+        """A window that slides moves its start about as far as its end. A table cut short moves only its start.
+
+        A window that jumps clear of the last, as from month to month, may be only a quarter full so far.
+        """
         was, now = self.champion.times, self.today.times
         if not (was and now):
             return None
-        slid = was.marks[0] + max(0, now.newest - was.newest)
+        slid = was.marks[0] + max(0, now.newest - was.newest) * (1 if self._overlap else 4)
         before, after = np.interp([slid, max(slid, now.marks[0])], was.marks, was.events_since) / self.champion.events
         words = (
             f"the data starts on {day(now.marks[0])} and the champion's on {day(was.marks[0])}, "

@@ -1,7 +1,7 @@
 """Noticing a dead export, which otherwise looks like the same data again for ever."""
 
 from datetime import datetime
-from statistics import median
+from statistics import fmean, median
 
 from recsys.events import DAY
 from recsys.validation.measures import day
@@ -32,12 +32,12 @@ def staleness(profile: Profile, trained_at: datetime, now: datetime, settings: C
 
 
 def _collapse(daily: list[int], least: float) -> list[str]:
-    """Medians over days that had events, so that closed days and one slow day count for nothing."""
+    """Only days that had events count, so that weekends and closures raise no alarm."""
     whole = daily[:-1]  # the newest day may have only begun
     recent, usual = whole[-RECENT_DAYS:], whole[:-RECENT_DAYS][-USUAL_DAYS[1] :]
-    if len(usual) < USUAL_DAYS[0] or median(usual) < LEAST_USUAL_VOLUME or median(recent) >= least * median(usual):
+    if len(usual) < USUAL_DAYS[0] or median(usual) < LEAST_USUAL_VOLUME or fmean(recent) >= least * median(usual):
         return []
     return [
-        f"Volume has collapsed: recent days brought {median(recent):,.0f} events each, against the usual "
+        f"Volume has collapsed: recent days brought {fmean(recent):,.0f} events each, against the usual "
         f"{median(usual):,.0f}. See whether the export is complete, or lower checks.min_recent_volume."
     ]
