@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from recsys.arrays import Array
 from recsys.errors import RecsysError
 from recsys.ids import Vocabulary, as_ids
-from recsys.model.tables import as_column
+from recsys.model.tables import as_series
 
 Where = Mapping[str, Any]
 
@@ -31,7 +31,7 @@ class Catalogue:
     def titles_of(self, item_ids: Any) -> pd.Series | None:
         if self.titles is None:
             return None
-        item_ids = as_column(item_ids)
+        item_ids = as_series(item_ids)
         codes = self.items.encode(item_ids)
         titles = self.titles.take(pa.array(codes, mask=codes == self.items.stranger))
         return pd.Series(titles, item_ids.index, "str", "title")
@@ -52,7 +52,7 @@ class Catalogue:
         cells, owners = self.attributes[name].combine_chunks(), np.arange(len(self.items))
         if isinstance(cells, pa.ListArray | pa.LargeListArray):
             cells, owners = cells.flatten(), cells.value_parent_indices().to_numpy()
-        wanted = as_ids(as_column(values)).cast(cells.type)
+        wanted = as_ids(as_series(values)).cast(cells.type)
         if not len(wanted):
             raise RecsysError(f"The filter on {name} lists no value. Give at least one, or leave the filter out.")
         if absent := wanted.filter(pc.invert(pc.is_in(wanted, cells))).to_pylist():

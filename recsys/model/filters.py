@@ -11,7 +11,7 @@ from recsys.arrays import Array
 from recsys.errors import RecsysError
 from recsys.ids import Vocabulary, as_ids
 from recsys.model.catalogue import Catalogue, Where
-from recsys.model.tables import Ids, as_column, id_column
+from recsys.model.tables import Ids, as_series, id_column
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ def _allow_mask(catalogue: Catalogue, allow: Ids) -> Array:
 
 
 def _denials(deny: Ids) -> pd.DataFrame:
-    frame = deny if isinstance(deny, pd.DataFrame) else as_column(deny).to_frame("item_id")
+    frame = deny if isinstance(deny, pd.DataFrame) else as_series(deny).to_frame("item_id")
     columns = {name: pd.Series(as_ids(frame[name]), dtype="str") for name in _NO_DENIALS if name in frame}
     if not columns:
         raise RecsysError("A deny list needs a user_id column, an item_id column or both. Rename or add one.")

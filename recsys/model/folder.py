@@ -52,6 +52,7 @@ class Stored:
             "rating": self.rating.summary if self.rating else None,
             "ranking": self.ranking.summary,
             "about": self.about,
+            "files": {path.relative_to(folder).as_posix(): path.stat().st_size for path in sorted(folder.rglob("*.*"))},
         }
         # Written last, so that a folder whose saving was cut short is not taken for a model.
         (folder / MANIFEST).write_text(json.dumps(manifest, indent=1), encoding="utf-8")
@@ -66,10 +67,13 @@ class Stored:
                     f"The model in {folder} has format {manifest['format']}, and this recsys reads up to {FORMAT}. "
                     "Upgrade recsys."
                 )
+            for name, size in manifest["files"].items():
+                if (folder / name).stat().st_size != size:
+                    raise ValueError(f"{name} should have {size} bytes")
             rating = manifest["rating"] and RatingBlend(manifest["rating"], load_arrays(folder / "rating"))
             ranking = RankingBlend(manifest["ranking"], load_arrays(folder / "ranking"))
             return cls(*_load_text(folder), _load_panel(folder, manifest), rating, ranking, manifest["about"])
-        except (OSError, ValueError, KeyError, EOFError) as error:
+        except (OSError, ValueError, KeyError) as error:
             raise RecsysError(f"{folder} is not a whole model ({error}). Check the path, or copy it again.") from error
 
 

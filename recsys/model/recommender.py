@@ -27,7 +27,7 @@ from recsys.model.explanation import contributions
 from recsys.model.filters import Filters
 from recsys.model.folder import Stored
 from recsys.model.related import Related
-from recsys.model.tables import Ids, as_column, column, id_column, seconds
+from recsys.model.tables import Ids, as_series, column, id_column, seconds
 
 BATCH_LISTS = 8192
 BATCH_ROWS = 1_000_000
@@ -156,7 +156,7 @@ class Recommender(Stored):
         The frame is empty if none did, as for an item that is listed only because it is trending.
         """
         audience = self._audience(history)
-        query = audience.query(audience.encode(as_column([user])))
+        query = audience.query(audience.encode(as_series([user])))
         if not len(events := query.history):
             raise RecsysError(f"The model has no events of the user '{user}'. Check the id, or pass their history.")
         entries, effects = contributions(self.ranking, self.panel, self._related, query, self._known_items([item])[0])

@@ -13,7 +13,7 @@ from recsys.errors import RecsysError
 Ids = pd.DataFrame | Iterable[Any] | str | int
 
 
-def as_column(values: Any) -> pd.Series:
+def as_series(values: Any) -> pd.Series:
     """One value, or several. A plain list keeps its objects, since pandas would round large integers beside a float."""
     if isinstance(values, pd.Series):
         return values
@@ -33,7 +33,7 @@ def column(frame: pd.DataFrame, name: str, table: str) -> pd.Series:
 
 def id_column(ids: Ids, name: str, table: str) -> pd.Series:
     """The ids of a plain list, or of a frame's column."""
-    return column(ids, name, table) if isinstance(ids, pd.DataFrame) else as_column(ids)
+    return column(ids, name, table) if isinstance(ids, pd.DataFrame) else as_series(ids)
 
 
 def seconds(frame: pd.DataFrame) -> Array:

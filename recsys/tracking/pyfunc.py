@@ -1,19 +1,18 @@
 """The model as MLflow calls it: one frame in, one frame out."""
 
 from collections.abc import Mapping
-from functools import cache
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow.compute as pc
 from mlflow.exceptions import MlflowException
 from mlflow.models import ModelSignature
 from mlflow.types.schema import AnyType, ColSpec, ParamSchema, ParamSpec, Schema
 
+from recsys.arrays import Array
 from recsys.errors import RecsysError
-from recsys.ids import Vocabulary, as_ids
 from recsys.model.recommender import Recommender
+from recsys.tracking.spellings import Spellings
 
 ANY_ITEM = ["*"]  # MLflow has no null for a list, and an empty allow list has to stay an error
 MARKS = {"true": True, "1": True, "1.0": True, "false": False, "0": False, "0.0": False}
@@ -45,7 +44,7 @@ class Pyfunc:
 
     def __init__(self, model: Recommender) -> None:
         self.model = model
-        self.users, self.items = _Ids("user_id", model.users), _Ids("item_id", model.items)
+        self.users, self.items = Spellings("user_id", model.users), Spellings("item_id", model.items)
 
     def get_raw_model(self) -> Recommender:
         return self.model
@@ -57,63 +56,20 @@ class Pyfunc:
             raise MlflowException.invalid_parameter_value(str(error)) from error
 
     def _answer(self, frame: pd.DataFrame, params: Mapping[str, Any]) -> pd.DataFrame:
-        frame, history = frame.assign(user_id=self.users.text(frame["user_id"])), None
+        frame, history = frame.assign(user_id=self.users.restore(frame["user_id"])), None
         if (past := _history_rows(frame)).any():
             history, frame = self._with_items(frame[past]), frame[~past]
-        if "item_id" in frame and (history is None or frame["item_id"].notna().any()):
-            return self.model.predict(self._with_items(frame), history)
-        users = history if frame.empty and history is not None else frame
         allow = None if params["allow"] == ANY_ITEM else params["allow"]
-        return self.model.recommend(users, params["k"], history, allow, params["deny"] or None, _where(params["where"]))
+        filters = allow, params["deny"] or None, _where(params["where"]) or None
+        if "item_id" not in frame or (history is not None and frame["item_id"].isna().all()):
+            users = history if frame.empty and history is not None else frame
+            return self.model.recommend(users, params["k"], history, *filters)
+        if any(one is not None for one in filters):
+            raise RecsysError("allow, deny and where shape lists, but rows with an item_id ask for ratings. Drop one.")
+        return self.model.predict(self._with_items(frame), history)
 
     def _with_items(self, frame: pd.DataFrame) -> pd.DataFrame:
-        return frame.assign(item_id=self.items.text(frame["item_id"])) if "item_id" in frame else frame
-
-
-class _Ids:
-    """MLflow reads CSV with pandas' guesses, so that `007` arrives as 7 and `NA` as missing."""
-
-    def __init__(self, name: str, known: Vocabulary) -> None:
-        self.name, self.known = name, known
-        self.spellings = cache(self._spellings)
-
-    def text(self, values: pd.Series) -> pd.Series:
-        """The ids that were meant, or an error where that cannot be told."""
-        if values.isna().any():
-            raise self._lost("is missing in a row. In CSV, MLflow also reads ids such as NA and null as missing")
-        if values.dtype.kind == "f" and (values.abs() >= 2**53).any():
-            raise self._lost("arrived as floating-point numbers, which have lost their last digits")
-        ids = pd.Series(as_ids(values), values.index, "str")
-        if values.dtype.kind not in "iufb" or not (spellings := self.spellings()):
-            return ids
-        meant = {read: spellings[read] for read in ids.unique() if read in spellings}
-        for read, options in meant.items():
-            if len(options) > 1:
-                raise self._lost(f"{read} arrived as a number, and could be {' or '.join(map(repr, options))}")
-        return ids.map({read: options[0] for read, options in meant.items()}).fillna(ids).astype("str")
-
-    def _spellings(self) -> dict[str, list[str]]:
-        """For each value that some known id is changed into, all the known ids that arrive as that value."""
-        ids = self.known.ids
-        guessed = pc.match_substring_regex(ids, r"(?i)^([+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?|true|false)$")
-        plain = pc.match_substring_regex(ids, r"^(0|-?[1-9]\d*)$")
-        spellings: dict[str, list[str]] = {}
-        odd = ids.filter(pc.and_not(guessed, plain)).to_pylist()
-        for spelling, read in zip(odd, as_ids(pd.Series(map(_guess, odd), dtype=object)).to_pylist(), strict=True):
-            spellings.setdefault(read, []).append(spelling)
-        for read in ids.filter(plain).to_pylist() if spellings else []:
-            if read in spellings:
-                spellings[read].append(read)
-        return spellings
-
-    def _lost(self, what: str) -> RecsysError:
-        return RecsysError(f"The {self.name} {what}. Send ids as strings, in JSON or in a DataFrame.")
-
-
-def _guess(text: str) -> int | float | bool:
-    if text.isalpha():
-        return text.lower() == "true"
-    return int(text) if text.lstrip("+-").isdigit() else float(text)
+        return frame.assign(item_id=self.items.restore(frame["item_id"])) if "item_id" in frame else frame
 
 
 def _unfolded(frame: pd.DataFrame) -> pd.DataFrame:
@@ -122,7 +78,7 @@ def _unfolded(frame: pd.DataFrame) -> pd.DataFrame:
     return frame.explode(lists, ignore_index=True).infer_objects() if lists else frame
 
 
-def _history_rows(frame: pd.DataFrame) -> np.ndarray:
+def _history_rows(frame: pd.DataFrame) -> Array:
     if "history" not in frame:
         return np.zeros(len(frame), bool)
     marks = frame["history"].astype("str").str.lower().fillna("false").map(MARKS)
