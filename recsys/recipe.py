@@ -14,12 +14,12 @@ Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63
 
 
 def _share_or_duration(value: Any) -> Any:
-    """Pydantic would take a number that is no share for seconds, and knows no hours or weeks."""
-    if isinstance(value, int | float) and not 0 < value <= 0.5:
-        raise ValueError('give a share above 0 and up to 0.5, or a duration such as "7 days"')
+    """Pydantic would take a number that is no share for seconds, and reads durations in ISO 8601 (`P7D`)."""
     if isinstance(value, str) and (words := re.fullmatch(r"(\d+) *(hour|day|week)s?", value)):
         return timedelta(**{f"{words[2]}s": int(words[1])})
-    return value
+    if isinstance(value, timedelta) or str(value).startswith("P") or (isinstance(value, float) and 0 < value <= 0.5):
+        return value
+    raise ValueError('give a share above 0 and up to 0.5, or a duration such as "7 days"')
 
 
 class Recipe(Settings):

@@ -1,7 +1,17 @@
+import os
+import tempfile
+
 from hypothesis import HealthCheck, settings
-from servers import postgres_url, s3_bucket  # noqa: F401
 
 import recsys  # noqa: F401  (turns off the dependencies' telemetry before a test imports one)
+
+pytest_plugins = ["projects", "servers"]
+
+# No test may touch the stores or servers of whoever runs it.
+_home = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+os.environ.update(RECSYS_HOME=_home.name, PREFECT_HOME=_home.name)
+for _name in ("MLFLOW_TRACKING_URI", "PREFECT_API_URL"):
+    os.environ.pop(_name, None)
 
 settings.register_profile(
     "seeded", derandomize=True, max_examples=40, deadline=None, database=None, suppress_health_check=list(HealthCheck)

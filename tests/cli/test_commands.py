@@ -1,0 +1,143 @@
+import json
+import os
+import subprocess
+import tomllib
+
+import pandas as pd
+import pytest
+from projects import COMMAND, EVENTS, SERVER, open_project
+
+from recsys.errors import RecsysError
+from recsys.tracking.packaging import unpack
+
+USER = str(EVENTS.user_id[:6000].mode()[0])
+
+
+@pytest.fixture(scope="class")
+def trained(tmp_path_factory, shared_home):
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        for project in open_project(tmp_path_factory.mktemp("project"), shared_home, monkeypatch):
+            items = pd.DataFrame({"item_id": range(1, 151)})
+            items["title"] = "[bold]Film \x1b[31mnumber " + items.item_id.astype(str)
+            items["parity"] = items.item_id.mod(2).map({0: "even", 1: "odd"})
+            project.retrain(members=["svd", "ease", "popular"], item_features=project.export(items, "items.csv"))
+            yield project
+
+
+def table(project, *words):
+    project.run(*words, "--out", "out.csv")
+    return pd.read_csv("out.csv", dtype={"user_id": str, "item_id": str, "similar_item_id": str})
+
+
+class TestWithAChampion:
+    def test_predict_answers_every_row_in_order_and_says_what_was_unknown(self, trained):
+        pairs = pd.DataFrame({"user_id": [USER, "nobody", USER, USER], "item_id": ["1", "1", "nothing", "1"]})
+        answers = table(trained, "predict", trained.export(pairs, "pairs.csv"))
+        assert list(answers) == ["user_id", "item_id", "prediction", "lower", "upper", "basis"]
+        assert answers[["user_id", "item_id"]].equals(pairs)
+        assert answers.basis.nunique() == 3
+        assert answers.prediction.between(answers.lower, answers.upper).all()
+
+    def test_recommend_covers_every_user_and_obeys_flags(self, trained):
+        lists = table(trained, "recommend", "-k", 3, "--where", "parity=odd")
+        assert list(lists) == ["user_id", "rank", "item_id", "score"]
+        assert set(lists.user_id.astype(int)) == set(EVENTS.user_id[:6000])
+        assert (lists["rank"].max(), set(lists.item_id.astype(int) % 2)) == (3, {1})
+
+    def test_the_configs_filters_and_exclusions_hold_in_every_output(self, trained):
+        from recsys.flows.score import score
+
+        first, second = table(trained, "recommend").item_id.value_counts().index[:2]
+        trained.export(pd.DataFrame({"item_id": [first]}), "deny.csv")
+        (trained.folder / "strict.toml").write_text(
+            f"scoring = {{ deny = 'deny.csv', out = 'nightly.parquet' }}\n"
+            f"input = {{ exclude_items = ['{second}'], exclude_users = ['{USER}'] }}"
+        )
+        score("strict.toml")
+        lists = pd.read_parquet("nightly.parquet")
+        related = table(trained, "similar", "--config", "strict.toml")
+        assert not {first, second} & {*lists.item_id, *related.similar_item_id}
+        assert USER not in set(lists.user_id)
+        pairs = trained.export(pd.DataFrame({"user_id": [USER, "nobody"], "item_id": first}), "pairs.csv")
+        assert table(trained, "predict", pairs, "--config", "strict.toml").prediction.nunique() == 1
+
+    def test_history_makes_a_new_users_list_personal(self, trained):
+        fresh = EVENTS[EVENTS.user_id == int(USER)][:20].assign(user_id="new")
+        users = trained.export(pd.DataFrame({"user_id": ["new", "stranger"]}), "users.csv")
+        lists = table(trained, "recommend", "--users", users, "--history", trained.export(fresh, "fresh.csv"))
+        new, stranger = lists.groupby("user_id").item_id.agg(list)
+        assert new != stranger
+        assert not set(new) & set(fresh.item_id.astype(str))
+
+    def test_printed_titles_stay_text(self, trained):
+        item = table(trained, "recommend").query("user_id == @USER").item_id.iloc[0]
+        for words in (["recommend"], ["similar", "1"], ["explain", USER, item]):
+            output = trained.run(*words).output
+            assert "[bold]Film" in output
+            assert "\x1b" not in output
+
+    def test_evaluate_scores_a_file_of_predictions(self, trained):
+        events = pd.DataFrame({"user_id": ["a", "b"], "item_id": "x", "rating": [5, 1]})
+        trained.export(events.drop(columns="rating").assign(prediction=[2, 5]), "theirs.csv")
+        output = trained.run("evaluate", "theirs.csv", "--events", trained.export(events, "later.csv"), "--json").output
+        assert json.loads(output)["rmse"] == pytest.approx(12.5**0.5)
+
+    def test_status_names_the_champion(self, trained):
+        champion = json.loads(trained.run("status", "--json").stdout)["champion"]
+        assert (champion["version"], "svd" in champion["members"]) == (1, True)
+        assert 0 < champion["metrics"]["rmse"] < EVENTS.rating.std()
+
+    def test_export_writes_a_model_that_scores_alike_and_overwrites_nothing(self, trained):
+        assert "histories" in trained.run("export", "exported").output
+        assert unpack("exported").recommend().item_id.tolist() == table(trained, "recommend").item_id.tolist()
+        with pytest.raises(RecsysError, match="there already"):
+            trained.run("export", "exported")
+
+    def test_a_missing_version_is_named_with_the_choices(self, trained):
+        with pytest.raises(RecsysError, match="no version '9'. Choose from champion, 1"):
+            trained.run("recommend", "--version", 9)
+
+    def test_scoring_loads_no_training_library(self, trained):
+        environment = os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
+        done = subprocess.run([*COMMAND, "predict", "events.csv"], env=environment, capture_output=True, text=True)
+        loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+        assert (done.returncode, "numba" in loaded) == (0, True)
+        assert not loaded & {"prefect", "great_expectations", "surprise", "implicit", "lightgbm"}
+
+
+def test_init_writes_a_scheduled_config_that_validate_reads(project):
+    project.run("init", "events.csv")
+    config = tomllib.loads((project.folder / "recsys.toml").read_text())
+    assert (config["data"], set(config["schedule"])) == ("events.csv", {"retrain", "score", "timezone"})
+    assert "6,000" in project.run("validate").stdout
+    with pytest.raises(RecsysError, match="there already"):
+        project.run("init", "events.csv")
+    with pytest.raises(RecsysError, match="no password"):
+        project.run("init", "postgresql://me:secret@127.0.0.1/shop", "--config", "other.toml")
+
+
+def test_status_in_an_empty_folder_has_no_champion_and_makes_no_files(project, monkeypatch):
+    monkeypatch.setenv("RECSYS_HOME", "nowhere")
+    assert json.loads(project.run("status", "--json").stdout)["champion"] is None
+    assert not (project.folder / "nowhere").exists()
+
+
+def test_a_mistyped_setting_gets_one_line_and_a_failing_status(project):
+    project.configure("[scoring]\ndenny = 'x.csv'")
+    process = project.start("retrain")
+    assert process.communicate() == (
+        "",
+        "Error: Unknown setting `scoring.denny` in recsys.toml. Did you mean `deny`?\n",
+    )
+    assert process.returncode == 1
+
+
+def test_a_failed_retrain_on_its_own_server_shows_no_traceback_and_keeps_no_password(project, monkeypatch):
+    for name in SERVER:
+        monkeypatch.delenv(name)
+    process = project.start("retrain", "postgresql://me:hunter2@127.0.0.1:1/shop")
+    output = "".join(process.communicate(timeout=180))
+    assert (process.returncode, output.count("Error: "), "Traceback" in output) == (1, 1, False)
+    assert (project.home / "prefect/prefect.db").exists()
+    assert "hunter2" not in output
+    assert not [file for file in project.home.rglob("*") if file.is_file() and b"hunter2" in file.read_bytes()]

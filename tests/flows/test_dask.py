@@ -1,0 +1,47 @@
+"""A real scheduler, and two workers that share only the store."""
+
+import os
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+
+import pandas as pd
+from projects import fitting
+from servers import LOOPBACK, eventually, free_ports, running
+
+DASK = [sys.executable, "-m", "dask"]
+MEMBERS = ["baseline", "svd", "ease", "popular"]
+
+
+def accuracy(summary):
+    return {name: (row.get("rmse"), row.get("ndcg_at_10")) for name, row in summary.metrics.items()}
+
+
+def test_dask_gives_the_local_metrics_and_lists_and_survives_a_killed_worker(project, tmp_path_factory, s3_bucket):
+    from recsys.flows.score import score
+
+    local = project.retrain(members=MEMBERS, model="local")
+    score(model="local", out="local.csv")
+    (port,) = free_ports(1)
+    address = f"tcp://{LOOPBACK}:{port}"
+    project.configure(f"[resources]\ndask = '{address}'\nstore = '{s3_bucket}/store'")
+
+    def start(*words, ready):
+        folder = tmp_path_factory.mktemp("dask")
+        command = [*DASK, *words, "--host", LOOPBACK, "--no-dashboard", "--dashboard-address", f"{LOOPBACK}:0"]
+        environment = os.environ | {"RECSYS_HOME": str(folder / "home")}
+        log = folder / "log"
+        return stack.enter_context(running(command, log, lambda: ready in log.read_text(), cwd=folder, env=environment))
+
+    def busy_worker():
+        return next((worker for worker in workers for name in MEMBERS if fitting(name, worker.pid)), None)
+
+    with ExitStack() as stack, ThreadPoolExecutor() as background:
+        start("scheduler", "--port", port, ready="Scheduler at")
+        workers = [start("worker", address, "--nthreads", 1, "--no-nanny", ready="Registered to") for _ in range(2)]
+        killing = background.submit(lambda: eventually(busy_worker).kill())
+        spread = project.retrain(members=MEMBERS)
+        killing.result()
+        score(out="spread.csv")
+    assert accuracy(spread) == accuracy(local)
+    assert pd.read_csv("spread.csv").equals(pd.read_csv("local.csv"))

@@ -1,0 +1,96 @@
+"""The gate, on the real flow."""
+
+import numpy as np
+import pytest
+from projects import EVENTS
+
+from recsys.config import Config
+from recsys.errors import RecsysError
+from recsys.members import build
+from recsys.retraining import intake
+from recsys.training.jobs import run
+from recsys.training.store import Store
+
+FULL = ["svd", "ease", "popular"]
+BASE = EVENTS[:6000]
+
+
+def test_the_same_data_and_config_again_fit_nothing_and_add_no_version(project):
+    project.retrain()
+    fits = len(project.runs("member"))
+    again = project.retrain(project.export(BASE, "renamed.csv"))
+    assert (again.outcome, len(project.registry.versions()), len(project.runs("member"))) == ("unchanged", 1, fits)
+
+
+def test_ten_fresher_cuts_are_all_promoted_and_old_versions_are_deleted(project):
+    project.configure("keep_versions = 1\n")
+    project.retrain()
+    project.registry.alias(project.registry.require(), "pinned")
+    rows = len(BASE)
+    for percent in (1, 5, 2, 4, 3, 1, 5, 2, 4, 3):
+        rows += rows * percent // 100
+        assert project.retrain(project.export(EVENTS[:rows])).outcome == "promoted"
+    assert [version.number for version in project.registry.versions()] == [11, 10, 1]
+    assert len(list(project.home.glob("artifacts/**/MLmodel"))) == 3
+    assert 0 < project.runs("retrain")[0].data.metrics["live_rmse"] < 2
+
+
+def test_better_settings_are_promoted_and_crippled_ones_become_the_challenger(project):
+    project.retrain()
+    assert project.retrain(members=FULL).outcome == "promoted"
+    crippled = project.retrain(members=["baseline"])
+    assert (crippled.outcome, project.aliases) == ("refused", {"champion": 2, "challenger": 3})
+    assert project.retrain(members=["baseline"]).outcome == "unchanged"
+    assert project.retrain(members=["baseline"], accept_change=True).outcome == "promoted"
+    assert project.aliases == {"champion": 4}
+
+
+def test_broken_exports_fail_and_name_what_changed(project):
+    project.retrain()
+    exports = {
+        "rating": BASE.assign(rating=np.random.default_rng(0).permutation(BASE.rating)),
+        "scale": BASE.assign(rating=BASE.rating * 2),
+        "events": BASE[::2],
+        "users": BASE.assign(user_id=BASE.user_id + 10_000),
+    }
+    for changed, events in exports.items():
+        with pytest.raises(RecsysError, match=f"(?s){changed}.*--accept-change.*--model"):
+            project.retrain(project.export(events))
+    assert [version.number for version in project.registry.versions()] == [1]
+    assert project.retrain(model="other").version == 1
+    assert project.retrain(accept_change=True).outcome == "promoted"
+
+
+def test_a_refit_that_was_corrupted_is_refused(project):
+    project.retrain(members=["svd"])
+    project.export(EVENTS[:6200])
+    store, svd = Store(str(project.home / "store")), build(project.registry.require().lineage().plan["methods"]["svd"])
+    fitter = intake.split(intake.read(Config.load(data="events.csv")), store, run)
+    before = fitter.training(fitter.split.final) and set(store.local.iterdir())
+    fitter.fit({"svd": (svd, [fitter.split.final])})
+    (refit,) = set(store.local.iterdir()) - before
+    for file in refit.glob("*.npy"):
+        if (array := np.load(file)).ndim:
+            np.save(file, np.random.default_rng(0).permutation(array))
+
+    assert project.retrain(members=["svd"]).outcome == "refused"
+    assert project.aliases["champion"] == 1
+
+
+def test_a_rollback_holds_promotion_until_somebody_promotes(project):
+    project.retrain()
+    with pytest.raises(RecsysError, match="no predecessor"):
+        project.run("rollback")
+    project.retrain(project.export(EVENTS[:6100]))
+    assert "recsys recommend" in project.run("rollback").output
+    assert "version 2 was rolled back" in project.run("status").output
+
+    held = project.retrain(project.export(EVENTS[:6200]))
+    assert "on hold" in held.headline
+    assert project.aliases == {"champion": 1, "challenger": 3}
+    project.run("promote", "challenger")
+    assert (project.aliases, project.registry.hold()) == ({"champion": 3}, None)
+    project.run("rollback")
+    assert project.aliases == {"champion": 1}
+    assert project.retrain(accept_change=True).outcome == "promoted"
+    assert project.registry.hold() is None

@@ -1,0 +1,128 @@
+"""Faults, made with real signals, disks and servers."""
+
+import os
+import signal
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
+import pandas as pd
+import psutil
+import pytest
+from projects import EVENTS, fitting
+from servers import eventually, free_ports
+
+from recsys.config import Config
+from recsys.errors import RecsysError
+from recsys.scoring import Scorer
+
+MEMBERS = ["--members", "baseline,svd,popular"]
+
+
+def read_until(process, words):
+    lines = []
+    for line in process.stderr:
+        lines.append(line)
+        if words in line:
+            return "".join(lines)
+    raise AssertionError(f"The run ended before {words!r}:\n{''.join(lines)}")
+
+
+def test_members_that_fail_hang_or_are_killed_are_reported_and_the_rest_go_on(project):
+    project.configure(
+        """
+        resources.timeout_minutes = 0.25
+        member.diverging = { method = "svd", learning_rate = 50 }
+        member.hanging = { method = "svd", epochs = 1_000_000 }
+        member.killed = { method = "svd", epochs = 1_000_000 }
+        """
+    )
+    with ThreadPoolExecutor() as background:
+        background.submit(lambda: eventually(lambda: fitting("killed")).kill())
+        summary = project.retrain(members=["diverging", "hanging", "killed", "baseline"])
+    errors = {run.info.run_name: run.data.tags["error"] for run in project.runs("member") if "error" in run.data.tags}
+    assert set(errors) == {"diverging", "hanging", "killed"}
+    assert ("diverged" in errors["diverging"], "hung" in errors["hanging"], "SIGKILL" in errors["killed"]) == (
+        True,
+    ) * 3
+    assert (summary.outcome, len(summary.notes)) == ("promoted", 3)
+
+
+def test_a_retrain_killed_at_any_stage_leaves_the_champion_whole_and_its_work_is_reused(project):
+    project.retrain()
+    project.export(EVENTS[:6200])
+    for stage, how in (("[1/", signal.SIGKILL), ("Stacking", signal.SIGINT), ("Packaging", signal.SIGTERM)):
+        with project.start("retrain", "events.csv", *MEMBERS) as process:
+            read_until(process, stage)
+            children = psutil.Process(process.pid).children(recursive=True)
+            process.send_signal(how)
+            _, complaint = process.communicate(timeout=60)
+        assert process.returncode != 0
+        assert "Traceback" not in complaint
+        assert psutil.wait_procs(children, 30)[1] == []
+        assert project.aliases == {"champion": 1}
+        assert project.run("recommend").exit_code == 0
+
+    with project.registry.lock(), project.start("retrain", "events.csv", *MEMBERS) as process:
+        progress = read_until(process, "Judging")
+        process.kill()
+    assert "took" not in progress
+    assert project.retrain(members=MEMBERS[1].split(",")).outcome == "promoted"
+    assert {run.info.status for run in project.runs("retrain")} == {"FINISHED", "KILLED"}
+    assert not any((project.home / "scratch").glob("*"))
+
+
+def test_a_retrain_that_finds_the_champion_moved_is_judged_again(project):
+    project.retrain(members=["svd", "ease", "popular"])
+    project.retrain(accept_change=True)
+    project.export(EVENTS[:6200])
+    with project.registry.lock():
+        process = project.start("retrain", "events.csv", "--members", "baseline,popular")
+        read_until(process, "Judging")
+        project.registry.promote(1)
+    assert "judged again" in process.communicate(timeout=120)[1]
+    assert (process.returncode, project.aliases) == (0, {"champion": 1, "challenger": 3})
+
+
+def test_scoring_sees_one_version_through_a_promotion(project):
+    project.retrain()
+    scorer = Scorer(Config.load())
+    users = scorer.audience(None)
+    before = pd.concat(scorer.recommend(users))
+    project.retrain(members=["ease"], accept_change=True)
+    assert pd.concat(scorer.recommend(users)).equals(before)
+    assert not pd.concat(Scorer(Config.load()).recommend(users)).equals(before)
+
+
+def test_a_full_disk_is_named_and_the_champion_stays(project, tmp_path_factory):
+    small = tmp_path_factory.mktemp("small")
+    if os.geteuid() or subprocess.run(["mount", "-t", "tmpfs", "-o", "size=256k", "tmpfs", small]).returncode:
+        pytest.skip("mounting a small disk needs root")
+    try:
+        project.retrain()
+        project.configure(f"resources.store = '{small}'")
+        with pytest.raises(RecsysError, match="disk is full"):
+            project.retrain(project.export(EVENTS[:6200]))
+    finally:
+        subprocess.run(["umount", "--lazy", small], check=True)
+    assert project.aliases == {"champion": 1}
+
+
+def test_an_mlflow_server_that_is_down_is_named(project, monkeypatch):
+    address = f"http://127.0.0.1:{free_ports(1)[0]}"
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", address)
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")
+    with pytest.raises(RecsysError, match=f"MLflow at {address} failed"):
+        project.retrain()
+
+
+def test_a_dead_export_is_reported_by_a_scheduled_run_and_fails_the_status_check(project):
+    now = pd.Timestamp.now().timestamp()
+    project.export(
+        EVENTS[:6000].assign(timestamp=lambda rows: rows.timestamp + int(now - rows.timestamp.max()) - 86_400)
+    )
+    project.retrain(scheduled=True)
+    assert project.run("status", "--check").exit_code == 0
+    project.configure("checks.max_event_age_days = 0.5")
+    assert project.retrain(scheduled=True).outcome == "unchanged"
+    assert "newest event" in project.runs("retrain")[0].data.tags["stale"]
+    assert project.run("status", "--check").exit_code == 1

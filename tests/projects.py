@@ -1,0 +1,102 @@
+"""A user's folder, with real stores, and one Prefect server that all such tests share."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from unittest.mock import patch
+
+import psutil
+import pytest
+
+from recsys.data.synthetic import generate
+
+EVENTS = generate(9000, users=250, items=150, seed=1)
+COMMAND = [sys.executable, "-P", "-m", "recsys.cli"]
+SERVER = ("PREFECT_API_URL", "PREFECT_API_AUTH_STRING", "PREFECT_HOME")
+
+
+class Project:
+    def __init__(self, folder):
+        from recsys.tracking.registry import Registry
+
+        self.folder, self.home, self.registry = folder, folder / ".recsys", Registry("recsys")
+
+    def export(self, events=EVENTS[:6000], name="events.csv"):
+        events.to_csv(self.folder / name, index=False)
+        return name
+
+    def configure(self, text):
+        (self.folder / "recsys.toml").write_text(text)
+
+    def retrain(self, data="events.csv", members=("baseline", "popular"), **parameters):
+        from recsys.flows.retrain import retrain
+
+        return retrain(data, members=members and list(members), **parameters)
+
+    def run(self, *words):
+        """A command, in this process."""
+        from typer.testing import CliRunner
+
+        from recsys.cli import app
+
+        return CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False)
+
+    def start(self, *words):
+        """A command, as a user starts it."""
+        return subprocess.Popen([*COMMAND, *words], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+
+    @property
+    def aliases(self):
+        return self.registry.aliases()
+
+    def runs(self, kind):
+        from recsys.tracking.client import client
+
+        experiment = client().get_experiment_by_name("recsys").experiment_id
+        return client().search_runs([experiment], f"tags.kind = '{kind}'")
+
+
+def fitting(member, parent=None):
+    """The child process that is fitting this member, if there is one."""
+    for child in psutil.Process(parent).children(recursive=True):
+        words = child.cmdline()
+        if "recsys.training.child" in words and json.loads(words[-1])["member"] == member:
+            return child
+    return None
+
+
+@pytest.fixture(scope="session")
+def shared_home(tmp_path_factory):
+    """A home with empty stores, and the variables that reach its Prefect server."""
+    from recsys.flows.server import prefect_api
+    from recsys.tracking.client import client
+
+    home, server = tmp_path_factory.mktemp("home"), prefect_api()
+    with patch.dict(os.environ, RECSYS_HOME=str(home), PREFECT_HOME=str(home / "prefect")):
+        server.__enter__()
+        variables = {name: os.environ[name] for name in SERVER}
+        client().search_experiments()
+    yield home, variables
+    server.__exit__(None, None, None)
+
+
+@pytest.fixture
+def project(tmp_path, shared_home, monkeypatch):
+    yield from open_project(tmp_path, shared_home, monkeypatch)
+
+
+def open_project(folder: Path, shared_home, monkeypatch):
+    from prefect.settings import temporary_settings
+
+    (home, variables), project = shared_home, Project(folder)
+    project.home.mkdir()
+    shutil.copy(home / "mlflow.db", project.home)
+    monkeypatch.chdir(folder)
+    for name, value in {**variables, "RECSYS_HOME": str(project.home)}.items():
+        monkeypatch.setenv(name, value)
+    project.export()
+    with temporary_settings(variables):
+        yield project
