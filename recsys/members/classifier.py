@@ -1,0 +1,156 @@
+"""Rating prediction as classification (Billsus and Pazzani 1998).
+
+An item is described by one Boolean for each user and level, which a truncated SVD reduces to a short vector v_i.
+The paper trains a network on these vectors for every user. Here one network serves all, and is told who asks by
+two sums over the items j that the user rated:
+
+    exposure_u = Σ_j v_j        taste_u = Σ_j (how much more than expected the user liked j) v_j
+
+Its inputs are the products of each with v_i, summed within bands of singular vectors, and the user's and the item's
+shares of each level. Its output is a softmax over the levels.
+
+The network learns from folds of the ratings, each with inputs that were computed, SVD and all, from the other folds,
+so that no rating enters its own inputs. The signs and order of the vectors within a band do not matter to the
+inputs, which is why one network fits every fold and the final SVD.
+"""
+
+from collections.abc import Iterator
+from itertools import count
+from typing import ClassVar, Self
+
+import numpy as np
+from pydantic import Field
+from scipy import sparse
+from scipy.special import softmax
+
+from recsys.arrays import Array, Arrays
+from recsys.events import History
+from recsys.members.contract import Cost, Fitting, ProbabilisticRater, Span
+from recsys.members.inputs import Pairs, Query, Scale, Shape, Training
+from recsys.members.levels import item_shares, standard_levels, tally
+
+FOLDS = 8
+USER_PRIOR = 5.0  # ratings of no surprise that are added to each history
+BATCH = 256
+CHUNK = 16_384
+
+
+class Classifier(ProbabilisticRater):
+    rank: int = Field(64, ge=1)
+    """The number of singular vectors."""
+
+    hidden: int = Field(48, ge=1)
+    """The number of rectified units in the hidden layer."""
+
+    epochs: int = Field(10, ge=1)
+    """Passes of Adam over the examples."""
+
+    learning_rate: float = Field(0.001, gt=0)
+    """Adam's step size."""
+
+    regularization: float = Field(0.1, ge=0)
+    """The penalty on the network's squared weights."""
+
+    examples: int = Field(300_000, ge=1)
+    """The most ratings that the network learns from. The SVD always has them all."""
+
+    threaded = False
+    space: ClassVar = {"rank": Span(8, 128), "hidden": Span(16, 128), "regularization": Span(0.01, 1.0)}
+
+    def obstacle(self, shape: Shape) -> str | None:
+        return None if shape.ratings else "it needs ratings"
+
+    def cost(self, shape: Shape) -> Cost:
+        examples, width = min(self.examples, shape.ratings), self.rank + 10
+        passes = 1 + np.ceil(FOLDS * examples / max(shape.ratings, 1))
+        rows = shape.users * shape.levels + shape.items
+        svd = shape.ratings * (150 + 4 * width) * 1e-9 + rows * width**2 * 1.5e-9
+        network = examples * self.epochs * (1 + self.hidden / 100) * 1e-6
+        return Cost(1 + passes * svd + network, 6e7 + shape.ratings * 70 + rows * width * 16 + examples * 400)
+
+    def cheaper(self, shape: Shape) -> Self | None:
+        return self.model_copy(update={"rank": self.rank // 2}) if self.rank >= 16 else None
+
+    def fit(self, data: Training, fitting: Fitting) -> Arrays:
+        rated, scale = data.history.rated, data.rating_scale
+        inputs, entries = self.training_examples(rated, scale, fitting.seed)
+        network = self._train(inputs, scale.level(rated.rating[entries]), len(scale.levels), fitting)
+        return self._describe_items(rated, scale, fitting.seed) | network
+
+    def training_examples(self, rated: History, scale: Scale, seed: int) -> tuple[Array, Array]:
+        """The network's inputs, and the entry of the history whose rating each row is to predict."""
+        fold = np.random.default_rng(seed).permutation(len(rated))
+        inputs, entries = [], []
+        for held_out in np.array_split(fold, FOLDS):
+            if not len(asked := held_out[: self.examples - sum(map(len, entries))]):
+                break
+            kept = np.ones(len(rated), bool)
+            kept[asked] = False
+            rest = rated.where(kept)
+            inputs += _inputs(
+                self._describe_items(rest, scale, seed), rest, scale, rated.user[asked], rated.item[asked]
+            )
+            entries.append(asked)
+        return np.concatenate(inputs), np.concatenate(entries)
+
+    def _describe_items(self, rated: History, scale: Scale, seed: int) -> Arrays:
+        """Users who rated much are weighted down, and vectors have unit length, so that products are cosines."""
+        from sklearn.utils.extmath import randomized_svd
+
+        n_levels, sizes = len(scale.levels), np.bincount(rated.item, minlength=rated.n_items).astype(np.float32)
+        weight = rated.sizes[rated.user].astype(np.float32) ** -0.5 * sizes[rated.item] ** -0.25
+        columns = rated.user * n_levels + scale.level(rated.rating)
+        booleans = sparse.csr_array((weight, (rated.item, columns)), (rated.n_items, rated.n_users * n_levels))
+        _, _, directions = randomized_svd(booleans, self.rank, n_iter=2, random_state=seed)
+        vectors = booleans @ directions.T
+        vectors /= np.linalg.norm(vectors, axis=1, keepdims=True) + 1e-6
+        return {"vectors": vectors, "shares": item_shares(rated, scale), "support": np.log1p(sizes)}
+
+    def _train(self, inputs: Array, level: Array, n_levels: int, fitting: Fitting) -> Arrays:
+        from sklearn.neural_network import MLPClassifier
+
+        centre, spread = inputs.mean(axis=0), inputs.std(axis=0) + np.float32(1e-3)
+        standard = (inputs - centre) / spread
+        network = MLPClassifier(
+            (self.hidden,),
+            alpha=self.regularization,
+            batch_size=min(BATCH, -(-len(level) // 64)),
+            learning_rate_init=self.learning_rate,
+            random_state=np.random.RandomState(fitting.seed),
+        )
+        classes = np.arange(max(n_levels, 3))  # with fewer, the output would be a logistic unit and not a softmax
+        for _ in range(self.epochs):
+            fitting.record("log_loss", network.partial_fit(standard, level, classes=classes).loss_)
+        (first, second), (first_bias, second_bias) = network.coefs_, network.intercepts_
+        return {
+            "hidden.weights": first / spread[:, None],
+            "hidden.bias": first_bias - (centre / spread) @ first,
+            "output.weights": second[:, :n_levels].copy(),
+            "output.bias": second_bias[:n_levels].copy(),
+        }
+
+    def distribution(self, state: Arrays, query: Query, pairs: Pairs) -> Array:
+        assert query.scale is not None
+        chances = np.empty((len(pairs), len(query.scale.levels)), np.float32)
+        chunks = _inputs(state, query.history.rated, query.scale, pairs.row, pairs.item)
+        for start, inputs in zip(count(0, CHUNK), chunks):
+            hidden = np.maximum(inputs @ state["hidden.weights"] + state["hidden.bias"], 0)
+            chances[start : start + CHUNK] = softmax(hidden @ state["output.weights"] + state["output.bias"], axis=1)
+        return chances
+
+
+def _inputs(items: Arrays, rated: History, scale: Scale, user: Array, item: Array) -> Iterator[Array]:
+    """The network's inputs for these pairs, a chunk at a time."""
+    vectors, shares, levels = items["vectors"], items["shares"], standard_levels(scale)
+    room = (rated.sizes + USER_PRIOR).astype(np.float32)[:, None]
+    seen = rated.matrix()
+    leaning = (tally(rated.user, rated.n_users, rated.rating, scale) - seen @ shares) / room
+    surprise = levels[scale.level(rated.rating)] - (shares @ levels)[rated.item] - (leaning @ levels)[rated.user]
+    exposure, taste = seen @ vectors / room, rated.matrix(surprise) @ vectors / room
+    about_user = np.column_stack([leaning, np.log(room)])
+    band = np.log2(1 + np.arange(vectors.shape[1])).astype(int)
+    bands = np.eye(band[-1] + 1, dtype=np.float32)[band]
+    for start in range(0, len(user), CHUNK):
+        u, i = user[start : start + CHUNK], item[start : start + CHUNK]
+        products = [(sums[u] * vectors[i]) @ bands for sums in (exposure, taste)]
+        yield np.column_stack([*products, about_user[u], shares[i], items["support"][i]])
