@@ -10,6 +10,7 @@ from tempfile import TemporaryDirectory
 
 import pandas as pd
 
+from recsys.members import METHODS
 from recsys.model.recommender import Recommender
 
 ROOT = Path(__file__).parents[2]
@@ -56,7 +57,7 @@ def _bundle(destination: Path) -> set[str]:
 
     Every method is included, because the first model that a process loads lends its code to the later ones.
     """
-    pending = ["recsys.tracking.pyfunc", *(f"recsys.members.{file.stem}" for file in ROOT.glob("recsys/members/*.py"))]
+    pending = ["recsys.tracking.pyfunc", *(f"recsys.members.{name}" for name in METHODS)]
     libraries: set[str] = set()
     while pending:
         parts = pending.pop().split(".")
