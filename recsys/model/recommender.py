@@ -1,7 +1,7 @@
 """The finished model. It takes raw ids of any type, and answers with DataFrames."""
 
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -18,6 +18,7 @@ from recsys.dataset import Dataset
 from recsys.errors import RecsysError
 from recsys.ids import Vocabulary, as_ids
 from recsys.kernels.grouping import distinct
+from recsys.kernels.parallel import in_parallel
 from recsys.members import method_name
 from recsys.members.inputs import Pairs, Query
 from recsys.model.audience import Audience
@@ -59,9 +60,13 @@ class Recommender(Stored):
         """A title for each id, missing where it has none; None if the model has no titles."""
         return self.catalogue.titles_of(id_column(item_ids, "item_id", "items"))
 
+    def everyone(self, history: pd.DataFrame | None = None) -> pd.Series:
+        """The ids of all users who have events or features, and of the new ones in `history`."""
+        return pd.Series(self._audience(history).everyone()[0], dtype="str", name="user_id")
+
     def save(self, folder: Path | str) -> None:
         """Asking once makes the blends derive their statistics, which are then stored."""
-        users = self._audience(None).everyone()[0][:1].to_pylist()
+        users = self.everyone()[:1]
         self.recommend(users)
         if self.rating:
             self.predict(pd.DataFrame({"user_id": users, "item_id": self.items.ids[:1].to_pylist()}))
@@ -73,7 +78,8 @@ class Recommender(Stored):
             raise RecsysError("This model was trained without ratings, so it cannot predict one. Use recommend.")
         user_ids, item_ids = column(pairs, "user_id", "pairs"), column(pairs, "item_id", "pairs")
         audience = self._audience(history)
-        user, item = audience.encode(user_ids), self.items.encode(item_ids)
+        sides = partial(audience.encode, user_ids), partial(self.items.encode, item_ids)
+        user, item = in_parallel(lambda side, _: sides[side](), 2, grain=1)
         query, row = self._rows(audience, user)
         estimates = self.rating.predict(self.panel, query, Pairs(row, item, self._moments(pairs)))
         reads_features = any(method_name(self.panel.members[name].method) == "content" for name in self.rating.members)

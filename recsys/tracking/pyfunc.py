@@ -11,6 +11,7 @@ from mlflow.types.schema import AnyType, ColSpec, ParamSchema, ParamSpec, Schema
 
 from recsys.arrays import Array
 from recsys.errors import RecsysError
+from recsys.model.conditions import parse_where
 from recsys.model.recommender import Recommender
 from recsys.tracking.spellings import Spellings
 
@@ -60,7 +61,7 @@ class Pyfunc:
         if (past := _history_rows(frame)).any():
             history, frame = self._with_items(frame[past]), frame[~past]
         allow = None if params["allow"] == ANY_ITEM else params["allow"]
-        filters = allow, params["deny"] or None, _where(params["where"]) or None
+        filters = allow, params["deny"] or None, parse_where(params["where"]) or None
         if "item_id" not in frame or (history is not None and frame["item_id"].isna().all()):
             users = history if frame.empty and history is not None else frame
             return self.model.recommend(users, params["k"], history, *filters)
@@ -85,13 +86,3 @@ def _history_rows(frame: pd.DataFrame) -> Array:
     if marks.isna().any():
         raise RecsysError("The history column marks rows as past events, so it must hold true, false or nothing.")
     return marks.to_numpy(bool)
-
-
-def _where(conditions: list[str]) -> dict[str, list[str]]:
-    where: dict[str, list[str]] = {}
-    for condition in conditions:
-        name, equals, value = condition.partition("=")
-        if not equals:
-            raise RecsysError(f"The filter {condition!r} must have the form COLUMN=VALUE, such as genres=Comedy.")
-        where.setdefault(name, []).append(value)
-    return where

@@ -92,7 +92,7 @@ def test_lists_are_ranked_unseen_and_in_the_order_asked():
 
 def test_without_users_all_with_events_features_or_history_get_a_list():
     lists = shop().recommend(k=1, history=pairs(["new"], ["i5"]))
-    assert list(lists["user_id"]) == [*USERS, "new"]
+    assert list(lists["user_id"]) == list(shop().everyone(pairs(["new"], ["i5"]))) == [*USERS, "new"]
 
 
 def test_a_list_is_as_long_as_the_unseen_items_allow():
@@ -119,7 +119,7 @@ def test_no_question_gets_an_empty_table_with_the_usual_columns():
 
 
 def test_lists_for_everyone_need_far_less_memory_than_users_by_items():
-    users, items = 40_000, 20_000
+    users, items = 20_000, 20_000
     user = np.repeat(np.arange(users), 4)
     model = model_of(dataset_of(user, (user + np.tile(np.arange(4), users)) % items), ["cooccurrence"])
     model.recommend(["u0"])

@@ -115,6 +115,10 @@ def test_marked_rows_are_history_for_the_others(model, post):
             assert_same(found, expected)
 
 
+def test_the_raw_model_is_the_recommender(model):
+    pd.testing.assert_frame_equal(model.get_raw_model().similar("i5"), shop().similar("i5"))
+
+
 def test_params_set_the_length_and_the_filters(model, post):
     allow, users = ["1", "002", "i5", "i6", "i7", "i9"], pd.DataFrame({"user_id": ["nobody"]})
     params = {"k": 3, "allow": allow, "deny": ["i5"], "where": ["tags=taste 1", "tags=taste 2"]}
