@@ -74,7 +74,7 @@ class Cooccurrence(CompactRanker):
     def cost(self, shape: Shape) -> Cost:
         work = min(shape.item_overlap, shape.events * self.stretch)
         pairs = min(work / 3, shape.items**2 / 2)
-        memory = shape.events * 40 + shape.items * self.neighbors * 40 + min(pairs, 2 * BLOCK) * 30
+        memory = shape.events * 20 + shape.items * self.neighbors * 24 + min(pairs, 2 * BLOCK) * 30
         return Cost(shape.events * 6e-8 + work * 5e-9 + pairs * 3e-8, memory)
 
     def cheaper(self, shape: Shape) -> Self | None:
