@@ -14,6 +14,7 @@ so that no rating enters its own inputs. The signs and order of the vectors with
 inputs, which is why one network fits every fold and the final SVD.
 """
 
+import math
 from collections.abc import Iterator
 from itertools import count
 from typing import ClassVar, Self
@@ -62,11 +63,11 @@ class Classifier(ProbabilisticRater):
 
     def cost(self, shape: Shape) -> Cost:
         examples, width = min(self.examples, shape.ratings), self.rank + 10
-        passes = 1 + np.ceil(FOLDS * examples / max(shape.ratings, 1))
+        passes = 1 + math.ceil(FOLDS * examples / max(shape.ratings, 1))
         rows = shape.users * shape.levels + shape.items
         svd = shape.ratings * (150 + 4 * width) * 1e-9 + rows * width**2 * 1.5e-9
         network = examples * self.epochs * (1 + self.hidden / 100) * 1e-6
-        return Cost(1 + passes * svd + network, 6e7 + shape.ratings * 70 + rows * width * 16 + examples * 400)
+        return Cost(1 + passes * svd + network, 6e7 + shape.ratings * 70 + rows * width * 8 + examples * 200)
 
     def cheaper(self, shape: Shape) -> Self | None:
         return self.model_copy(update={"rank": self.rank // 2}) if self.rank >= 16 else None

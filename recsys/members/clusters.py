@@ -23,10 +23,10 @@ from recsys.members.levels import as_shares, item_shares, votes
 
 
 class Clusters(ProbabilisticRater):
-    classes: int = Field(32, ge=1)
+    classes: int = Field(24, ge=1)
     """The number of classes in each run."""
 
-    runs: int = Field(4, ge=1)
+    runs: int = Field(6, ge=1)
     """The number of fits from different random starts."""
 
     iterations: int = Field(10, ge=1)
@@ -35,7 +35,7 @@ class Clusters(ProbabilisticRater):
     smoothing: float = Field(15.0, gt=0)
     """How many ratings the prior of each item and class is worth."""
 
-    tempering: float = Field(0.25, ge=0, le=1)
+    tempering: float = Field(0.15, ge=0, le=1)
     """At 0 every rating is full evidence of the user's class; at 1 a whole history counts as one rating."""
 
     threaded = False
@@ -46,7 +46,7 @@ class Clusters(ProbabilisticRater):
 
     def cost(self, shape: Shape) -> Cost:
         cells = shape.items * shape.levels * self.classes
-        step = shape.ratings * (8 + self.classes / 2) * 1e-9 + (cells + shape.users * self.classes) * 8e-9
+        step = shape.ratings * (8 + self.classes * 0.8) * 1e-9 + (cells + shape.users * self.classes) * 8e-9
         return Cost(0.01 + self.runs * self.iterations * step, shape.ratings * 20 + cells * 4 * (self.runs + 5))
 
     def cheaper(self, shape: Shape) -> Self | None:
@@ -54,11 +54,12 @@ class Clusters(ProbabilisticRater):
 
     def fit(self, data: Training, fitting: Fitting) -> Arrays:
         rated, scale, rng = data.history.rated, data.rating_scale, np.random.default_rng(fitting.seed)
-        given, shares = votes(rated, scale)[np.flatnonzero(rated.sizes)], item_shares(rated, scale)
+        rated, shares = rated.take(np.flatnonzero(rated.sizes)), item_shares(rated, scale)
+        given, surprises = votes(rated, scale), rated.matrix(rated.rating - (shares @ scale.levels)[rated.item])
         log_chances = np.empty((*shares.shape, self.runs, self.classes), np.float32)
         log_sizes = np.empty((self.runs, self.classes), np.float32)
         for run in range(self.runs):
-            membership = rng.dirichlet(np.ones(self.classes), given.shape[0]).astype(np.float32)
+            membership = self._start(surprises, rng)
             for _ in range(self.iterations):
                 counts = (given.T @ membership).reshape(*shares.shape, self.classes)
                 table = np.log(self._chances(counts, shares))
@@ -68,6 +69,12 @@ class Clusters(ProbabilisticRater):
                     fitting.record("log_loss", -np.vdot(counts, table) / len(rated))
             log_chances[:, :, run] = table
         return {"log_chances": log_chances, "log_sizes": log_sizes}
+
+    def _start(self, surprises: sparse.csr_array, rng: np.random.Generator) -> Array:
+        """Each user joins the most alike of some random founders. Random classes are too alike, and often merge."""
+        founders = surprises[rng.integers(surprises.shape[0], size=self.classes)].toarray().T
+        likeness = surprises @ (founders / (np.linalg.norm(founders, axis=0) + 1e-6))
+        return np.eye(self.classes, dtype=np.float32)[likeness.argmax(axis=1)]
 
     def _chances(self, counts: Array, shares: Array) -> Array:
         """The M step: items by levels by classes."""

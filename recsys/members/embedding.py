@@ -34,5 +34,10 @@ class Embedding(NamedTuple):
         return (features @ self.directions - self.centre) * _described(features)[:, None]
 
 
+def with_one(vectors: Array) -> Array:
+    """With a first column of ones, for an intercept."""
+    return np.pad(vectors, ((0, 0), (1, 0)), constant_values=1)
+
+
 def _described(features: sparse.csr_array) -> Array:
     return np.diff(features.indptr) > 0
