@@ -4,6 +4,7 @@ from prefect import flow
 
 from recsys.config import Config
 from recsys.flows import steps
+from recsys.flows.alerts import alert_crash
 from recsys.flows.supervision import announce, run_name, supervised
 from recsys.flows.workers import fit_runner
 from recsys.presets import Preset
@@ -15,7 +16,7 @@ from recsys.tracking.runs import retrain_run
 from recsys.training.workspace import workspace
 
 
-@flow(persist_result=False, flow_run_name=run_name)
+@flow(persist_result=False, flow_run_name=run_name, on_crashed=[alert_crash])
 def retrain(
     data: str | None = None,
     config: str | None = None,

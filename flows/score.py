@@ -15,6 +15,7 @@ from recsys.config import Config
 from recsys.data.secrets import redact
 from recsys.data.write import write_table
 from recsys.errors import RecsysError
+from recsys.flows.alerts import alert_crash
 from recsys.flows.supervision import run_name, supervised
 from recsys.flows.workers import dask_workers
 from recsys.scoring import Scorer
@@ -28,7 +29,7 @@ SHARD_USERS = 20_000
 LISTS = "lists.parquet"
 
 
-@flow(persist_result=False, flow_run_name=run_name)
+@flow(persist_result=False, flow_run_name=run_name, on_crashed=[alert_crash])
 def score(
     config: str | None = None,
     model: str | None = None,

@@ -1,6 +1,7 @@
 """Child processes that never outlive their parent, however it ends."""
 
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -14,10 +15,10 @@ def spawn(module: str, *arguments: str, **options: Any) -> "subprocess.Popen[byt
 
 
 def hold() -> None:
-    """Exit once the parent's end of our standard input closes, which the system sees to even after SIGKILL."""
+    """End this process and its children once the parent's end of our input closes, as it does even on SIGKILL."""
 
     def watch() -> None:
         os.read(sys.stdin.fileno(), 1)
-        os._exit(1)
+        os.killpg(0, signal.SIGKILL)
 
     threading.Thread(target=watch, daemon=True).start()

@@ -9,7 +9,7 @@ import typer
 
 from recsys.cli.options import Allow, ConfigFile, Deny, History, K, Model, Out, Version, Where, examples
 from recsys.cli.terminal import SHORT, progress, say, show_frame, show_table
-from recsys.errors import RecsysError
+from recsys.model.conditions import parse_where
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -49,7 +49,7 @@ def recommend(
     config: ConfigFile = None,
 ) -> None:
     """List the best items for each user."""
-    scorer = _scorer(config, model, version, history, k=k, allow=allow, deny=deny, where=_conditions(where))
+    scorer = _scorer(config, model, version, history, k=k, allow=allow, deny=deny, where=parse_where(where or []))
     audience = scorer.audience(users)
     _deliver(scorer.recommend(audience if out else audience[: SHORT + 1]), out, scorer, titled=True)
 
@@ -67,7 +67,7 @@ def similar(
     config: ConfigFile = None,
 ) -> None:
     """List the items that are related to an item."""
-    scorer = _scorer(config, model, version, k=k, allow=allow, deny=deny, where=_conditions(where))
+    scorer = _scorer(config, model, version, k=k, allow=allow, deny=deny, where=parse_where(where or []))
     _deliver(scorer.similar(item), out, scorer)
 
 
@@ -129,17 +129,6 @@ def _scorer(
     from recsys.scoring import Scorer
 
     return Scorer(Config.load(config, model=model, scoring=scoring), version, history)
-
-
-def _conditions(where: list[str] | None) -> dict[str, list[str]]:
-    """Values of one column are alternatives, and every column must match."""
-    conditions: dict[str, list[str]] = {}
-    for condition in where or []:
-        column, equals, value = condition.partition("=")
-        if not (column and equals):
-            raise RecsysError(f"--where takes COLUMN=VALUE, such as genres=Comedy, not {condition!r}.")
-        conditions.setdefault(column, []).append(value)
-    return conditions
 
 
 def _deliver(batches: "Iterable[pd.DataFrame]", out: str | None, scorer: "Scorer", titled: bool = False) -> None:

@@ -94,7 +94,7 @@ class TestWithAChampion:
             trained.run("export", "exported")
 
     def test_a_missing_version_is_named_with_the_choices(self, trained):
-        with pytest.raises(RecsysError, match="no version '9'. Choose from champion, 1"):
+        with pytest.raises(RecsysError, match=r"no version '9'\. Choose from champion, 1"):
             trained.run("recommend", "--version", 9)
 
     def test_scoring_loads_no_training_library(self, trained):
