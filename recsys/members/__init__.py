@@ -18,6 +18,7 @@ METHODS = {
     "ease": "Ease",
     "knn": "Knn",
     "neighbors": "Neighbors",
+    "neural": "Neural",
     "popular": "Popular",
     "rbm": "Rbm",
     "sequence": "Sequence",

@@ -25,23 +25,23 @@ class Als(CompactRanker, Rater):
     factors: int = Field(64, ge=1)
     """The length of each user's and item's vector."""
 
-    iterations: int = Field(8, ge=1)
+    iterations: int = Field(6, ge=1)
     """Sweeps over the items and the users."""
 
-    regularization: float = Field(1.0, gt=0)
+    regularization: float = Field(5.0, gt=0)
     """λ, in units of the square root of the mean number of events per item and per user."""
 
-    confidence: float = Field(4.0, ge=0)
+    confidence: float = Field(6.0, ge=0)
     """How much more a fresh event counts than a pair with no event."""
 
-    half_life: float | None = Field(0.3, gt=0, le=1)
+    half_life: float | None = Field(0.2, gt=0, le=1)
     """Confidence halves in the time in which this share of the events, the newest, came about."""
 
     liked_only: bool = True
     """Take an event with a low rating as a dislike."""
 
     on_scale = False
-    space: ClassVar = {"factors": [32, 64, 128], "regularization": Span(0.2, 5.0), "confidence": Span(1.0, 30.0)}
+    space: ClassVar = {"factors": [32, 64, 128], "regularization": Span(0.5, 20.0), "confidence": Span(1.0, 30.0)}
 
     def cost(self, shape: Shape) -> Cost:
         rows = shape.users + shape.items

@@ -48,6 +48,25 @@ class Table:
 
 
 @dataclass(frozen=True)
+class Columns:
+    """A score for every row and each of some items; the others score 0."""
+
+    scores: Array
+    items: Array  # int32: the item of each column
+    column: Array  # int32: the column of each item, or -1
+
+    def top(self, k: int, eligible: Eligible) -> Best:
+        return _select(Offer.table(np.arange(len(self.scores)), self.scores, self.items), k, eligible)
+
+    def at(self, indptr: Array, item: Array) -> Array:
+        column = self.column[item]
+        return np.where(column < 0, 0, Table(self.scores).at(indptr, column))
+
+    def dense(self) -> Array:
+        return np.where(self.column < 0, 0, self.scores[:, self.column])
+
+
+@dataclass(frozen=True)
 class Shared:
     """The same scores for every row."""
 

@@ -1,0 +1,94 @@
+"""EASE (Steck, 2019): each item is regressed on all the others, in closed form.
+
+    minimise  ‖X − X B‖² + λ ‖B‖²  with diag(B) = 0,  so that  B_ij = −P_ij / P_jj  where  P = (XᵀX + λ I)⁻¹
+    score(u, ·) = x_u B
+
+X is users by items, and its entries fade with age. B is dense, so only the head of a large catalogue is modelled.
+"""
+
+from typing import ClassVar, Self
+
+import numpy as np
+from pydantic import Field
+from scipy import sparse
+
+from recsys.arrays import Array, Arrays
+from recsys.errors import RecsysError
+from recsys.events import History
+from recsys.kernels.products import combine, gram
+from recsys.members.contract import CompactRanker, Cost, Fitting, Span
+from recsys.members.head import Head
+from recsys.members.inputs import Query, Scale, Shape, Training, liked
+from recsys.members.recency import faded, span_of_newest, steps_back
+from recsys.members.signals import Columns, Signal
+
+FAINT = 1e-3  # entries below it are not worth their time
+LATEST = 5  # the half-life, in events, of the signal that follows a user's latest events
+
+
+class Ease(CompactRanker):
+    regularization: float = Field(10.0, gt=0)
+    """λ, in units of the mean of the diagonal of XᵀX."""
+
+    max_items: int = Field(3000, ge=1)
+    """How many items are modelled: those most used of late."""
+
+    half_life: float | None = Field(0.2, gt=0, le=1)
+    """An event's weight halves in the time in which this share of the events, the newest, came about."""
+
+    liked_only: bool = True
+    """Leave out events with a low rating."""
+
+    space: ClassVar = {"regularization": Span(1.0, 50.0), "half_life": Span(0.03, 1.0)}
+
+    def cost(self, shape: Shape) -> Cost:
+        n = min(shape.items, self.max_items)
+        overlap = shape.item_overlap * (n / shape.items) ** 0.5
+        return Cost(shape.events * 1e-7 + overlap * 3e-10 + n**3 * 2.5e-11, shape.events * 60 + n**2 * 9)
+
+    def cheaper(self, shape: Shape) -> Self | None:
+        n = min(shape.items, self.max_items) * 2 // 3
+        return self.model_copy(update={"max_items": n}) if n >= 500 else None
+
+    def fit(self, data: Training, fitting: Fitting) -> Arrays:
+        from scipy.linalg import lapack
+
+        half_life = span_of_newest(data, self.half_life or 1)
+        history = self._counted(data.history, data.scale)
+        head = Head.of(history, self._faded(data.now - history.time, half_life), self.max_items)
+        history = head.narrow(history)
+        products = gram(_matrix(history, self._faded(data.now - history.time, half_life)))
+        products.flat[:: len(products) + 1] += self.regularization * (products.diagonal().mean() or 1)
+        factor, failed = lapack.spotrf(products.T, overwrite_a=True)
+        if failed:
+            raise RecsysError("ease cannot solve for its weights with so little regularization. Raise it.")
+        weights = lapack.spotri(factor, overwrite_c=True)[0].T
+        diagonal = weights.diagonal().copy()
+        weights += weights.T
+        weights /= -diagonal
+        np.fill_diagonal(weights, 0)
+        return head.arrays() | {"weights": np.ascontiguousarray(weights), "half_life": half_life}
+
+    def signals(self, state: Arrays, query: Query) -> dict[str, Signal]:
+        """Ages count back from the user's own latest event, so that a long absence does not erase a history."""
+        head = Head.from_arrays(state)
+        history = head.narrow(self._counted(query.history, query.scale))
+        ages = history.time[history.indptr[1:][history.user] - 1] - history.time
+        steps = steps_back(history)
+        views = {
+            "score": self._faded(ages, 2 * state["half_life"]),
+            "latest": faded(steps, LATEST) * (steps < 4 * LATEST),
+        }
+        return {name: Columns(combine(_matrix(history, x), state["weights"]), *head) for name, x in views.items()}
+
+    def _counted(self, history: History, scale: Scale | None) -> History:
+        return history.where(liked(history.rating, scale) | (not self.liked_only))
+
+    def _faded(self, ages: Array, half_life: Array) -> Array:
+        return faded(ages, half_life if self.half_life else np.inf)
+
+
+def _matrix(history: History, values: Array) -> sparse.csr_array:
+    matrix = history.matrix(values * (values >= FAINT))
+    matrix.eliminate_zeros()
+    return matrix
