@@ -85,8 +85,6 @@ class InputSettings(Layout):
     """Weights for kinds of event, over the built-in ones. 0 leaves a kind out; a negative weight marks a return."""
     scale: tuple[FiniteFloat, FiniteFloat] | None = None
     """The lowest and the highest rating. Rows outside are set aside."""
-    max_set_aside: float = Field(0.01, ge=0, le=1)
-    """The share of rows that may be unreadable before reading fails. Unless it is 0, a handful always may."""
     exclude_users: list[Id] = []
     """Users to leave out of training and of every output."""
     exclude_items: list[Id] = []
