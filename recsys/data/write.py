@@ -88,7 +88,9 @@ def _write_csv(tables: Iterator[pa.Table], path: Path, model: str) -> int:
             text = [pc.unique(column) for column in table.columns if is_text(column)]
             quoted = any(pc.any(pc.match_substring_regex(values, r'[",;\t\r\n]')).as_py() for values in text)
             style = "needed" if quoted else "none"
-            csv.write_csv(table, stream, csv.WriteOptions(include_header=not rows, quoting_style=style, quoting_header="none"))
+            csv.write_csv(
+                table, stream, csv.WriteOptions(include_header=not rows, quoting_style=style, quoting_header="none")
+            )
             rows, risky_ids = rows + len(table), risky_ids + risky
     if risky_ids:
         logger.warning(

@@ -1,0 +1,180 @@
+"""Delimited text. Arrow parses it, with every field as text, so that no id is ever taken for a number."""
+
+import csv
+import re
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import csv as arrow_csv
+
+from recsys.data.duck import connect
+from recsys.data.header import SAMPLE_ROWS, find_start, named_header
+from recsys.data.limits import MAX_LINE, MB
+from recsys.data.table import Misfit, Request, Table, column_names
+from recsys.data.text import Text
+from recsys.errors import RecsysError
+
+DELIMITERS = {",": "commas", "\t": "tabs", ";": "semicolons", "|": "bars", "::": "::", " ": "spaces"}
+MAX_MISFITS = 100_000
+
+_UNIT_SEPARATOR = "\x1f"  # stands in for a delimiter of several characters, which Arrow does not take
+
+
+def read_delimited(text: Text, name: str, request: Request, scratch: Path) -> Table:
+    csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_LINE))
+    head = _head(text.path)
+    found = request.layout.delimiter or _find_delimiter(head, request, scratch)
+    path, delimiter = _simplified(text.path, head, found, scratch)
+    quoted = request.layout.quoted and len(found) == 1
+    sample = _split(_head(path), delimiter, quoted)
+    start, headed = find_start(sample, request)
+    first = sample[start] if sample else []
+    if not any(map(str.strip, first)):
+        raise RecsysError(f"{name} is empty. Check the export that wrote it.")
+    skipped = start + headed
+    width = _width(first, sample[skipped:])
+    names = column_names([*(first if headed else []), *[""] * width][:width], name)
+    wanted = request.wanted(names, headed)
+    if len(sample) > skipped:
+        parsed, misfits = _parse(path, name, names, wanted, delimiter, quoted, skipped)
+    else:
+        parsed, misfits = pa.table({one: pa.array([], pa.string()) for one in wanted}), []
+    last = skipped + len(parsed) + len(misfits)
+    if quoted and last < text.lines:
+        _check_quotes(path, name, delimiter)
+    rows = np.delete(np.arange(skipped + 1, last + 1, dtype=np.int32), [one.row - skipped - 1 for one in misfits])
+    form = f"{text.encoding} text, separated by {DELIMITERS.get(found, repr(found))}"
+    misfits = [one for one in misfits if one.text.strip(f'{delimiter} \t"\x1a')]
+    columns = dict(zip(wanted, parsed.columns, strict=True))
+    return Table(name, form, names, columns, rows, headed, misfits).without_filler()
+
+
+def _head(path: Path) -> list[str]:
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        return file.readlines(MB // 4)[: 2 * SAMPLE_ROWS]
+
+
+def _split(lines: list[str], delimiter: str, quoted: bool = True) -> list[list[str]]:
+    if len(delimiter) > 1:
+        return [line.rstrip("\r\n").split(delimiter) for line in lines[:SAMPLE_ROWS]]
+    quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+    return list(islice(csv.reader(lines, delimiter=delimiter, quoting=quoting), SAMPLE_ROWS))
+
+
+def _find_delimiter(head: list[str], request: Request, scratch: Path) -> str:
+    """A header with known names settles it. Failing that, DuckDB's sniffer does, but for the two that it lacks."""
+    for delimiter in DELIMITERS:
+        rows = _split(head, delimiter)
+        header = named_header(rows, request)
+        if header is not None and sum(map(request.knows, rows[header])) > (delimiter == " ") and len(rows[header]) > 1:
+            return delimiter
+    lines = [line for line in head if line.strip()]
+    if lines and request.knows(lines[0]) and not re.search(r"[,;|\t]|::", lines[0]):
+        return ","  # a single column, whose values may hold anything
+    if sum("::" in line for line in lines) > 0.8 * len(lines):
+        return "::"
+    if sniffed := _sniff(lines, scratch):
+        return sniffed
+    return " " if sum(" " in line.strip() for line in lines) > 0.8 * len(lines) else ","
+
+
+def _sniff(lines: list[str], scratch: Path) -> str | None:
+    import duckdb
+
+    (sample := scratch / "sample").write_text("".join(line.rstrip("\r\n") + "\n" for line in lines), "utf-8")
+    query = """SELECT Delimiter, len(Columns) FROM sniff_csv(
+        ?, quote = '"', escape = '"', comment = '', all_varchar = true, ignore_errors = true, strict_mode = false)"""
+    with suppress(duckdb.Error), connect() as database:
+        [(delimiter, width)] = database.execute(query, [str(sample)]).fetchall()
+        if width > 1:
+            # Semicolons go with decimal commas, which may then look as regular as they do.
+            return ";" if delimiter == "," and all(re.search(r";-?\d+,\d", line) for line in lines[1:]) else delimiter
+    return None
+
+
+def _simplified(path: Path, head: list[str], delimiter: str, scratch: Path) -> tuple[Path, str]:
+    """A file with a one-character delimiter and no padding, copied only if this one is not."""
+    if delimiter == " " and any(re.search(r"^ |  | \r?$", line) for line in head):
+        pattern, single = rb'("[^"\n]*")|(?m:^ +| +(?=\r?$))|( ) +', " "
+        replacement = rb"\1\2"
+    elif len(delimiter) > 1:
+        pattern, single, replacement = None, _UNIT_SEPARATOR, _UNIT_SEPARATOR.encode()
+    elif delimiter != " " and any(re.search(rf'{re.escape(delimiter)} +"', line) for line in head):
+        pattern, single = rb'("[^"]*")|(%s) +(?=")' % re.escape(delimiter).encode(), delimiter
+        replacement = rb"\1\2"
+    else:
+        return path, delimiter
+    with path.open("rb") as source, (copy := scratch / "simplified").open("wb") as target:
+        while block := source.read(MB) + source.readline():
+            target.write(
+                re.sub(pattern, replacement, block) if pattern else block.replace(delimiter.encode(), replacement)
+            )
+    return copy, single
+
+
+def _width(first: list[str], body: list[list[str]]) -> int:
+    """The first row's number of fields, unless all the rest end in one more delimiter than it does."""
+    body = [row for row in body if any(row)]
+    return len(first) + (bool(body) and all(len(row) == len(first) + 1 and not row[-1].strip() for row in body))
+
+
+def _parse(
+    path: Path, name: str, names: list[str], wanted: list[str], delimiter: str, quoted: bool, skipped: int
+) -> tuple[pa.Table, list[Misfit]]:
+    misfits: list[Misfit] = []
+
+    def keep(row: arrow_csv.InvalidRow) -> str:
+        misfits.append(Misfit(name, row.number, row.text.replace(_UNIT_SEPARATOR, "::")))
+        return "skip" if len(misfits) <= MAX_MISFITS else "error"
+
+    def parse(careful: bool) -> pa.Table:
+        with pa.OSFile(str(path)) as file:
+            return arrow_csv.read_csv(
+                file,
+                arrow_csv.ReadOptions(
+                    use_threads=not careful, block_size=MAX_LINE, column_names=names, skip_rows_after_names=skipped
+                ),
+                arrow_csv.ParseOptions(
+                    delimiter=delimiter,
+                    quote_char='"' if quoted else False,
+                    newlines_in_values=quoted,
+                    ignore_empty_lines=False,
+                    invalid_row_handler=keep if careful else None,
+                ),
+                arrow_csv.ConvertOptions(
+                    check_utf8=False, column_types=dict.fromkeys(wanted, pa.string()), include_columns=wanted
+                ),
+            )
+
+    # Only a reader on one thread knows the numbers of rows, so that is the second try.
+    for careful in (False, True):
+        with suppress(pa.ArrowInvalid):
+            return parse(careful), misfits
+    if len(misfits) > MAX_MISFITS:
+        raise RecsysError(
+            f"Over {MAX_MISFITS:,} rows of {name}, from row {misfits[0].row}, do not have {len(names)} fields. "
+            "Quote the fields that hold the delimiter, or set delimiter under [input]."
+        )
+    _check_quotes(path, name, delimiter)
+    raise RecsysError(f"{name} has a row longer than {MAX_LINE // MB} MB, the limit. Shorten its fields.")
+
+
+def _check_quotes(path: Path, name: str, delimiter: str) -> None:
+    """Arrow lets a stray quote swallow the lines after it. A strict parser tells that from a multi-line field."""
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        reader, start = csv.reader(file, delimiter=delimiter, strict=True), 1
+        while True:
+            try:
+                next(reader)
+            except StopIteration:
+                return
+            except csv.Error:
+                if reader.line_num > start:
+                    raise RecsysError(
+                        f"A quote in line {start} of {name} is never closed, and would swallow the lines after it. "
+                        "Close it, or if quotes are ordinary characters there, set quoted = false under [input]."
+                    ) from None
+            start = reader.line_num + 1

@@ -1,0 +1,83 @@
+"""An account of how the data was read, and of what it holds."""
+
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+
+import numpy as np
+import pandas as pd
+
+from recsys.arrays import Array
+from recsys.events import DAY, Events
+
+MAX_PAIRS_SORTED = 2_000_000
+
+
+@dataclass(frozen=True)
+class Reading:
+    rows_read: int
+    dropped: dict[str, int]  # rows by reason, those that were set aside included
+    set_aside: pd.DataFrame  # the rows that could not be read: row, reason, values, file
+    described: dict[str, str] = field(default_factory=dict)
+    feature_columns: list[dict[str, str]] = field(default_factory=list)
+
+    def facts(self) -> dict[str, str]:
+        """Plain text by label. It quotes names from the data, so escape it for wherever it is shown."""
+        left_out = "; ".join(f"{count:,} {reason}" for reason, count in self.dropped.items())
+        facts = {"Rows": f"{self.rows_read:,} read, {self.rows_read - sum(self.dropped.values()):,} kept"}
+        facts["Left out"] = left_out or "none"
+        if len(aside := self.set_aside):
+            rows = ", ".join(map(str, self.set_aside["row"][:10]))
+            facts["Set aside"] = f"{aside:,} unreadable, at row {rows}{', ...' * (aside > 10)}"
+        lead = {label: self.described[label] for label in ("Source", "Columns") if label in self.described}
+        return lead | facts | self.described
+
+    def features(self) -> list[dict[str, str]]:
+        """A row for each column of the feature files."""
+        return self.feature_columns
+
+
+def describe(events: Events, weighed_by: list[str], same_rating: float | None, untimed: int) -> dict[str, str]:
+    users, items = (np.count_nonzero(np.bincount(codes)) for codes in (events.user, events.item))
+    repeats, exact = _repeat_share(events)
+    density = len(events) * (1 - repeats) / (int(users) * int(items))
+    facts = {"Feedback": _feedback(events, weighed_by, same_rating)}
+    if events.rated.any():
+        facts["Scale"] = _scale(events.rating)
+    return facts | {
+        "Time span": _span(events.time) + f"; {untimed:,} events have no time, and count as the oldest" * bool(untimed),
+        "Size": f"{users:,} users, {items:,} items, {len(events) / users:,.1f} events for each user",
+        "Sparsity": f"{1 - density:.2%} of all user-item pairs have no event",
+        "Repeats": f"{'' if exact else 'about '}{repeats:.1%} of the events repeat a user-item pair",
+    }
+
+
+def _feedback(events: Events, weighed_by: list[str], same_rating: float | None) -> str:
+    rated = int(events.rated.sum())
+    words = "ratings" if rated == len(events) else f"{rated:,} ratings and {len(events) - rated:,} unrated events"
+    words = words if rated else "events without ratings"
+    if same_rating is not None:
+        words += f", since every rating is {same_rating:g}"
+    if weighed_by:
+        words += f", weighted {events.weight.min():.3g} to {events.weight.max():.3g} by {' and '.join(weighed_by)}"
+    return words
+
+
+def _scale(ratings: Array) -> str:
+    levels = pd.unique(ratings)
+    levels = levels[~np.isnan(levels)]
+    return f"{levels.min():g} to {levels.max():g}, in {len(levels):,} distinct values"
+
+
+def _span(time: Array) -> str:
+    if not time.any():
+        return "none; of two rows, the later is the newer"
+    first, last = (datetime.fromtimestamp(0, UTC) + timedelta(seconds=one) for one in (time.min(), time.max()))
+    return f"{first:%Y-%m-%d %H:%M} to {last:%Y-%m-%d %H:%M} UTC, {(last - first).total_seconds() / DAY:,.0f} days"
+
+
+def _repeat_share(events: Events) -> tuple[float, bool]:
+    """Of a large log, only the pairs in one residue class are sorted. All of a pair's repeats fall in it or none."""
+    step = 1 << (len(events) // MAX_PAIRS_SORTED).bit_length()
+    chosen = (events.user + events.item) & (step - 1) == 0
+    pairs = np.sort(events.user[chosen].astype(np.int64) << 32 | events.item[chosen])
+    return np.count_nonzero(pairs[1:] == pairs[:-1]) / max(len(pairs), 1), step == 1

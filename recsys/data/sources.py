@@ -1,0 +1,82 @@
+"""Any source as one table: a file, a folder or glob of parts, S3, a database or a DataFrame."""
+
+import glob
+import shutil
+import tempfile
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path, PurePath, PurePosixPath
+from urllib.parse import unquote
+
+import pandas as pd
+import pyarrow as pa
+
+from recsys.data.formats import is_table, read_file
+from recsys.data.secrets import expand, redact
+from recsys.data.storage import object_store
+from recsys.data.table import Request, Table, from_frame, joined
+from recsys.errors import RecsysError
+
+Source = str | Path | pd.DataFrame
+
+_NOT_DATABASES = ("s3", "http", "https", "ftp", "sftp", "gs", "gcs", "az", "abfs", "hdfs")
+
+
+def read_table(source: Source, request: Request) -> Table:
+    if isinstance(source, pd.DataFrame):
+        return from_frame(source, request)
+    if not isinstance(source, str | Path):
+        raise RecsysError(f"Cannot read a {type(source).__name__}. Give a path, a URL or a pandas DataFrame.")
+    name, location = redact(str(source)), expand(str(source)).removeprefix("file://")
+    if "://" in location and location.split("://")[0] not in _NOT_DATABASES:
+        from recsys.data.sql import read_sql
+
+        return read_sql(str(source), request)
+    files = _remote_files(location) if "://" in location else _local_files(location)
+    parts = [_read_part(path, relative, name, request) for path, relative in files]
+    if not parts:
+        raise RecsysError(f"There is no data at {name}. Check the path, and that the export has finished.")
+    return parts[0] if len(parts) == 1 else joined(parts, name)
+
+
+def _read_part(path: Path, relative: PurePath | None, source: str, request: Request) -> Table:
+    """A folder named KEY=VALUE is a column, as Hive and Spark write them."""
+    table = read_file(path, source if relative is None else str(relative), request)
+    keys = dict(folder.split("=", 1) for folder in (relative.parts[:-1] if relative else ()) if "=" in folder)
+    added = {name: pa.repeat(unquote(value), len(table)) for name, value in keys.items() if name not in table.names}
+    return replace(table, names=[*table.names, *added], columns=table.columns | added) if added else table
+
+
+def _local_files(location: str) -> Iterator[tuple[Path, PurePath | None]]:
+    path = Path(location).expanduser()
+    if path.is_file():
+        yield path, None
+    elif path.is_fifo():  # a pipe can be read only once
+        with tempfile.NamedTemporaryFile(prefix="recsys-") as copy, path.open("rb") as pipe:
+            shutil.copyfileobj(pipe, copy)
+            copy.flush()
+            yield Path(copy.name), None
+    else:
+        root = path if path.is_dir() else _fixed_part(path)
+        matches = [root] if path.is_dir() else map(Path, glob.glob(str(path), recursive=True))  # noqa: PTH207
+        found = {file for match in matches for file in (match, *match.rglob("*")) if file.is_file()}
+        for file in sorted(found):
+            if is_table(relative := file.relative_to(root)) and file.stat().st_size:
+                yield file, relative
+
+
+def _remote_files(url: str) -> Iterator[tuple[Path, PurePath | None]]:
+    """Each part is downloaded, read and deleted in turn."""
+    with object_store(url) as store, tempfile.TemporaryDirectory(prefix="recsys-") as scratch:
+        path, copy = PurePosixPath(url.removeprefix("s3://")), Path(scratch, "part")
+        root = _fixed_part(path)
+        found = store.find(str(path), detail=True) if root == path else store.glob(str(path), detail=True)
+        for key in sorted(key for key, info in found.items() if info["type"] == "file"):
+            relative = None if key == str(path) else PurePosixPath(key).relative_to(root)
+            if relative is None or (is_table(relative) and found[key]["size"]):
+                store.get_file(key, str(copy))
+                yield copy, relative
+
+
+def _fixed_part(pattern: PurePath) -> PurePath:
+    return next(path for path in (pattern, *pattern.parents) if not set(str(path)) & set("*?["))

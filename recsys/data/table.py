@@ -1,0 +1,152 @@
+"""A table as it was found, whatever its source, before any column has a meaning."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from recsys.arrays import Array
+from recsys.columns import Column, as_column, as_text, flags, is_text
+from recsys.data.limits import MAX_FIELD, MB, check_columns
+from recsys.data.names import USUAL_NAMES, key
+from recsys.data.settings import Layout
+from recsys.errors import RecsysError
+
+
+@dataclass(frozen=True)
+class Request:
+    """What a caller knows of a table, and wants from it."""
+
+    layout: Layout = field(default_factory=Layout)
+    names: Collection[str] = ()  # names from the config, which mark a header as the usual ones do
+    every_column: bool = False  # else a long column that has no role, such as a review's text, is never loaded
+
+    def knows(self, name: str) -> bool:
+        return key(name) in USUAL_NAMES or key(name) in map(key, self.names)
+
+    def wanted(self, names: Sequence[str], headed: bool = True) -> list[str]:
+        known = [name for name in names if self.knows(name)]
+        return known if known and headed and not self.every_column else list(names)
+
+
+class Misfit(NamedTuple):
+    """A line of text with the wrong number of fields."""
+
+    part: str
+    row: int
+    text: str
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str  # safe to show
+    form: str  # in words
+    names: list[str]  # of all columns, loaded or not
+    columns: dict[str, Column]
+    rows: Array  # int32: each row's number in its file, as a spreadsheet would show it
+    headed: bool = True
+    misfits: Sequence[Misfit] = ()
+    parts: Sequence[tuple[str, int]] = ()  # where there are several: each one's name, and the rows up to its end
+
+    def __post_init__(self) -> None:
+        for name, column in self.columns.items():
+            if is_text(column) and (pc.max(pc.binary_length(column)).as_py() or 0) > MAX_FIELD:
+                index = flags(pc.greater(pc.binary_length(column), MAX_FIELD)).argmax()
+                raise RecsysError(
+                    f"In {self.place(index)}, {name} is longer than {MAX_FIELD // MB} MB, the limit for a field. "
+                    "Shorten it, or look there for a quote that is never closed."
+                )
+
+    @classmethod
+    def of(cls, name: str, form: str, names: list[str], columns: dict[str, Column], headed: bool = True) -> Self:
+        """With rows numbered from 1."""
+        count = len(next(iter(columns.values()), ()))
+        return cls(name, form, names, columns, np.arange(1, count + 1, dtype=np.int32), headed)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def part(self, index: int) -> str:
+        return next((name for name, end in self.parts if index < end), self.name)
+
+    def place(self, index: int) -> str:
+        return f"row {self.rows[index]} of {self.part(index)}"
+
+    def without_filler(self) -> Self:
+        """Without empty rows, and without the header where joining files has repeated it."""
+        empty = self._rows_where(lambda _, column: pc.equal(pc.binary_length(pc.ascii_trim_whitespace(column)), 0))
+        filler = empty | self._rows_where(lambda name, column: pc.equal(column, name)) if self.headed else empty
+        if not filler.any():
+            return self
+        kept = pa.array(~filler)
+        columns = {name: column.filter(kept) for name, column in self.columns.items()}
+        return replace(self, columns=columns, rows=self.rows[~filler])
+
+    def _rows_where(self, test: Callable[[str, Column], Column]) -> Array:
+        """The rows in which every column passes. Nearly always the first column settles it."""
+        found = np.ones(len(self), bool)
+        for name, column in self.columns.items():
+            if found.any():
+                found &= flags(test(name, column))
+        return found
+
+
+def column_names(header: Sequence[object], table: str) -> list[str]:
+    """A distinct name for each column. One that has none is called by its position."""
+    check_columns(len(header), table)
+    names: dict[str, None] = {}
+    for position, cell in enumerate(header, 1):
+        name = " ".join(str(cell).split()) or f"column{position}"
+        while name in names:
+            name += f" ({position})"
+        names[name] = None
+    return list(names)
+
+
+def from_frame(frame: pd.DataFrame, request: Request) -> Table:
+    name, headed = "the DataFrame", list(frame.columns) != list(range(frame.shape[1]))
+    if headed and (levels := [level for level in frame.index.names if level is not None and level not in frame]):
+        frame = frame.reset_index(levels)
+    names = column_names(list(frame.columns) if headed else [""] * frame.shape[1], name)
+    columns = {one: as_column(frame.iloc[:, names.index(one)]) for one in request.wanted(names, headed)}
+    return Table.of(name, "DataFrame", names, columns, headed)
+
+
+def joined(parts: Sequence[Table], name: str) -> Table:
+    """The parts of a folder as one table. Their columns may differ in order and type, but not in name."""
+    first = parts[0]
+    for part in parts:
+        if set(part.columns) != set(first.columns):
+            raise RecsysError(
+                f"{name} holds different tables: {first.name} has {listed(first.names)}, and {part.name} has "
+                f"{listed(part.names)}. Name one file, or a glob such as part-*.csv."
+            )
+    ends = np.cumsum([len(part) for part in parts]).tolist()
+    return Table(
+        name,
+        f"{len(parts)} parts: {first.form}",
+        first.names,
+        {one: _chained([part.columns[one] for part in parts]) for one in first.columns},
+        np.concatenate([part.rows for part in parts]),
+        first.headed,
+        [misfit for part in parts for misfit in part.misfits],
+        [(part.name, end) for part, end in zip(parts, ends, strict=True)],
+    )
+
+
+def _chained(columns: list[Column]) -> pa.ChunkedArray:
+    if len({column.type for column in columns}) > 1:
+        columns = [as_text(column) for column in columns]
+    return pa.chunked_array(
+        [chunk for column in columns for chunk in getattr(column, "chunks", [column])], columns[0].type
+    )
+
+
+def listed(values: Sequence[object], most: int = 12) -> str:
+    """Some values for a message, short and with no control characters."""
+    shown = [repr(str(value)[:60])[1:-1] for value in values[:most]]
+    return ", ".join(shown) + (f" and {len(values) - most:,} more" if len(values) > most else "")
