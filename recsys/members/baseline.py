@@ -78,6 +78,9 @@ class Baseline(Rater):
         return biases
 
 
+BIASES = Baseline(epochs=4)  # for methods that learn what biases leave over
+
+
 def shrunk_means(group: Array, values: Array, n_groups: int, penalty: Array | float = 0.0) -> Array:
     """Each group's sum over its size plus the penalty; 0 for an empty group."""
     sizes = np.bincount(group, minlength=n_groups)

@@ -15,10 +15,10 @@ from recsys.arrays import Array, Arrays, pack, unpack
 from recsys.events import History
 from recsys.kernels.neighborhoods import Vote
 from recsys.kernels.similarity import COSINE, PEARSON, Measure, strongest
-from recsys.members.baseline import shrunk_means
+from recsys.members.baseline import BIASES, shrunk_means
 from recsys.members.contract import Cost, Fitting, Ranker, Span
 from recsys.members.inputs import Pairs, Query, Scale, Shape, Training, liked
-from recsys.members.neighborhood import BIASES, Neighborhood
+from recsys.members.neighborhood import Neighborhood
 
 
 class Neighbors(Neighborhood, Ranker):
