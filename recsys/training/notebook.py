@@ -16,6 +16,7 @@ from recsys.training.plan import afford, wish
 from recsys.training.stages import assemble, refit, stack, train
 from recsys.training.store import Store
 from recsys.training.tuning import tune
+from recsys.validation.checks import validate
 
 Table = pd.DataFrame | str
 
@@ -25,11 +26,12 @@ def fit(
 ) -> Recommender:
     """Train and blend as a retrain does. `settings` are those of the config, such as `preset="fast"`.
 
-    The model's `about` has the test's `metrics`, the same for each member in `members`, and `notes` on any member
-    that was scaled down, was left out or failed.
+    The model's `about` has how the `data` was read, the test's `metrics`, the same for each of the `members`, and
+    `notes` on any member that was scaled down, was left out or failed.
     """
     config = checked(Config, settings, "the call")
-    dataset, _ = read_dataset(events, item_features, user_features, config.input)
+    dataset, reading = read_dataset(events, item_features, user_features, config.input)
+    validate(dataset, reading, config.checks).require()
     split = Split(dataset, config.split, config.test_size)
     with TemporaryDirectory() as store:  # the model's arrays stay mapped when their files are gone
         fitter = Fitter(split, config.recipe, config.resources, Store(store))
@@ -37,5 +39,6 @@ def fit(
         trained = train(fitter, tune(fitter, plan).plan)
         trained, blends = refit(trained, stack(trained))
         metrics = dict(evaluate(trained.test(), *blends).metrics)
-        about = {"metrics": metrics.pop(BLEND), "members": metrics, "notes": plan.notes | trained.failures}
+        notes = plan.notes | trained.failures
+        about = {"data": reading.facts(), "metrics": metrics.pop(BLEND), "members": metrics, "notes": notes}
         return assemble(trained, blends, split.final, about)

@@ -1,0 +1,88 @@
+"""Fixed splits of public data, and generated data at fixed sizes. Each is a folder of CSV files."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from benchmarks.bench import Bench
+from recsys.data.synthetic import generate
+from recsys.evaluation.external import evaluate_answers
+
+PAIR = ["user_id", "item_id"]
+FILES = {
+    "ml-100k": "ml-100k/u.data",
+    "ml-1m": "ml-1m/ratings.dat*",
+    "tweets": "movietweetings/ratings.dat*",
+    "retail": "online-retail/online_retail.csv*",
+}
+STRATEGIES = {"u1": "random", "random": "random", "time": "time", "next": "last"}
+
+
+def public(bench: Bench, name: str) -> Path:
+    """A name is a data set and a way to cut it, such as `ml-1m-time`."""
+    if not ((folder := bench.folder(f"splits/{name}")) / "later.csv").exists():
+        source, _, way = name.rpartition("-")
+        events = _read(source, next(bench.data.glob(FILES[source])))
+        if way == "next":  # shuffled, so that the order of the file tells nothing about ties
+            events = (
+                events.drop(columns="rating").sample(frac=1, random_state=0).sort_values("timestamp", kind="stable")
+            )
+        later = {
+            "u1": lambda: np.arange(len(events)) < len(events) / 5,
+            "random": lambda: np.random.RandomState(0).rand(len(events)) < 0.1,
+            "time": lambda: events["timestamp"] > events["timestamp"].quantile(0.9),
+            "next": lambda: ~events["user_id"].duplicated(keep="last"),
+        }[way]()
+        _write(folder, events[~later], events[later])
+    return folder
+
+
+def strategy(name: str) -> str:
+    return STRATEGIES[name.rpartition("-")[2]]
+
+
+def generated(bench: Bench, events: int, users: int, items: int) -> Path:
+    """A random hundredth is held out."""
+    if not ((folder := bench.folder(f"splits/generated-{events}-{users}-{items}")) / "later.csv").exists():
+        table = generate(events, users, items)
+        later = np.random.default_rng(0).random(events) < 0.01
+        _write(folder, table[~later], table[later])
+    return folder
+
+
+def read(path: Path) -> pd.DataFrame:
+    return pd.read_csv(path, dtype=dict.fromkeys(PAIR, str))
+
+
+def rmse(split: Path, answers: str) -> float:
+    return float(np.sqrt(((read(split / answers)["prediction"] - read(split / "later.csv")["rating"]) ** 2).mean()))
+
+
+def ndcg(split: Path, answers: str) -> float:
+    """Over the users who have a history, and the items that they went on to like and had not seen."""
+    train, later = read(split / "train.csv"), read(split / "later.csv")
+    return evaluate_answers(read(split / answers), later[later["user_id"].isin(train["user_id"])], train)["ndcg_at_10"]
+
+
+def _read(source: str, path: Path) -> pd.DataFrame:
+    if source != "retail":
+        separator = "\t" if source == "ml-100k" else "::"
+        names = [*PAIR, "rating", "timestamp"]
+        return pd.read_csv(path, sep=separator, names=names, dtype=dict.fromkeys(PAIR, str), engine="python")
+    bought = pd.read_csv(path, dtype=str).dropna(subset="CustomerID")
+    bought = bought[bought["Quantity"].astype(int) > 0].rename(
+        columns={"CustomerID": "user_id", "StockCode": "item_id"}
+    )
+    return bought[PAIR].assign(
+        timestamp=(pd.to_datetime(bought["InvoiceDate"]) - pd.Timestamp(0)) // pd.Timedelta("1s")
+    )
+
+
+def _write(folder: Path, train: pd.DataFrame, later: pd.DataFrame) -> None:
+    train.to_csv(folder / "train.csv", index=False)
+    later[[*PAIR, "timestamp"]].to_csv(folder / "pairs.csv", index=False)
+    later.loc[later["user_id"].isin(train["user_id"]), ["user_id"]].drop_duplicates().to_csv(
+        folder / "users.csv", index=False
+    )
+    later.to_csv(folder / "later.csv", index=False)
