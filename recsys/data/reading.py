@@ -25,7 +25,7 @@ class Reading:
         left_out = "; ".join(f"{count:,} {reason}" for reason, count in self.dropped.items())
         facts = {"Rows": f"{self.rows_read:,} read, {self.rows_read - sum(self.dropped.values()):,} kept"}
         facts["Left out"] = left_out or "none"
-        if len(aside := self.set_aside):
+        if aside := len(self.set_aside):
             rows = ", ".join(map(str, self.set_aside["row"][:10]))
             facts["Set aside"] = f"{aside:,} unreadable, at row {rows}{', ...' * (aside > 10)}"
         lead = {label: self.described[label] for label in ("Source", "Columns") if label in self.described}

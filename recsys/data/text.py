@@ -7,9 +7,8 @@ from typing import NamedTuple
 from recsys.data.limits import MAX_LINE, MB
 from recsys.errors import RecsysError
 
-# Where several fit equally well, the more widespread comes first.
-ENCODINGS = ("utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "cp1251", "cp932", "gb18030", "cp949")
-ENCODINGS_TOO = ("cp950", "cp1250", "cp1254", "cp1253", "cp1255", "cp1256", "cp1257", "cp874", "latin_1")
+# Where several fit equally well, as the Latin code pages often do, the earlier is taken.
+ENCODINGS = "utf_8 utf_16 utf_16_le utf_16_be cp1252 cp1251 cp1250 cp932 gb18030 cp949 cp950 cp1253 cp1255 cp1256 cp874"
 
 
 class Text(NamedTuple):
@@ -69,17 +68,20 @@ def _is_plain(block: bytes) -> bool:
 def _telling_part(block: bytes) -> bytes:
     """A few accents among a million digits would not decide anything, so the detector sees only their lines."""
     if b"\0" in block:
-        return block[: min(len(block), MB // 16) // 4 * 4] if len(block) > MB // 16 else block
+        return block  # perhaps UTF-16, which cannot be cut into lines of bytes
     return b"".join([line for line in block.splitlines(keepends=True) if not line.isascii()][:500])
 
 
 def _detect(sample: bytes, name: str) -> str:
     from charset_normalizer import from_bytes
 
-    match = from_bytes(sample, cp_isolation=[*ENCODINGS, *ENCODINGS_TOO]).best()
-    if match is None:
+    whole = sample + b"\0" * (b"\0" in sample and len(sample) % 2)  # a block ends in the middle of UTF-16's line end
+    matches = from_bytes(whole, cp_isolation=ENCODINGS.split())
+    if (best := matches.best()) is None:
         raise RecsysError(
             f"{name} is not text in a known encoding, nor Parquet or a workbook. "
             "Export it as CSV in UTF-8, or set encoding under [input]."
         )
-    return match.encoding.replace("_", "-")
+    close = [one for one in matches if one.chaos <= best.chaos + 0.01 and one.coherence >= best.coherence - 0.05]
+    fitting = {encoding for one in close for encoding in one.could_be_from_charset}
+    return next((one for one in ENCODINGS.split() if one in fitting), best.encoding).replace("_", "-")
