@@ -36,6 +36,16 @@ def expand(source: str) -> str:
     return _VARIABLE.sub(value, source)
 
 
+def hide_password(source: str, name: str) -> str:
+    """Move the passwords typed in a URL into this process's environment, and leave a `${NAME}` for each."""
+    for pattern, kind in ((_IN_AUTHORITY, "PASSWORD"), (_IN_PARAMETER, "SECRET")):
+        for place, found in reversed(list(enumerate(pattern.finditer(source)))):
+            if not _VARIABLE.fullmatch(found[2]):
+                os.environ[variable := f"RECSYS_{name.upper()}_{kind}{place or ''}"] = unquote(found[2])
+                source = f"{source[: found.start(2)]}${{{variable}}}{source[found.end(2) :]}"
+    return source
+
+
 def scrub(message: str, url: str) -> str:
     """Another library's message without the URL's passwords, which it may quote in any form."""
     for secret in _secrets(url):
