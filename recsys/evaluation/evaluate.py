@@ -25,7 +25,7 @@ class Evaluation:
 
     @cached_property
     def metrics(self) -> dict[str, dict[str, float]]:
-        """By member, blend and yardstick. One that serves both objectives has the metrics of both."""
+        """By member, blend and baseline. One that serves both objectives has the metrics of both."""
         found: dict[str, dict[str, float]] = {BLEND: {}}
         if rating := self.rating:
             for name in rating.predictions:

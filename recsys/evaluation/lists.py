@@ -52,6 +52,10 @@ class ListTest:
         sizes = training.history.sizes
         return cls(users, wanted, lists, k, sizes[users], training.item_sizes, int(np.count_nonzero(sizes)))
 
+    @property
+    def known_users(self) -> Array:
+        return self.users[self.user_sizes > 0]
+
     def ndcg(self, name: str) -> Array:
         return metrics.ndcg(self.lists[name], self.wanted, self.k)
 

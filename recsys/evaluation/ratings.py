@@ -28,6 +28,10 @@ class RatingTest:
     ) -> "RatingTest":
         return cls(truth, training.history.sizes[truth.user], training.item_sizes[truth.item], predictions, intervals)
 
+    @property
+    def known_users(self) -> Array:
+        return self.truth.user[self.user_sizes > 0]
+
     def errors(self, name: str) -> Array:
         return self.predictions[name] - self.truth.rating
 

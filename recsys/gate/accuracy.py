@@ -1,8 +1,9 @@
-"""The evaluated model, against the champion's settings and against the yardsticks, all on today's test."""
+"""The evaluated model, against the champion's settings and against the baselines, all on today's test."""
 
 from collections.abc import Iterator
 
 from recsys.blending.answers import BIASES, BLEND, TRENDING
+from recsys.evaluation.bootstrap import Tally
 from recsys.evaluation.evaluate import Evaluation
 from recsys.evaluation.lists import ListTest
 from recsys.evaluation.ratings import RatingTest
@@ -18,27 +19,30 @@ def against_champion(challenger: Evaluation, champion: Evaluation, settings: Gat
         ("lists", challenger.ranking, champion.ranking, settings.ndcg_margin),
     ):
         if ours and theirs:
-            yield _compare(ours, theirs, BLEND, CHAMPION, margin, settings.confidence)
+            reference = theirs.tally(BLEND)
+            yield (overall := _compare(ours, reference, CHAMPION, margin, settings.confidence))
+            # Every model gives new users much the same fallback, so a test that is full of them hides a loss.
+            if not overall.fault and len(known := reference.among(ours.known_users)):
+                text, fault = _compare(ours, known, CHAMPION, margin, settings.confidence)
+                yield from [Finding(f"For known users, {text}", fault)] if fault else []
         elif theirs:
             yield Finding(f"Only {CHAMPION} gave {objective} for today's test.", f"it gives no {objective}")
 
 
-def against_yardsticks(challenger: Evaluation, settings: GateSettings) -> Iterator[Finding]:
-    if rating := challenger.rating:
-        label = "plain user and item biases"
-        yield _compare(rating, rating, BIASES, label, settings.baseline_rmse_margin, settings.confidence)
-    if ranking := challenger.ranking:
-        label = "what is trending"
-        yield _compare(ranking, ranking, TRENDING, label, settings.trending_ndcg_margin, settings.confidence)
-    else:
+def against_baselines(challenger: Evaluation, settings: GateSettings) -> Iterator[Finding]:
+    for test, name, label, margin in (
+        (challenger.rating, BIASES, "plain user and item biases", settings.baseline_rmse_margin),
+        (challenger.ranking, TRENDING, "what is trending", settings.trending_ndcg_margin),
+    ):
+        if test:
+            yield _compare(test, test.tally(name), label, margin, settings.confidence)
+    if not challenger.ranking:
         yield Finding("Its lists could not be measured: no user in the test liked an item that a list could hold.")
 
 
-def _compare(
-    ours: RatingTest | ListTest, theirs: RatingTest | ListTest, name: str, label: str, margin: float, confidence: float
-) -> Finding:
-    metric, answers = (f"NDCG@{ours.k}", "lists") if isinstance(ours, ListTest) else ("RMSE", "predicted ratings")
-    found = Comparison.of(ours.tally(BLEND), theirs.tally(name), confidence, isinstance(ours, ListTest))
+def _compare(test: RatingTest | ListTest, reference: Tally, label: str, margin: float, confidence: float) -> Finding:
+    metric, answers = (f"NDCG@{test.k}", "lists") if isinstance(test, ListTest) else ("RMSE", "predicted ratings")
+    found = Comparison.of(test.tally(BLEND), reference, confidence, higher_is_better=isinstance(test, ListTest))
     text = f"{metric} is {found.value:.4f}, against {found.reference:.4f} for {label}{_change(found)}."
     allowed, users = margin * found.reference, f"{found.users:,} user{'s' * (found.users != 1)}"
     if found.worse_by(allowed):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from recsys.evaluation.evaluate import Evaluation
-from recsys.gate.accuracy import against_champion, against_yardsticks
+from recsys.gate.accuracy import against_champion, against_baselines
 from recsys.gate.artifact import check_artifact
 from recsys.gate.comparison import Finding
 from recsys.gate.settings import GateSettings
@@ -39,7 +39,7 @@ def judge(
     A change that the user has `accepted` excuses a less accurate model, but never a damaged one.
     """
     accuracy = [*_recipe(evaluation, champion_recipe, settings, accepted)] if has_champion else []
-    accuracy += against_yardsticks(evaluation, settings)
+    accuracy += against_baselines(evaluation, settings)
     service, *agreement = check_artifact(evaluated, refitted)
     damage, weakness = _first_fault([service, *agreement]), _first_fault(accuracy)
     findings = [service, *agreement, *accuracy] if damage else [*accuracy, service, *agreement]

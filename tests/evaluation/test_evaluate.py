@@ -31,7 +31,7 @@ def table(dataset, rows):
     return pd.DataFrame(ids | {"rating": events.rating, "timestamp": events.time})
 
 
-def test_members_blend_and_yardsticks_are_measured_under_the_same_names(challenger):
+def test_members_blend_and_baselines_are_measured_under_the_same_names(challenger):
     metrics = challenger.evaluation.metrics
     assert {name for name, found in metrics.items() if "rmse" in found} == {"svd", "als", BLEND, BIASES}
     assert {name for name, found in metrics.items() if "ndcg_at_10" in found} == {"als", "popular", BLEND, TRENDING}

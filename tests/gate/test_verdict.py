@@ -81,6 +81,16 @@ def test_the_margin_decides_whether_a_small_sure_loss_is_refused(full, margin, p
     assert verdict_on(with_errors(full, 1.02), full, GateSettings(rmse_margin=margin)).promote == promoted
 
 
+def test_a_loss_among_known_users_is_not_hidden_by_a_crowd_of_new_ones(full):
+    test = full.evaluation.rating
+    known = test.truth.user < 30
+    crowded = replace(full.evaluation, rating=replace(test, user_sizes=test.user_sizes * known))
+    challenger, settings = with_errors(full._replace(evaluation=crowded), 1.1, known), GateSettings(rmse_margin=0.05)
+    verdict = verdict_on(challenger, full, settings)
+    assert not verdict.promote
+    assert verdict.evidence[0].startswith("For known users, RMSE")
+
+
 def test_a_loss_that_rests_on_one_user_is_thin_evidence_unless_little_confidence_is_asked(full):
     users = full.evaluation.rating.truth.user
     challenger = with_errors(full, 5, users == np.bincount(users).argmax())
