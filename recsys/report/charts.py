@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, NamedTuple, Self
 
+import numpy as np
+
 from recsys.arrays import Array
 
 Tone = Literal["main", "plain", "reference"]
@@ -21,12 +23,13 @@ class Axis:
     ticks: dict[float, str]
 
     @classmethod
-    def over(cls, values: Iterable[float], label: Label = "{:,.6g}".format) -> Self:
+    def over(cls, values: Iterable[float], label: Label | None = None) -> Self:
         """From a round number to a round number, in steps of 1, 2 or 5 times a power of ten."""
         low, high = min(values := list(values)), max(values)
         rough = max(high - low, 0.01 * abs(high)) / TICKS or 1
         power = 10 ** math.floor(math.log10(rough))
         step = next(size * power for size in (1, 2, 5, 10) if size * power >= rough)
+        label = label or f"{{:,.{max(0, -math.floor(math.log10(step) + 1e-9))}f}}".format
         first = math.floor(low / step + 1e-9)
         last = max(math.ceil(high / step - 1e-9), first + 1)
         return cls(first * step, last * step, {n * step: label(n * step) for n in range(first, last + 1)})
@@ -64,7 +67,7 @@ class Rows:
     rows: Sequence[Row]
     rule: float | None = None  # where a vertical line stands
     bars: bool = False
-    label: Label = "{:,.6g}".format
+    label: Label | None = None
     legend: dict[Tone, str] = field(default_factory=dict)
 
     @cached_property
@@ -100,9 +103,8 @@ class Grid:
     values: Array
 
     def shade(self, value: float) -> float:
-        """From 0 for the least correlated pair to 1 for the most, since members' errors all correlate highly."""
-        pairs = [float(one) for place, row in enumerate(self.values) for one in row[:place]]
-        return round((value - min(pairs)) / (max(pairs) - min(pairs) or 1), 2)
+        """The share of pairs that correlate less. A fixed scale would show nothing, as all of them correlate highly."""
+        return float((self.values[np.tril_indices(len(self.names), -1)] < value).mean().round(2))
 
 
 Chart = Rows | Plot | Grid

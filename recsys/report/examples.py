@@ -33,7 +33,7 @@ def examples(model: Recommender) -> list[Example]:
 def _example(model: Recommender, user: Array) -> Example:
     history, ids = model.panel.training.history.take(user), model.users.decode(user)
     titles = _titles(model, model.items.decode(history.item[::-1][:LENGTH]))
-    ratings = ["" if np.isnan(rating) else f"{rating:.4g}" for rating in history.rating[::-1][:LENGTH]]
+    ratings = ["" if np.isnan(rating) else f"rated {rating:.4g}" for rating in history.rating[::-1][:LENGTH]]
     listed = model.recommend(ids, LENGTH)["item_id"]
     return Example(ids[0], len(history), list(zip(titles, ratings, strict=True)), _titles(model, listed))
 

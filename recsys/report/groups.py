@@ -59,15 +59,15 @@ def _found(test: ListTest, name: str) -> Array:
 
 
 def _versus(
-    title: str, caption: str, groups: Groups, measure: Callable[[str, Array], float], yardstick: str, unit: str
+    title: str, caption: str, groups: Groups, measure: Callable[[str, Array], float], baseline: str, unit: str
 ) -> Rows:
     rows = []
     for (label, note), members in groups.items():
-        ours, theirs = measure(BLEND, members), measure(yardstick, members)
+        ours, theirs = measure(BLEND, members), measure(baseline, members)
         marks = [Mark(theirs, "reference"), Mark(ours, "main")]
         rows.append(Row(label, marks, [f"{ours:.3f}", f"{theirs:.3f}", f"{members.sum():,}"], note))
-    legend = {"main": BLEND, "reference": yardstick}
-    return Rows(title, caption, [BLEND.title(), yardstick.title(), unit], rows, legend=legend)
+    legend = {"main": BLEND, "reference": baseline}
+    return Rows(title, caption, [BLEND.title(), baseline.title(), unit], rows, legend=legend)
 
 
 def calibration(evaluation: Evaluation) -> Iterator[Chart]:

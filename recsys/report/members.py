@@ -31,7 +31,8 @@ def _against_blend(test: RatingTest | ListTest, names: list[str], title: str, ca
     for name, tally in sorted(tallies.items(), key=lambda one: one[1].value, reverse=isinstance(test, ListTest)):
         whisker = None if name == BLEND else interval(blend + tally.resampled() - resampled)
         gap = f"{tally.value / blend - 1:+.1%}" if blend and name != BLEND else ""
-        rows.append(Row(name, [Mark(tally.value, TONES.get(name, "plain"), whisker)], [f"{tally.value:.4f}", gap]))
+        mark = Mark(tally.value, TONES.get(name, "plain"), whisker)
+        rows.append(Row(name, [mark], [f"{tally.value:.4f}", gap], "reference" * (mark.tone == "reference")))
     return Rows(title, caption, [metric, "vs blend"], rows, rule=blend)
 
 

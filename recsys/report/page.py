@@ -47,7 +47,7 @@ def _figures(retrain: Retrain) -> Iterator[Figure]:
     blend = metrics[BLEND]
     if retrain.evaluation.rating:
         yield Figure("RMSE", f"{blend['rmse']:.4f}", f"plain biases score {metrics[BIASES]['rmse']:.4f}")
-        yield Figure("90% intervals", f"{blend['interval_coverage']:.1%}", "of the test's ratings fell inside")
+        yield Figure("90% intervals", f"{blend['interval_coverage']:.1%}", "of ratings fell inside")
     if ranking := retrain.evaluation.ranking:
         ndcg, hit_rate = f"ndcg_at_{ranking.k}", f"hit_rate_at_{ranking.k}"
         yield Figure(f"NDCG@{ranking.k}", f"{blend[ndcg]:.4f}", f"trending scores {metrics[TRENDING][ndcg]:.4f}")

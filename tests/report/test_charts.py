@@ -16,7 +16,7 @@ from recsys.report.charts import Axis
 
 def test_an_axis_runs_between_round_numbers():
     axis = Axis.over([0.873, 0.941])
-    assert list(axis.ticks.values()) == ["0.86", "0.88", "0.9", "0.92", "0.94", "0.96"]
+    assert list(axis.ticks.values()) == ["0.86", "0.88", "0.90", "0.92", "0.94", "0.96"]
     assert (axis.across(0.885), axis.down(0.885)) == ("25.00%", "75.00%")
 
 
