@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from recsys.evaluation.evaluate import Evaluation
-from recsys.gate.accuracy import against_champion, against_baselines
+from recsys.gate.accuracy import against_baselines, against_champion
 from recsys.gate.artifact import check_artifact
 from recsys.gate.comparison import Finding
 from recsys.gate.settings import GateSettings

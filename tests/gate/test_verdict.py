@@ -165,4 +165,4 @@ def test_an_honest_refit_passes_where_every_list_turns_over():
 @pytest.mark.parametrize("strategy", ["time", "last", "random"])
 @pytest.mark.parametrize(("users", "each"), [(5, 4), (30, 5)])
 def test_an_honest_refit_passes_on_tiny_data(users, each, strategy):
-    assert verdict_on(challenger_of(planted(users, 12, each, seed=1), FULL, strategy)).promote
+    assert verdict_on(challenger_of(planted(users, 12, each, seed=1), FULL, strategy), accepted=True).promote
