@@ -1,6 +1,7 @@
 """Columns of any type, from any source, as Arrow arrays and as text."""
 
 import json
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -26,6 +27,8 @@ def spell(value: object) -> str | None:
     """A Python value as a text file would hold it."""
     if isinstance(value, str):
         return value
+    if type(value) is int or (isinstance(value, Decimal) and value.is_finite() and value == int(value)):
+        return str(int(value))
     if isinstance(value, list | tuple | set | dict | np.ndarray):
         return json.dumps(value if isinstance(value, dict) else list(value), default=str, ensure_ascii=False)
     if pd.isna(value):
@@ -49,13 +52,13 @@ def as_text(column: Column) -> Column:
         if (missing | ((np.abs(numbers) < 2**53) & (numbers == np.floor(numbers)))).all():
             return pa.array(np.where(missing, 0, numbers).astype(np.int64), mask=missing).cast(pa.string())
         return pa.array([spell(value) for value in column.to_numpy(zero_copy_only=False)], pa.string())
-    if is_text(column) or pa.types.is_integer(kind) or pa.types.is_timestamp(kind):
+    if is_text(column) or kind == pa.string_view() or pa.types.is_integer(kind) or pa.types.is_timestamp(kind):
         return column.cast(pa.string())
     return pa.array([spell(value) for value in column.to_pylist()], pa.string())
 
 
 def is_text(column: Column) -> bool:
-    return column.type in (pa.string(), pa.large_string(), pa.string_view())
+    return column.type in (pa.string(), pa.large_string())
 
 
 def distinct(values: pd.Series | Column) -> tuple[Array, pa.Array]:
@@ -68,6 +71,10 @@ def distinct(values: pd.Series | Column) -> tuple[Array, pa.Array]:
         column = pa.array([*map(spell, found), None], pa.string())
         return np.where(places < 0, len(found), places), _trimmed(column)
     column = as_column(values)
+    if (numbers := _serial_numbers(column)) is not None:
+        present = np.zeros(int(numbers.max()) + 1, bool)
+        present[numbers] = True
+        return (np.cumsum(present, dtype=np.int32) - 1)[numbers], pa.array(np.flatnonzero(present)).cast(pa.string())
     if not pa.types.is_dictionary(column.type):
         hashable = is_text(column) or pa.types.is_primitive(column.type)
         column = pc.dictionary_encode(column if hashable else as_text(column))
@@ -80,6 +87,23 @@ def distinct(values: pd.Series | Column) -> tuple[Array, pa.Array]:
             pa.concat_arrays([found, pa.nulls(1, found.type)]),
         )
     return places.to_numpy(), _trimmed(found)
+
+
+def _serial_numbers(column: Column) -> Array | None:
+    """A long column of small whole numbers, plainly written. A table indexed by them is far quicker than hashing."""
+    if len(column) < 10_000 or column.null_count:
+        return None
+    if is_text(column):
+        if not all(pc.all(pc.ascii_is_decimal(part)).as_py() for part in (column[:100], column)):
+            return None
+        lengths = pc.binary_length(column)
+        if pc.max(lengths).as_py() > 9 or pc.any(pc.and_(pc.starts_with(column, "0"), pc.greater(lengths, 1))).as_py():
+            return None
+        column = column.cast(pa.int32())
+    elif not pa.types.is_integer(column.type):
+        return None
+    numbers = column.to_numpy()
+    return numbers if numbers.min() >= 0 and numbers.max() < 10 * len(numbers) else None
 
 
 def _trimmed(text: pa.Array) -> pa.Array:

@@ -2,8 +2,12 @@
 
 import csv
 import re
+from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from itertools import islice
+from operator import methodcaller
 from pathlib import Path
 
 import numpy as np
@@ -46,7 +50,9 @@ def read_delimited(text: Text, name: str, request: Request, scratch: Path) -> Ta
     if quoted and last < text.lines:
         _check_quotes(path, name, delimiter)
     rows = np.delete(np.arange(skipped + 1, last + 1, dtype=np.int32), [one.row - skipped - 1 for one in misfits])
-    form = f"{text.encoding} text, separated by {DELIMITERS.get(found, repr(found))}"
+    form = f"{text.encoding} text, separated by {DELIMITERS.get(found, repr(found))}" + f", from row {start + 1}" * (
+        start > 0
+    )
     misfits = [one for one in misfits if one.text.strip(f'{delimiter} \t"\x1a')]
     columns = dict(zip(wanted, parsed.columns, strict=True))
     return Table(name, form, names, columns, rows, headed, misfits).without_filler()
@@ -65,54 +71,61 @@ def _split(lines: list[str], delimiter: str, quoted: bool = True) -> list[list[s
 
 
 def _find_delimiter(head: list[str], request: Request, scratch: Path) -> str:
-    """A header with known names settles it. Failing that, DuckDB's sniffer does, but for the two that it lacks."""
-    for delimiter in DELIMITERS:
-        rows = _split(head, delimiter)
+    """A header with known names settles it, as does being the only one to split the rows evenly. Else the sniffer."""
+    samples = {delimiter: _split(head, delimiter) for delimiter in DELIMITERS}
+    for delimiter, rows in samples.items():
         header = named_header(rows, request)
-        if header is not None and sum(map(request.knows, rows[header])) > (delimiter == " ") and len(rows[header]) > 1:
+        if header is not None and len(rows[header]) > 1 and sum(map(request.knows, rows[header])) > (delimiter == " "):
             return delimiter
     lines = [line for line in head if line.strip()]
-    if lines and request.knows(lines[0]) and not re.search(r"[,;|\t]|::", lines[0]):
+    if not lines or (request.knows(lines[0]) and not re.search(r"[,;|\t]|::", lines[0])):
         return ","  # a single column, whose values may hold anything
-    if sum("::" in line for line in lines) > 0.8 * len(lines):
+    widths = {delimiter: _even_width(rows) for delimiter, rows in samples.items() if delimiter != " "}
+    even = [delimiter for delimiter, width in widths.items() if width > 1]
+    if widths["::"] > max(1, widths[","]):
         return "::"
-    if sniffed := _sniff(lines, scratch):
-        return sniffed
-    return " " if sum(" " in line.strip() for line in lines) > 0.8 * len(lines) else ","
+    if "\t" in even or widths[";"] >= max(2, *widths.values()):
+        return "\t" if "\t" in even else ";"  # commas beside these are decimal marks
+    if len(even) == 1:
+        return even[0]
+    spaced = not even and _even_width([line.split() for line in lines if re.search(r"\d", line)]) > 1
+    return " " if spaced else _sniff(lines, scratch)
 
 
-def _sniff(lines: list[str], scratch: Path) -> str | None:
+def _even_width(rows: list[list[str]]) -> int:
+    """The number of fields that most rows have, if there is one."""
+    widths = Counter(len(row) for row in rows if any(map(str.strip, row)))
+    return next((width for width, count in widths.items() if count > 0.7 * widths.total()), 0)
+
+
+def _sniff(lines: list[str], scratch: Path) -> str:
     import duckdb
 
     (sample := scratch / "sample").write_text("".join(line.rstrip("\r\n") + "\n" for line in lines), "utf-8")
     query = """SELECT Delimiter, len(Columns) FROM sniff_csv(
-        ?, quote = '"', escape = '"', comment = '', all_varchar = true, ignore_errors = true, strict_mode = false)"""
+        ?, quote = '"', escape = '"', comment = '', all_varchar = true, ignore_errors = true)"""
     with suppress(duckdb.Error), connect() as database:
         [(delimiter, width)] = database.execute(query, [str(sample)]).fetchall()
-        if width > 1:
-            # Semicolons go with decimal commas, which may then look as regular as they do.
-            return ";" if delimiter == "," and all(re.search(r";-?\d+,\d", line) for line in lines[1:]) else delimiter
-    return None
+        return delimiter if width > 1 else ","
+    return ","
 
 
 def _simplified(path: Path, head: list[str], delimiter: str, scratch: Path) -> tuple[Path, str]:
-    """A file with a one-character delimiter and no padding, copied only if this one is not."""
-    if delimiter == " " and any(re.search(r"^ |  | \r?$", line) for line in head):
-        pattern, single = rb'("[^"\n]*")|(?m:^ +| +(?=\r?$))|( ) +', " "
-        replacement = rb"\1\2"
-    elif len(delimiter) > 1:
-        pattern, single, replacement = None, _UNIT_SEPARATOR, _UNIT_SEPARATOR.encode()
-    elif delimiter != " " and any(re.search(rf'{re.escape(delimiter)} +"', line) for line in head):
-        pattern, single = rb'("[^"]*")|(%s) +(?=")' % re.escape(delimiter).encode(), delimiter
-        replacement = rb"\1\2"
+    """A file whose delimiter is one character with no padding, copied only if this one's is not."""
+    text, mark = "".join(head), delimiter.encode()
+    change: Callable[[bytes], bytes]
+    if len(delimiter) > 1:
+        change, delimiter = methodcaller("replace", mark, _UNIT_SEPARATOR.encode()), _UNIT_SEPARATOR
+    elif delimiter == " " and re.search(r"(?m)^ |  | \r?$", text):
+        change = partial(re.compile(rb'(?m)("[^"\n]*")|^ +|(?<! ) ++(?=\r?$)|( ) +').sub, rb"\1\2")
+    elif delimiter != " " and f'{delimiter} "' in text:  # Arrow sees a quote only as a field's first character
+        change = partial(re.compile(rb'("[^"]*")|(%s) +(?=")' % re.escape(mark)).sub, rb"\1\2")
     else:
         return path, delimiter
     with path.open("rb") as source, (copy := scratch / "simplified").open("wb") as target:
         while block := source.read(MB) + source.readline():
-            target.write(
-                re.sub(pattern, replacement, block) if pattern else block.replace(delimiter.encode(), replacement)
-            )
-    return copy, single
+            target.write(change(block))
+    return copy, delimiter
 
 
 def _width(first: list[str], body: list[list[str]]) -> int:

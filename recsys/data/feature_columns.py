@@ -86,7 +86,7 @@ def _ranks(numbers: np.ndarray, index: pd.Index, size: int) -> sparse.csr_array:
 
 def _indicators(labels: pd.Series, size: int, most: int = MAX_VALUES) -> sparse.csr_array:
     """A column for each of the commonest labels. One that a single row has could teach nothing about another."""
-    entries = pd.DataFrame({"row": labels.index, "label": labels.array}).drop_duplicates()
+    entries = pd.DataFrame({"row": labels.index, "label": labels.str.lower().array}).drop_duplicates()
     counts = entries["label"].value_counts().sort_index().sort_values(ascending=False, kind="stable")
     chosen = counts.index[counts > 1][:most]
     columns = chosen.get_indexer(entries["label"])

@@ -1,7 +1,6 @@
 """What a column of a feature file holds, judged by its values and its name."""
 
 import re
-from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +11,6 @@ from recsys.data.names import candidates, key
 from recsys.data.numerals import parse_numbers
 from recsys.data.settings import FeatureType
 from recsys.data.times import parse_times
-from recsys.errors import RecsysError
 
 SAMPLE = 5000
 MAX_CODES = 30
@@ -44,7 +42,7 @@ def guess_type(name: str, values: pd.Series, may_be_title: bool) -> Guess:
     if values.str.match(r"(https?://|www\.|[^@\s]+@[^@\s]+$)").mean() > MOST:
         return Guess("ignore", "addresses")
     numbers = parse_numbers(pa.array(values)).values
-    if np.isfinite(numbers).mean() > MOST:
+    if np.isfinite(numbers).mean() > 0.8:
         return _guess_numeric(words, values, numbers[np.isfinite(numbers)])
     if _are_dates(values):
         return Guess("date")
@@ -87,10 +85,9 @@ def _guess_numeric(words: str, values: pd.Series, numbers: np.ndarray) -> Guess:
 
 
 def _are_dates(values: pd.Series) -> bool:
-    if values.str.contains(r"\d[-/. ]\w+[-/., ]+\d").mean() > MOST:
-        with suppress(RecsysError):
-            return bool(np.isfinite(parse_times(pa.array(values), day_first=True).values).mean() > 0.3)
-    return False
+    if values.str.contains(r"\d[-/. ]\w+[-/., ]+\d|[a-z] \d\d?,? \d{4}").mean() <= 0.8:
+        return False
+    return any(np.isfinite(parse_times(pa.array(values), order).values).mean() > 0.8 for order in (True, False))
 
 
 def _guess_textual(words: str, values: pd.Series, may_be_title: bool) -> Guess:

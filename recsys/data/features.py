@@ -1,5 +1,6 @@
 """A feature file: an id, and what is known of that user or item."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -21,6 +22,8 @@ from recsys.data.sources import Source, read_table
 from recsys.data.table import Request, column_names, listed
 from recsys.errors import RecsysError
 from recsys.ids import Vocabulary, as_ids
+
+_TOTAL = re.compile(r"(?i)((grand )?totals?|sum):?")
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,8 @@ class FeatureFile:
             raise RecsysError(f"{table.name} holds no features. It needs rows with an id and at least one more column.")
         columns = dict(zip(names, table.columns.values(), strict=True))
         ids = as_ids(columns.pop(id_name := _id_column(names, side)))
+        if _TOTAL.fullmatch(ids[-1].as_py() or "") and known.index(ids[-1]).as_py() < 0:
+            ids = pa.concat_arrays([ids[:-1], pa.nulls(1, ids.type)])
         present = pc.unique(ids.drop_null())
         found = int(flags(pc.is_in(present, known)).sum())
         if (matched := found / max(len(present), 1)) < settings.min_match:

@@ -16,14 +16,14 @@ import pyarrow as pa
 
 from recsys.data.delimited import read_delimited
 from recsys.data.duck import connect
-from recsys.data.limits import MAX_LINE, MB, check_unpacked
+from recsys.data.limits import MAX_LINE, MAX_UNPACKED, MB, check_unpacked
 from recsys.data.table import Request, Table, column_names, listed
 from recsys.data.text import as_utf8
 from recsys.data.workbook import read_workbook
 from recsys.data.write import RECORD_SUFFIX
 from recsys.errors import RecsysError
 
-_PACKED: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b": gzip.open, b"BZh91AY": bz2.open, b"\xfd7zXZ": lzma.open}
+_PACKED: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b": gzip.open, b"BZh91AY&SY": bz2.open, b"\xfd7zXZ": lzma.open}
 _ZIP, _PARQUET, _OLD_WORKBOOK = b"PK\x03\x04", b"PAR1\x15", b"\xd0\xcf\x11\xe0"
 _JSON = re.compile(rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*"')
 
@@ -123,6 +123,7 @@ def _read_parquet(path: Path, name: str, request: Request) -> Table:
     from pyarrow import parquet
 
     with parquet.ParquetFile(path) as file:
+        check_unpacked(8 * file.metadata.num_rows, MAX_UNPACKED, name)
         stored = [one for one in file.schema_arrow.names if not one.startswith("__index_level_")]
         names = dict(zip(column_names(stored, name), stored, strict=True))
         wanted = request.wanted(list(names))
@@ -150,7 +151,7 @@ def _read_json(path: Path, name: str, request: Request, scratch: Path) -> Table:
             names = dict(zip(column_names(keys, name), keys, strict=True))
             wanted = request.wanted(list(names))
             query = f"FROM read_json(?, {options}, records = true, columns = ?)"
-            table = database.execute(query, [str(copy), {names[one]: "VARCHAR" for one in wanted}]).to_arrow_table()
+            table = database.sql(query, params=[str(copy), {names[one]: "VARCHAR" for one in wanted}]).to_arrow_table()
     except duckdb.Error as error:
         reason = str(error).splitlines()[0].replace(str(copy), name).strip(". ")
         raise RecsysError(f"{name} is not valid JSON Lines ({reason}). Write one object to a line.") from None

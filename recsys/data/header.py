@@ -22,9 +22,9 @@ class Start(NamedTuple):
 def find_start(rows: Sequence[Row], request: Request) -> Start:
     if request.layout.header is not False and (header := named_header(rows, request)) is not None:
         return Start(header, True)
-    filled = [row for row in rows if _filled(row)]
-    usual = Counter(map(_filled, filled)).most_common(1)[0][0] if filled else 0
-    start = next((n for n, row in enumerate(rows) if _filled(row) >= min(usual, 2)), 0)
+    shapes = Counter((len(row), min(_filled(row), 2)) for row in rows if _filled(row))
+    width, cells = max(shapes, key=lambda shape: (shapes[shape], shape), default=(0, 0))
+    start = next((n for n, row in enumerate(rows) if len(row) >= width and _filled(row) >= cells), 0)
     below = [row for row in rows[start + 1 :] if _filled(row)]
     headed = request.layout.header
     return Start(start, bool(rows) and _unlike_data(rows[start], below) if headed is None else headed)

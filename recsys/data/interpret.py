@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from recsys.arrays import Array
 from recsys.columns import Column, distinct, flags
-from recsys.data.numerals import parse_numbers
+from recsys.data.numerals import parse_counts, parse_numbers
 from recsys.data.roles import moments
 from recsys.data.settings import InputSettings
 from recsys.data.sieve import Sieve
@@ -102,7 +102,7 @@ def _read_weights(rows: Rows, table: Table, roles: dict[str, str], settings: Inp
     if "kind" in roles:
         weight = _weigh_kinds(table.columns[roles["kind"]], sieve, settings)
     if "count" in roles:
-        units, unreadable, rows.notes["count"] = parse_numbers(table.columns[roles["count"]], settings.decimal)
+        units, unreadable, rows.notes["count"] = parse_counts(table.columns[roles["count"]], settings.decimal)
         sieve.set_aside(unreadable, "count is not a number")
         units[np.isnan(units) | ((units == 0) & (rated | ("kind" in roles)))] = 1
         sieve.drop(units == 0, "count of zero")

@@ -30,8 +30,8 @@ ROLES: dict[str, Tiers] = {
     "user": (
         _joined("user", _CODE),
         _joined(_USERS, _CODE) | _joined("uid iduser"),
-        _joined(f"user users username {_USERS}"),
-        _joined("session profile device cookie", "id") | _joined("customername profilename"),
+        _joined(f"user users {_USERS}"),
+        _joined("session profile device cookie", "id") | _joined("username customername profilename"),
     ),
     "item": (
         _joined("item", _CODE),
@@ -43,7 +43,7 @@ ROLES: dict[str, Tiers] = {
     "rating": (
         _joined("rating"),
         _joined("- user book movie item product review star my", "rating ratings") | _joined("stars star"),
-        _joined("score reviewscore overall rate grade"),
+        _joined("score reviewscore overall rate"),
     ),
     "time": (
         _joined("timestamp"),
@@ -52,7 +52,7 @@ ROLES: dict[str, Tiers] = {
         _joined(f"- {_ACTS}", "date") | _joined("tdat"),
         _joined(f"- {_ACTS}", "time") | _joined(f"{_ACTS} ordered purchased viewed clicked played occurred", "at on"),
         _joined("created", "- at on date time"),
-        _joined("updatedat dateadded day dt when"),
+        _joined("updatedat dateadded dt"),
     ),
     "count": (
         _joined("count counts quantity qty units plays clicks views listens purchases frequency")

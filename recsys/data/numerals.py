@@ -26,11 +26,19 @@ def missing(text: pa.Array) -> Array:
     return flags(pc.or_kleene(text.is_null(), pc.match_substring_regex(text, _MISSING)))
 
 
-def plain_numbers(column: Column) -> Array | None:
-    """The column as float64, if it takes no interpreting."""
+def converted(column: Column, kind: pa.DataType) -> Column | None:
+    """The column in another type, if it takes no interpreting. Empty text is null."""
+    if is_text(column) and pc.min(lengths := pc.binary_length(column)).as_py() == 0:
+        column = pc.if_else(pc.equal(lengths, 0), pa.scalar(None, column.type), column)
     with suppress(pa.ArrowException):
-        return np.require(column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False), requirements="W")
+        column[:1000].cast(kind, safe=False)  # a cast is slow to fail, so the first values try it alone
+        return column.cast(kind, safe=False)
     return None
+
+
+def plain_numbers(column: Column) -> Array | None:
+    numbers = converted(column, pa.float64())
+    return None if numbers is None else np.require(numbers.to_numpy(zero_copy_only=False), requirements="W")
 
 
 def parse_numbers(column: Column, decimal: str | None = None, in_doubt: str = ".") -> Parsed:
@@ -40,15 +48,38 @@ def parse_numbers(column: Column, decimal: str | None = None, in_doubt: str = ".
         values[unreadable] = np.nan
         return Parsed(values, unreadable)
     places, text = distinct(column)
-    tidy = _tidy(text)
-    point = decimal or _decimal_mark(tidy, in_doubt)
-    group = "." if point == "," else ","
-    grouped = pc.match_substring_regex(tidy, _GROUPED.format(group=group, point=point))
-    tidy = pc.replace_substring(pc.if_else(grouped, pc.replace_substring(tidy, group, ""), tidy), point, ".")
-    tidy = pc.if_else(pc.match_substring_regex(tidy, _PLAIN), tidy, None)
-    values = tidy.cast(pa.float64()).to_numpy(zero_copy_only=False)
+    odd = ~flags(pc.ascii_is_decimal(text))
+    tidy, point = _with_points(_tidy(text.filter(odd)), decimal, in_doubt)
+    values = pc.replace_with_mask(text, odd, tidy).cast(pa.float64()).to_numpy(zero_copy_only=False)
     values = np.where(np.isfinite(values), values, np.nan)
-    return Parsed(values[places], (np.isnan(values) & ~missing(text))[places], "decimal commas" * (point == ","))
+    return Parsed(values[places], unexplained(text, values)[places], "decimal commas" * (point == ","))
+
+
+def parse_counts(column: Column, decimal: str | None = None) -> Parsed:
+    """Beside whole numbers, 1.200 is twelve hundred, as 1,200 is."""
+    if decimal is None and is_text(column):
+        text = pc.unique(column).drop_null()
+        dotted = flags(pc.match_substring(text, "."))
+        grouped = flags(pc.match_substring_regex(text, _GROUPED.format(group=".", point=",")))
+        if dotted.any() and (dotted == grouped).all() and pc.any(pc.ascii_is_decimal(text)).as_py():
+            decimal = ","
+    return parse_numbers(column, decimal)
+
+
+def unexplained(text: pa.Array, values: Array) -> Array:
+    """Where there is no value, though the text does not say that it is missing."""
+    found = np.isnan(values)
+    found[np.flatnonzero(found)] = ~missing(text.filter(found))
+    return found
+
+
+def _with_points(text: pa.Array, decimal: str | None, in_doubt: str) -> tuple[pa.Array, str]:
+    """Numbers as a program writes them, or null; and the decimal mark that they had."""
+    point = decimal or _decimal_mark(text, in_doubt)
+    group = "." if point == "," else ","
+    grouped = pc.match_substring_regex(text, _GROUPED.format(group=group, point=point))
+    text = pc.replace_substring(pc.if_else(grouped, pc.replace_substring(text, group, ""), text), point, ".")
+    return pc.if_else(pc.match_substring_regex(text, _PLAIN), text, None), point
 
 
 def _tidy(text: pa.Array) -> pa.Array:

@@ -159,7 +159,7 @@ def _usual_titles(column: Column, item: Ids, chosen: bool) -> pa.Array | None:
     places, titles = distinct(column)
     pairs = pd.DataFrame({"item": item.places, "title": places})[flags(titles.is_valid())[places]]
     counts = pairs.value_counts().reset_index()
-    counts["title"] = pd.Series(titles.take(counts["title"].to_numpy()), dtype="str")
+    counts["title"] = pd.Series(pc.utf8_normalize(titles, "NFC").take(counts["title"].to_numpy()), dtype="str")
     counts = counts.groupby(["item", "title"], as_index=False).sum()
     best = counts.sort_values("count", ascending=False, kind="stable").drop_duplicates("item").set_index("item")
     if best.empty or (best["count"].sum() < len(pairs) / 2 and not chosen):
@@ -172,11 +172,15 @@ def _side(side: str, seen: Ids, source: Source | None, settings: FeatureSettings
     if source is None:
         vocabulary = Vocabulary(ids)
         return _Side(vocabulary, vocabulary.encode(seen.ids)[seen.places], Features(no_features(vocabulary.size)), {})
-    file = FeatureFile.read(source, side, settings, seen.ids.drop_null())
-    ids = pc.unique(pa.concat_arrays([ids, file.ids.drop_null()])).sort()
-    vocabulary = Vocabulary(ids.filter(pc.invert(pc.is_in(ids, id_list(excluded)))))
+    try:
+        file = FeatureFile.read(source, side, settings, seen.ids.drop_null())
+        ids = pc.unique(pa.concat_arrays([ids, file.ids.drop_null()])).sort()
+        vocabulary = Vocabulary(ids.filter(pc.invert(pc.is_in(ids, id_list(excluded)))))
+        features = file.features(vocabulary)
+    except RecsysError as error:  # a feature file has its own table of settings
+        raise RecsysError(str(error).replace("[input]", f"[input.{side}s]")) from None
     facts = {f"{side.capitalize()} features": file.summary}
-    return _Side(vocabulary, vocabulary.encode(seen.ids)[seen.places], file.features(vocabulary), facts)
+    return _Side(vocabulary, vocabulary.encode(seen.ids)[seen.places], features, facts)
 
 
 def _titles(log: _Log, items: _Side) -> pa.Array | None:

@@ -10,7 +10,7 @@ MASK = "***"
 
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
 # A password runs to the URL's last @, since people do not escape the @, / or # in one.
-_IN_AUTHORITY = re.compile(r"(://[^\s:/]{0,256}:)(\S{1,2048}|[^@\n]{1,256})(?=@)")
+_IN_AUTHORITY = re.compile(r"(://[^\s:/]{0,256}:)(\$\{\w+\}|\S{1,2048}|(?!\d+\b)[^@\n]{1,256})(?=@)")
 _IN_PARAMETER = re.compile(
     r"(?i)((?:password|passwd|pwd|secret|token|signature|credential|[?&]sig|(?:access|api|secret)[_-]?key)(?:=|%3D))"
     r"([^\s&;#]+)"

@@ -11,10 +11,9 @@ from pandas.tseries.api import guess_datetime_format
 
 from recsys.arrays import Array
 from recsys.columns import Column, as_column, distinct, flags, is_text
-from recsys.data.numerals import Parsed, missing, parse_numbers, plain_numbers
+from recsys.data.numerals import Parsed, converted, parse_numbers, plain_numbers, unexplained
 from recsys.errors import RecsysError
 from recsys.events import DAY
-from recsys.ids import FEW
 
 EARLIEST, LATEST = -9e9, 9e9  # 1684 to 2255; beyond lie only placeholders, such as 9999-12-31
 
@@ -47,23 +46,21 @@ def _parse(column: Column, day_first: bool | None) -> Parsed:
     none = np.zeros(len(column), bool)
     if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
         return Parsed(_since_1970(column), none, "dates")
-    # A cast that fails takes long to do so, so the first values try it alone.
-    if plain_numbers(column[:FEW]) is not None and (numbers := plain_numbers(column)) is not None:
+    if (numbers := plain_numbers(column)) is not None:
         seconds, how = _from_numbers(numbers)
         return Parsed(seconds, none, how)
     for zone in (None, "UTC") if is_text(column) else ():
-        with suppress(pa.ArrowException):
-            column[:FEW].cast(pa.timestamp("us", zone))
-            return Parsed(_since_1970(column.cast(pa.timestamp("us", zone))), none, "ISO dates")
+        if (stamps := converted(column, pa.timestamp("us", zone))) is not None:
+            return Parsed(_since_1970(stamps), none, "ISO dates")
     places, text = distinct(column)
-    seconds, how = _from_numbers(parse_numbers(text).values)
-    absent = missing(text)
-    if (written := np.isnan(seconds) & ~absent).any():
+    dated = pc.match_substring_regex(text, r"\d[-/:]\w")
+    seconds, how = _from_numbers(parse_numbers(pc.if_else(dated, None, text)).values)
+    if (written := unexplained(text, seconds)).any():
         dates, notation = _from_text(text.filter(written), day_first)
         if np.isfinite(dates).sum() > np.isfinite(seconds).sum():
             seconds[seconds < 1e8], how = np.nan, notation  # among dates, a small number is a stray
         seconds[written] = dates
-    return Parsed(seconds[places], (np.isnan(seconds) & ~absent)[places], how)
+    return Parsed(seconds[places], unexplained(text, seconds)[places], how)
 
 
 def _since_1970(column: Column) -> Array:

@@ -43,7 +43,8 @@ def _sheets(path: Path, name: str, only: str | None) -> dict[str, Cells]:
             if only is not None and only not in book.sheet_names:
                 raise RecsysError(f"{name} has no sheet {only!r}. Set sheet to one of: {listed(book.sheet_names)}.")
             chosen = book.sheet_names if only is None else [only]
-            return {one: book.get_sheet_by_name(one).to_python(skip_empty_area=False) for one in chosen}
+            sheets = {one: book.get_sheet_by_name(one, load_merged_cells=False) for one in chosen}
+            return {one: sheet.to_python(skip_empty_area=False) for one, sheet in sheets.items()}
     except CalamineError as error:
         raise RecsysError(f"Cannot read the workbook {name}: {listed([error])}. Save it again, or as CSV.") from None
 
