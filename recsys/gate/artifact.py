@@ -10,7 +10,7 @@ import pandas as pd
 
 from recsys.arrays import Array
 from recsys.gate.comparison import Finding
-from recsys.gate.damage import damaged_parts
+from recsys.gate.damage import damaged_parts, some_users
 
 if TYPE_CHECKING:
     from recsys.model.recommender import Recommender
@@ -36,7 +36,7 @@ def _service(model: Recommender) -> Finding:
     for name, member in model.panel.members.items():
         if not all(np.isfinite(array).all() for array in member.state.values()):
             return Finding(f"The refitted {name} holds numbers that are not finite.", f"its refitted {name} is damaged")
-    users = _some_users(model)
+    users = _probed_users(model)
     lists = _recommend(model, users)
     scores = [lists["score"].to_numpy(), _predict(model, lists).ravel()]
     if not np.isfinite(np.concatenate(scores)).all():
@@ -53,7 +53,7 @@ def _agreement(evaluated: Recommender, refitted: Recommender) -> Iterator[Findin
         yield Finding(f"The refitted model does not have the evaluated model's {part}.", f"its {part} are damaged")
         return
     yield from damaged_parts(evaluated, refitted)
-    users = _some_users(evaluated)
+    users = _probed_users(evaluated)
     before, after = _recommend(evaluated, users), _recommend(refitted, users)
     if before.empty or after.empty:
         return
@@ -84,9 +84,8 @@ def _altered(evaluated: Recommender, refitted: Recommender) -> str | None:
     return None
 
 
-def _some_users(model: Recommender) -> Array:
-    known = np.flatnonzero(model.panel.training.history.sizes)
-    return np.random.default_rng(0).permutation(known)[:USERS]
+def _probed_users(model: Recommender) -> Array:
+    return some_users(model.panel.training.history, USERS)
 
 
 def _recommend(model: Recommender, users: Array) -> pd.DataFrame:
