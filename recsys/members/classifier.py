@@ -80,19 +80,17 @@ class Classifier(ProbabilisticRater):
 
     def training_examples(self, rated: History, scale: Scale, seed: int) -> tuple[Array, Array]:
         """The network's inputs, and the entry of the history whose rating each row is to predict."""
-        fold = np.random.default_rng(seed).permutation(len(rated))
-        inputs, entries = [], []
-        for held_out in np.array_split(fold, FOLDS):
-            if not len(asked := held_out[: self.examples - sum(map(len, entries))]):
-                break
+        entries = np.random.default_rng(seed).permutation(len(rated))[: self.examples]
+        fold_size = math.ceil(len(rated) / FOLDS)
+        inputs: list[Array] = []
+        for asked in np.split(entries, range(fold_size, len(entries), fold_size)):
             kept = np.ones(len(rated), bool)
             kept[asked] = False
             rest = rated.where(kept)
             inputs += _inputs(
                 self._describe_items(rest, scale, seed), rest, scale, rated.user[asked], rated.item[asked]
             )
-            entries.append(asked)
-        return np.concatenate(inputs), np.concatenate(entries)
+        return np.concatenate(inputs), entries
 
     def _describe_items(self, rated: History, scale: Scale, seed: int) -> Arrays:
         """Users who rated much are weighted down, and vectors have unit length, so that products are cosines."""
