@@ -27,11 +27,13 @@ def live_accuracy(champion: Recommender, dataset: Dataset, k: int = 10) -> dict[
     sampled = np.isin(events.user, active)
     later, earlier = _table(dataset, sampled & newer), _table(dataset, sampled & ~newer)
     lists = champion.recommend(later[["user_id"]].drop_duplicates(), k=k)
-    key = AnswerKey.of(later, earlier, lists["item_id"], training.repeats, training.scale and training.scale.liked_from)
-    ratings = key.mark_ratings(champion.predict(later.drop(columns="rating"))) if champion.rating else None
+    liked_from = training.scale.liked_from if training.scale else None
+    key = AnswerKey.of(later, earlier, lists["item_id"], training.repeats, liked_from)
     found = {"events": float(len(later))}
-    for test in filter(None, (ratings, key.mark_lists(lists, k))):
-        found |= test.overall(NAME) | test.by_group(NAME)
+    if champion.rating and (rating := key.mark_ratings(champion.predict(later))):
+        found |= rating.overall(NAME) | rating.by_group(NAME)
+    if ranking := key.mark_lists(lists, k):
+        found |= ranking.overall(NAME) | ranking.by_group(NAME)
     return found
 
 

@@ -12,10 +12,12 @@ from recsys.evaluation.evaluate import Evaluation
 from recsys.evaluation.lists import ListTest
 from recsys.evaluation.metrics import hits
 from recsys.evaluation.ratings import RatingTest
-from recsys.report.charts import Chart, Mark, Row, Rows
+from recsys.report.charts import Chart, Mark, Row, Rows, Tone
 
 COVERAGE = 0.9
 ITEM_GROUPS = {"light": "rare", "heavy": "popular"}
+
+Groups = dict[tuple[str, str], Array]  # masks, by label and note
 
 
 def activity(evaluation: Evaluation) -> Iterator[Chart]:
@@ -33,9 +35,6 @@ def activity(evaluation: Evaluation) -> Iterator[Chart]:
         groups = _item_groups(ranking.item_sizes[ranking.wanted.indices])
         title, caption = f"Recall@{ranking.k} by item", "The share of liked items that were in the user's list."
         yield _versus(title, caption, groups, lambda name, rows: found[name][rows].mean(), TRENDING, "Likes")
-
-
-Groups = dict[tuple[str, str], Array]  # masks, by label and note
 
 
 def _user_groups(sizes: Array) -> Groups:
@@ -66,7 +65,7 @@ def _versus(
         ours, theirs = measure(BLEND, members), measure(baseline, members)
         marks = [Mark(theirs, "reference"), Mark(ours, "main")]
         rows.append(Row(label, marks, [f"{ours:.3f}", f"{theirs:.3f}", f"{members.sum():,}"], note))
-    legend = {"main": BLEND, "reference": baseline}
+    legend: dict[Tone, str] = {"main": BLEND, "reference": baseline}
     return Rows(title, caption, [BLEND.title(), baseline.title(), unit], rows, legend=legend)
 
 
