@@ -1,0 +1,211 @@
+"""One small Bayesian ridge regression for each user, or each item: half a sweep of ALS or of a Gibbs sampler.
+
+A row's entries are modelled as  target = Σ_k own[k] · others[other, k] · context[k] + noise.  The target is appended to
+the design as one more column, so that a single Gram matrix holds the normal equations and the squared error.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from recsys.arrays import Array
+from recsys.kernels.lanes import LANES, load, padded, repeat, store, total
+from recsys.kernels.parallel import in_parallel, kernel
+
+BLOCK = 128  # entries gathered at a time: they stay in the first-level cache
+
+
+class Entries(NamedTuple):
+    """Ratings grouped by user or by item. Row r has the entries `indptr[r]:indptr[r + 1]`."""
+
+    indptr: Array  # int64
+    other: Array  # int32: the item of a user's entry, or the user of an item's
+    target: Array  # float32
+    context: Array  # float32, entries by `varying`
+    varying: Array  # int64: the columns that a context multiplies
+    confidence: Array  # float32: a weight for each entry, or empty for none
+
+
+class Belief(NamedTuple):
+    """A Gaussian prior for the leading columns of each row's vector. The other columns are fixed at 1."""
+
+    mean: Array  # rows by free columns
+    precision: Array  # free columns by free columns
+
+
+class Shake(NamedTuple):
+    """What makes a draw of a solution."""
+
+    noise: Array  # standard normal, rows by free columns
+    previous: Array  # the last draw
+    relaxation: float  # from 0 to 1: how far a draw leans to the side of the mean opposite the last (Adler 1981)
+
+
+class Solved(NamedTuple):
+    mean: Array  # rows by free columns
+    draw: Array  # the mean, where nothing shakes it
+    error: Array  # each row's weighted squared error under `draw`, without the row's own trust
+
+
+def plain(indptr: Array, other: Array, target: Array, confidence: Array | None = None) -> Entries:
+    """Entries with no context."""
+    weights = np.empty(0, np.float32) if confidence is None else confidence
+    return Entries(indptr, other, target, np.empty((len(other), 0), np.float32), np.empty(0, np.int64), weights)
+
+
+def regress(
+    entries: Entries, others: Array, belief: Belief, trust: Array, others_trust: Array, shake: Shake | None = None
+) -> Solved:
+    """An entry's noise has the precision `trust[row] · others_trust[other] · confidence[entry]`."""
+    (rows, free), columns = belief.mean.shape, others.shape[1]
+    table = np.zeros((len(others), padded(columns + 1)), np.float32)
+    table[:, -1] = np.sqrt(others_trust)
+    np.multiply(others, table[:, -1:], out=table[:, :columns])
+    precision = np.zeros((table.shape[1], table.shape[1]), np.float32)
+    precision[:free, :free] = belief.precision
+    pull = belief.mean.astype(np.float32, copy=False) @ precision[:free, :free]
+    shake = shake or Shake(np.zeros_like(pull), pull, 0.0)
+    solved = Solved(np.empty_like(pull), np.empty_like(pull), np.empty(rows, np.float32))
+    in_parallel(_regress, rows, entries, table, precision, pull, trust.astype(np.float32), shake, solved, grain=128)
+    return solved
+
+
+def evaluate(users: Array, items: Array, user: Array, item: Array, context: Array) -> Array:
+    """The model's value for each pair of rows. The context multiplies the last columns."""
+    values = np.empty(len(user), np.float32)
+    in_parallel(_evaluate, len(user), users, items, user, item, context, values, grain=32_768)
+    return values
+
+
+@kernel
+def _evaluate(
+    start: int, stop: int, users: Array, items: Array, user: Array, item: Array, context: Array, values: Array
+) -> None:
+    steady = users.shape[1] - context.shape[1]
+    whole = steady - steady % LANES
+    for pair in range(np.uint64(start), np.uint64(stop)):
+        u, i, sums = np.uint64(user[pair]), np.uint64(item[pair]), repeat(0)
+        for k in range(0, whole, LANES):
+            sums = sums + load(users, u, k) * load(items, i, k)
+        value = total(sums)
+        for k in range(steady % LANES):
+            value += users[u, np.uint64(whole + k)] * items[i, np.uint64(whole + k)]
+        for k in range(context.shape[1]):
+            value += users[u, np.uint64(steady + k)] * items[i, np.uint64(steady + k)] * context[pair, k]
+        values[pair] = value
+
+
+@kernel
+def _regress(
+    start: int,
+    stop: int,
+    entries: Entries,
+    table: Array,
+    precision: Array,
+    pull: Array,
+    trust: Array,
+    shake: Shake,
+    solved: Solved,
+) -> None:
+    width, free = table.shape[1], pull.shape[1]
+    design = np.empty((BLOCK, width), np.float32)
+    gram, system = np.empty((width, width), np.float32), np.empty((width, width), np.float32)
+    solution = np.empty((2, width), np.float32)
+    lean, fresh = np.float32(shake.relaxation), np.float32(np.sqrt(1 - shake.relaxation * shake.relaxation))
+    for row in range(start, stop):
+        for i in range(width):
+            for j in range(0, width, LANES):
+                store(gram, i, j, repeat(0))
+        for first in range(entries.indptr[row], entries.indptr[row + 1], BLOCK):
+            size = min(BLOCK, entries.indptr[row + 1] - first)
+            _gather(design, first, size, entries, table)
+            _accumulate(gram, design, size)
+        for i in range(free):
+            for j in range(0, width, LANES):
+                store(system, i, j, repeat(trust[row]) * load(gram, i, j) + load(precision, i, j))
+            system[i, width - 1] += pull[row, i]
+        _eliminate(system, free)
+        _substitute(system, shake.noise, row, solution)
+        for i in range(free):
+            mean = solved.mean[row, i] = solution[0, i]
+            draw = mean + fresh * (solution[1, i] - mean) - lean * (shake.previous[row, i] - mean)
+            solved.draw[row, i] = solution[1, i] = draw
+        solved.error[row] = _squared_error(gram, solution)
+
+
+@kernel
+def _gather(design: Array, first: int, size: int, entries: Entries, table: Array) -> None:
+    _, other, target, context, varying, confidence = entries
+    width = table.shape[1]
+    for n in range(size):
+        entry = np.uint64(first + n)
+        source, weight = other[entry], repeat(np.sqrt(confidence[entry]) if len(confidence) else np.float32(1))
+        for j in range(0, width, LANES):
+            store(design, n, j, weight * load(table, source, j))
+    for n in range(size):
+        design[n, np.uint64(width - 1)] *= target[np.uint64(first + n)]
+    for place in range(len(varying)):
+        column = np.uint64(varying[place])
+        for n in range(size):
+            design[n, column] *= context[np.uint64(first + n), place]
+
+
+@kernel
+def _accumulate(gram: Array, design: Array, size: int) -> None:
+    """Add designᵀ·design to the upper tiles of `gram`. An 8 by 8 tile stays in registers while the entries pass."""
+    for i in range(0, len(gram), LANES):
+        for j in range(i, len(gram), LANES):
+            a, b, c, d = load(gram, i, j), load(gram, i + 1, j), load(gram, i + 2, j), load(gram, i + 3, j)
+            e, f, g, h = load(gram, i + 4, j), load(gram, i + 5, j), load(gram, i + 6, j), load(gram, i + 7, j)
+            for n in range(size):
+                x = load(design, n, j)
+                a, b = a + x * repeat(design[n, i]), b + x * repeat(design[n, i + 1])
+                c, d = c + x * repeat(design[n, i + 2]), d + x * repeat(design[n, i + 3])
+                e, f = e + x * repeat(design[n, i + 4]), f + x * repeat(design[n, i + 5])
+                g, h = g + x * repeat(design[n, i + 6]), h + x * repeat(design[n, i + 7])
+            store(gram, i, j, a)
+            store(gram, i + 1, j, b)
+            store(gram, i + 2, j, c)
+            store(gram, i + 3, j, d)
+            store(gram, i + 4, j, e)
+            store(gram, i + 5, j, f)
+            store(gram, i + 6, j, g)
+            store(gram, i + 7, j, h)
+
+
+@kernel
+def _eliminate(system: Array, free: int) -> None:
+    """Cholesky's factorisation without its square roots, on the upper tiles of the first `free` rows."""
+    for i in range(free):
+        system[i, i] = max(system[i, i], np.float32(1e-6))  # rounding must not make a pivot negative
+        inverse = repeat(np.float32(1) / system[i, i])
+        for j in range(i - i % LANES, len(system), LANES):
+            scaled = inverse * load(system, i, j)
+            for k in range(i + 1, min(j + LANES, free)):
+                store(system, k, j, load(system, k, j) - scaled * repeat(system[i, np.uint64(k)]))
+
+
+@kernel
+def _substitute(system: Array, noise: Array, row: int, solution: Array) -> None:
+    """The posterior mean and a draw, each followed by the fixed ones and by -1 for the target."""
+    width, free = len(system), noise.shape[1]
+    for i in range(width):
+        solution[0, i] = solution[1, i] = 0 if i < free else 1 if i < width - 1 else -1
+    for i in range(free - 1, -1, -1):
+        for_mean = for_draw = repeat(0)
+        for j in range(i - i % LANES, width, LANES):
+            for_mean = for_mean + load(system, i, j) * load(solution, 0, j)
+            for_draw = for_draw + load(system, i, j) * load(solution, 1, j)
+        solution[0, i] = -total(for_mean) / system[i, i]
+        solution[1, i] = (noise[row, i] * np.sqrt(system[i, i]) - total(for_draw)) / system[i, i]
+
+
+@kernel
+def _squared_error(gram: Array, solution: Array) -> float:
+    sums = repeat(0)
+    for i in range(len(gram)):
+        diagonal = i - i % LANES
+        for j in range(diagonal, len(gram), LANES):
+            times = solution[1, i] if j == diagonal else solution[1, i] + solution[1, i]
+            sums = sums + repeat(times) * load(gram, i, j) * load(solution, 1, j)
+    return max(total(sums), np.float32(0))

@@ -1,0 +1,83 @@
+"""Weighted alternating least squares on the observed ratings (Zhou, Wilkinson, Schreiber and Pan 2008).
+
+    minimise  Σ c_ui (r_ui − μ − b_u − b_i − p_u · q_i)² + Σ_u λ_u (‖p_u‖² + κ b_u²) + the same for items
+
+on standardised ratings, with λ_u = penalty · n_u ^ growth. It is the solve of `bpmf`, without the noise.
+"""
+
+from typing import ClassVar, Self
+
+import numpy as np
+from pydantic import Field
+
+from recsys.arrays import Array, Arrays
+from recsys.events import History
+from recsys.kernels.factors import Factors, predict_pairs
+from recsys.kernels.grouping import group
+from recsys.kernels.lanes import padded
+from recsys.kernels.regressions import Belief, Entries, plain, regress
+from recsys.members.contract import Cost, Fitting, Rater, Span
+from recsys.members.inputs import Pairs, Query, Scale, Shape, Training
+
+BIAS_SHARE = 0.3  # κ
+
+
+class Wals(Rater):
+    rank: int = Field(29, ge=1)
+    """Factors for each user and item."""
+    sweeps: int = Field(10, ge=1)
+    """Passes over the items and the users."""
+    penalty: float = Field(4.0, gt=0)
+    """The weight of the squared parameters of a user or item with one rating."""
+    growth: float = Field(0.25, ge=0, le=1)
+    """The penalty grows with the number of ratings to this power; at 1 it is the paper's."""
+    weighted: bool = False
+    """Take each row's weight as the confidence c in its rating. Otherwise c is 1."""
+
+    space: ClassVar = {"rank": Span(5, 61), "penalty": Span(1.0, 20.0), "growth": [0.0, 0.25, 0.5]}
+
+    def obstacle(self, shape: Shape) -> str | None:
+        return None if shape.ratings else "it needs ratings"
+
+    def cost(self, shape: Shape) -> Cost:
+        width, rows = padded(self.rank + 3), shape.users + shape.items
+        sweep = shape.ratings * (12 + 0.05 * width**2) + rows * 1.5 * width**2
+        return Cost(
+            0.01 + (60 * shape.ratings + self.sweeps * sweep) * 1e-9, 1e7 + 28 * shape.ratings + 30 * rows * width
+        )
+
+    def cheaper(self, shape: Shape) -> Self | None:
+        return self.model_copy(update={"rank": self.rank // 2 - 1}) if self.rank > 8 else None
+
+    def fit(self, data: Training, fitting: Fitting) -> Arrays:
+        rated, scale = data.history.rated, data.rating_scale
+        by_user, (indptr, order) = self._entries(rated, scale), group(rated.item, data.n_items)
+        confidence = by_user.confidence[order] if self.weighted else None
+        by_item = plain(indptr, rated.user[order], by_user.target[order], confidence)
+        start = np.random.default_rng(fitting.seed).normal(0, 0.1, (data.n_users, self.rank))
+        users = Factors.of(start, np.zeros(data.n_users))
+        for _ in range(self.sweeps):
+            items, _ = self._solve(by_item, users)
+            users, error = self._solve(by_user, items)
+            fitting.record("rmse", scale.spread * np.sqrt(error / len(rated)))
+        return users.arrays("users") | items.arrays("items")
+
+    def predict(self, state: Arrays, query: Query, pairs: Pairs) -> Array:
+        assert query.scale is not None
+        scale, items = query.scale, Factors.from_arrays("items", state)
+        users = Factors.from_arrays("users", state).select(
+            query.trained, query.history, lambda history: self._solve(self._entries(history.rated, scale), items)[0]
+        )
+        return scale.mean + scale.spread * predict_pairs(users, items, pairs.row, pairs.item)
+
+    def _entries(self, rated: History, scale: Scale) -> Entries:
+        confidence = rated.weight.clip(min=0) if self.weighted else None
+        return plain(rated.indptr, rated.item, (rated.rating - scale.mean) / scale.spread, confidence)
+
+    def _solve(self, entries: Entries, others: Factors) -> tuple[Factors, float]:
+        """One side given the other, and the weighted squared error. Less trust in a row is a greater penalty."""
+        ones = np.ones(len(others.bias), np.float32)
+        trust = np.diff(entries.indptr).clip(min=1) ** -self.growth / self.penalty
+        belief = Belief(np.zeros((len(trust), self.rank + 1), np.float32), np.diag([1] * self.rank + [BIAS_SHARE]))
+        own, _, error = regress(entries, np.column_stack([others.vectors, ones, others.bias]), belief, trust, ones)
+        return Factors.of(own[:, :-1], own[:, -1]), float(error.sum())
