@@ -24,7 +24,7 @@ def check_artifact(evaluated: Recommender, load: Callable[[], Recommender]) -> l
     """The first finding is the least that any champion must do: load, and give full lists with finite scores."""
     try:
         refitted = load()
-        service = _service(refitted)
+        service = check_service(refitted)
         return [service] if service.fault else [service, *_agreement(evaluated, refitted)]
     except Exception as error:  # a damaged model can fail in any way, and each is a reason to refuse it
         return [
@@ -32,7 +32,7 @@ def check_artifact(evaluated: Recommender, load: Callable[[], Recommender]) -> l
         ]
 
 
-def _service(model: Recommender) -> Finding:
+def check_service(model: Recommender) -> Finding:
     for name, member in model.panel.members.items():
         if not all(np.isfinite(array).all() for array in member.state.values()):
             return Finding(f"The refitted {name} holds numbers that are not finite.", f"its refitted {name} is damaged")

@@ -5,6 +5,7 @@ import pytest
 from projects import EVENTS
 
 from recsys.config import Config
+from recsys.data.synthetic import sample
 from recsys.errors import RecsysError
 from recsys.members import build
 from recsys.retraining import intake
@@ -36,7 +37,7 @@ def test_ten_fresher_cuts_are_all_promoted_and_old_versions_are_deleted(project)
 
 
 def test_better_settings_are_promoted_and_crippled_ones_become_the_challenger(project):
-    project.retrain()
+    project.retrain(project.export(sample()))
     assert project.retrain(members=FULL).outcome == "promoted"
     crippled = project.retrain(members=["baseline"])
     assert (crippled.outcome, project.aliases) == ("refused", {"champion": 2, "challenger": 3})

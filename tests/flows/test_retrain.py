@@ -64,7 +64,7 @@ def test_twenty_rows_give_a_model(project):
         ("user_id,item_id,rating\n", None, "no rows|empty|no events"),
         ("user_id,rating\n" + "1,5\n2,3\n" * 20, None, "item"),
         (EVENTS[:10].to_csv(index=False), None, "at least 20"),
-        (EVENTS[:500].assign(rating=["abc", "4"] * 250).to_csv(index=False), None, "abc"),
+        (EVENTS[:500].assign(rating=["abc", "4"] * 250).to_csv(index=False), None, "row 2: rating is not a number"),
         (EVENTS[:500].to_csv(index=False), ["sdv"], "no member called 'sdv'"),
     ],
     ids=["no file", "no rows", "no column", "few rows", "failed expectation", "mistyped member"],

@@ -37,7 +37,7 @@ def test_the_users_settings_beat_tuned_ones():
 
 
 def test_user_based_knn_on_many_users_is_changed_and_the_run_is_told():
-    planned = plan(MANY_USERS, members=["knn"], member={"knn": {"side": "user"}})
+    planned = plan(MANY_USERS, members=["knn"], member={"knn": {"based": "user"}})
     assert footprint(planned.methods["knn"], MANY_USERS) <= AMPLE.memory < 8 * 150_000**2
     assert planned.notes["knn"].startswith("scaled down to")
 
