@@ -1,6 +1,6 @@
 """Checking the data before anything is trained on it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -11,6 +11,7 @@ from great_expectations import ExpectationSuite
 from great_expectations.core import ExpectationValidationResult
 from great_expectations.expectations import Expectation
 
+from recsys.arrays import Array
 from recsys.data.reading import Reading
 from recsys.dataset import Dataset
 from recsys.errors import RecsysError
@@ -21,6 +22,7 @@ from recsys.validation.suites import SHIPPED, load_suites, name_of, on_measures,
 
 DRIFT = "drift"
 EXAMPLES = 3
+NANOSECOND_REACH = 9e9  # in seconds from 1970
 
 
 @dataclass(frozen=True)
@@ -90,7 +92,7 @@ def _check_events(suite: ExpectationSuite, dataset: Dataset) -> Iterator[Result]
         expectations = [one for one in expectations if getattr(one, "column", None) != "timestamp"]
     if not expectations:
         return
-    table = _event_table(dataset, with_ids=any(getattr(one, "column", "_id").endswith("_id") for one in expectations))
+    table = _event_table(dataset, {getattr(one, "column", None) for one in expectations})
     parameters = {"tomorrow": datetime.now(UTC).replace(tzinfo=None) + timedelta(days=1)} | suite.suite_parameters
     for expectation, outcome in zip(expectations, run(expectations, table, parameters), strict=True):
         yield _result(suite, expectation, outcome, _observed(outcome))
@@ -105,15 +107,31 @@ def _check_measures(suite: ExpectationSuite, measures: Measures) -> Iterator[Res
         yield _result(suite, expectation, outcome, measure.words if measure else _observed(outcome))
 
 
-def _event_table(dataset: Dataset, with_ids: bool) -> pd.DataFrame:
-    """Indexed by source row. Ids as text would be most of its size, so they are there only when a check reads them."""
+def _event_table(dataset: Dataset, wanted: set[str | None]) -> pd.DataFrame:
+    """Indexed by source row. It has only the columns wanted, unless a check is of the table as a whole.
+
+    Great Expectations compares float64 and nanosecond columns at once, and any other type row by row in Python.
+    """
     events = dataset.events
-    time = events.time.astype("datetime64[s]") if dataset.timed else np.full(len(events), "NaT", "datetime64[s]")
-    columns = {"rating": events.rating, "weight": events.weight, "timestamp": time}
-    if with_ids:
-        users, items = dataset.users.decode(events.user).array, dataset.items.decode(events.item).array
-        columns = {"user_id": users, "item_id": items} | columns
-    return pd.DataFrame(columns, index=events.row, copy=False)
+    columns: dict[str | None, Callable[[], Any]] = {
+        "user_id": lambda: dataset.users.decode(events.user).array,
+        "item_id": lambda: dataset.items.decode(events.item).array,
+        "rating": lambda: _as_written(events.rating),
+        "weight": lambda: _as_written(events.weight),
+        "timestamp": lambda: _moments(events.time if dataset.timed else np.full(len(events), np.nan)),
+    }
+    chosen = {name: make() for name, make in columns.items() if name in wanted or None in wanted}
+    return pd.DataFrame(chosen, index=events.row, copy=False)
+
+
+def _as_written(values: Array) -> Array:
+    """Through the shortest decimal, or a rating of 3.3 would become 3.29999995."""
+    codes, distinct = pd.factorize(values, use_na_sentinel=False)
+    return distinct.astype(str).astype(np.float64)[codes]
+
+
+def _moments(seconds: Array) -> Array:
+    return seconds.clip(-NANOSECOND_REACH, NANOSECOND_REACH).astype("datetime64[s]").astype("datetime64[ns]")
 
 
 def _result(

@@ -41,7 +41,7 @@ def _unreadable_rows(reading: Reading) -> Measure:
     aside = reading.set_aside
     if aside.empty:
         return Measure(0, "every row could be read")
-    examples = "; ".join(f"row {row}: {reason}" for row, reason in aside.iloc[:3, :2].itertuples(index=False))
+    examples = "; ".join(f"row {row}: {reason}" for row, reason in aside[["row", "reason"]].head(3).to_numpy())
     share = len(aside) / reading.rows_read
     tolerated = len(aside) <= FEW_BAD_ROWS and share <= 0.1  # in a small table, one slip is a large share
     words = f"{len(aside):,} of {reading.rows_read:,} rows could not be read ({examples})"

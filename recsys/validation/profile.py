@@ -13,6 +13,7 @@ from recsys.validation.sketch import HASHES, IdSketch, PairSketch, sample
 
 SAMPLED_EVENTS = 200_000
 RECENT_DAYS = 60
+ON_PURPOSE = ("excluded", "older than the window")  # how the reader's reasons start, where the config asked
 
 
 class Ratings(BaseModel):
@@ -55,7 +56,7 @@ class Profile(BaseModel):
     """It holds hashes of a few ids, never an id."""
 
     events: int
-    dropped_share: float  # of the rows read
+    dropped_share: float  # of the rows read, those left out although the config did not ask for it
     duplicate_share: float  # of the events, those that equal an earlier one in every column
     ratings: Ratings | None
     times: Times | None
@@ -67,9 +68,10 @@ class Profile(BaseModel):
 def profile(dataset: Dataset, reading: Reading) -> Profile:
     events = dataset.events
     sampled = sample(dataset, min(HASHES - 1, HASHES * SAMPLED_EVENTS // len(events)))
+    dropped = sum(rows for reason, rows in reading.dropped.items() if not reason.startswith(ON_PURPOSE))
     return Profile(
         events=len(events),
-        dropped_share=sum(reading.dropped.values()) / reading.rows_read,
+        dropped_share=dropped / reading.rows_read,
         duplicate_share=sampled.duplicated().sum() / max(1, len(sampled)),
         ratings=Ratings.of(events) if dataset.rated else None,
         times=Times.of(events) if dataset.timed else None,
