@@ -1,0 +1,22 @@
+"""A Prefect plugin that makes `prefect deployment run retrain` work beside `recsys up`, with nothing exported.
+
+Prefect's command line demands FLOW/DEPLOYMENT and offers no hook for names, so the start-up hook completes it.
+"""
+
+import os
+import sys
+from pathlib import Path
+
+from prefect.plugins import HookContext, register_hook
+
+from recsys.deployments.network import address_file
+
+
+@register_hook
+def setup_environment(*, ctx: HookContext) -> None:
+    if Path(sys.argv[0]).stem != "prefect":
+        return
+    if address_file().exists():
+        os.environ.setdefault("PREFECT_API_URL", address_file().read_text())
+    if sys.argv[1:3] == ["deployment", "run"] and sys.argv[3:4] in (["retrain"], ["score"]):
+        sys.argv[3] = f"{sys.argv[3]}/{sys.argv[3]}"
