@@ -93,6 +93,9 @@ class ProbabilisticRater(Rater):
 class Ranker(Method):
     """Answers: which items should this user see next?"""
 
+    logarithmic: ClassVar[bool] = False
+    """Whether scores are logarithms of chances, up to a constant for each user, so that their size has a meaning."""
+
     @abstractmethod
     def score(self, state: Arrays, query: Query) -> Array:
         """Query rows by all items, seen ones too, as finite float32; higher is better. Callers keep batches small."""

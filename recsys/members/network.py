@@ -16,7 +16,7 @@ LAYER_RATE = 0.3  # layers learn more slowly than items, each of which is in few
 
 
 class Batch(NamedTuple):
-    """Examples that share their rivals. The user of example n had taken `item[first[n]:cut[n]]`, and then `target[n]`."""
+    """Examples that share their rivals. The user of the n-th took `item[first[n]:cut[n]]`, and then `target[n]`."""
 
     windows: Windows
     item: Array

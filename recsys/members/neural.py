@@ -2,7 +2,7 @@
 
     x           = the recent items' vectors v, summed at four time scales
     z           = x D + relu(x W + c) U
-    score(u, i) = z · v_i + b_i + log(the share of item i in what is trending)
+    score(u, i) = z · v_i + b_i + popular(i)
 
 It is trained by a softmax that sets each event against others drawn from the same period. So z · v_i + b_i learns how
 much likelier this user is to take the item than the crowd of that time was, and today's crowd is added in scoring.
@@ -61,6 +61,7 @@ class Neural(CompactRanker):
     """The share of x that is hidden in each example."""
 
     threaded = False
+    logarithmic = True
     space: ClassVar = {"learning_rate": Span(0.005, 0.03), "weight_decay": Span(0.01, 1.0), "window": Span(16, 128)}
 
     def obstacle(self, shape: Shape) -> str | None:

@@ -1,9 +1,10 @@
-"""What many users liked, lately and ever.
+"""What many users have liked of late.
 
     count_h(i) = Σ 2^(−age / h) over the users who liked item i
-    score(i)   = log of the item's share of count_h, averaged over the half-lives h
+    score(i)   = the mean of log(count_h(i) + ½) over the half-lives h
 
-A mix of half-lives follows a sudden hit without forgetting the steady sellers, and needs no tuning.
+The half-lives come from the pace of the data, and a blend weighs each of them, and the count of all time, apart.
+Unless lists may repeat, an item's regulars count for little: they say nothing of its draw on those who lack it.
 """
 
 from typing import Annotated
@@ -11,17 +12,17 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
-from recsys.arrays import Array, Arrays
+from recsys.arrays import Arrays
 from recsys.members.contract import CompactRanker, Cost, Fitting
 from recsys.members.inputs import Query, Shape, Training, liked
 from recsys.members.recency import faded, span_of_newest
 from recsys.members.signals import Shared, Signal
 
-PRIOR = 0.5  # users' worth of doubt in each count
+MIN_EVENTS = 300  # a half-life with fewer would follow noise
 
 
 class Popular(CompactRanker):
-    half_lives: tuple[Annotated[float, Field(gt=0, le=1)], ...] = (0.005, 0.03, 0.2)
+    half_lives: tuple[Annotated[float, Field(gt=0, le=1)], ...] = (0.005, 0.02, 0.08)
     """Each is the time in which this share of the events, the newest, came about. With none, all time counts alike."""
 
     liked_only: bool = True
@@ -29,27 +30,23 @@ class Popular(CompactRanker):
 
     threaded = False
     folds_in = False
+    logarithmic = True
 
     def cost(self, shape: Shape) -> Cost:
-        return Cost(shape.events * 1.2e-8 * (1 + len(self.half_lives)), shape.events * 40)
+        return Cost(shape.events * 1e-8 * (2 + len(self.half_lives)), shape.events * 40)
 
     def fit(self, data: Training, fitting: Fitting) -> Arrays:
         history = data.history
         counted = liked(history.rating, data.scale) | (not self.liked_only)
         item, ages = history.item[counted], data.now - history.time[counted]
+        weight = 1 if data.repeats else history.count[counted] ** -2
         ever = np.bincount(item, minlength=data.n_items)
-        spans = span_of_newest(data, np.array(self.half_lives)) if data.timed else []
-        counts = np.array([*(np.bincount(item, faded(ages, span), data.n_items) for span in spans), ever])
-        shares = _shares(counts + PRIOR * _shares(ever + PRIOR) * max(1, np.count_nonzero(ever)) / 10)
-        mixed = shares[: len(spans) or 1].mean(axis=0)
-        return {"score": np.log(mixed, dtype=np.float32), "shares": np.log(shares, dtype=np.float32)}
+        spans = span_of_newest(data, np.maximum(self.half_lives, min(1, MIN_EVENTS / len(history))))
+        recent = [np.bincount(item, weight * faded(ages, span), data.n_items) if data.timed else ever for span in spans]
+        counts = np.log(np.array([*recent, ever]) + 0.5, dtype=np.float32)
+        return {"score": counts[: len(recent) or 1].mean(axis=0), "counts": counts}
 
     def signals(self, state: Arrays, query: Query) -> dict[str, Signal]:
-        *recent, ever = state["shares"]
-        views = {"score": state["score"], "ever": ever}
-        views |= {f"newest {share:g}": recent[n] if recent else ever for n, share in enumerate(self.half_lives)}
-        return {name: Shared(scores, len(query)) for name, scores in views.items()}
-
-
-def _shares(counts: Array) -> Array:
-    return counts / counts.sum(axis=-1, keepdims=True)
+        names = ["score", *(f"half-life {n + 1}" for n in range(len(self.half_lives))), "ever"]
+        views = zip(names, [state["score"], *state["counts"]], strict=True)
+        return {name: Shared(scores, len(query)) for name, scores in views}

@@ -1,21 +1,28 @@
-"""The blend that makes lists."""
+"""The blend that makes lists.
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+A list is filled in turn with the members' candidates, in the order of a ranker that was fitted on hold-outs; with the
+best member's further items; and with what is trending. Newcomers, who have features and no events, get a ranker of
+their own, so that however many there are in the hold-outs, they do not bend the one for users with a history.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
-from recsys.arrays import Array, Arrays
+from recsys.arrays import Array, Arrays, nest, unnest
 from recsys.blending.answers import TRENDING, Limits, Lists
 from recsys.blending.panel import Holdout, Panel
-from recsys.blending.ranking.catalogue import catalogue, eligibility
+from recsys.blending.ranking.batch import CONTENT, Batch
+from recsys.blending.ranking.candidates import Candidates, nominate
 from recsys.blending.ranking.filling import Filling, joined
-from recsys.evaluation.metrics import ndcg
+from recsys.blending.ranking.ordering import order
+from recsys.members import method_name
 from recsys.members.inputs import Query
-from recsys.members.signals import Shared, Signal
 
 NO_LIMITS = Limits()
+NEWCOMERS = "newcomers"
 
 
 @dataclass(frozen=True)
@@ -25,52 +32,61 @@ class RankingBlend:
 
     @classmethod
     def fit(cls, holdouts: Sequence[Holdout], names: Sequence[str], seed: int) -> Self:
-        gains: dict[str, list[float]] = {name: [] for name in (*names, TRENDING)}
-        for holdout in holdouts:
-            users, wanted = holdout.wanted
-            for name in gains if len(users) else ():
-                gains[name].extend(
-                    ndcg(_alone(name, holdout.panel, holdout.panel.training.query(users), 10), wanted, 10)
-                )
-        validation = {name: float(np.mean(found or 0)) for name, found in gains.items()}
-        leader = max(validation, key=validation.__getitem__)
-        weights = {name: float(name == leader) for name in names}
-        contribution = {name: validation[leader] - max(v for n, v in validation.items() if n != name) for name in names}
-        return cls({"form": leader, "weights": weights, "validation": validation, "contribution": contribution}, {})
+        from recsys.blending.ranking.choice import choose
+        from recsys.blending.ranking.lessons import Sample
+
+        methods = {name: method_name(holdouts[0].panel.members[name].method) if holdouts else name for name in names}
+        content = [name for name in names if methods[name] == CONTENT]
+        summary, trees = choose(Sample.draw(holdouts, False, seed), names, content, seed)
+        summary[NEWCOMERS], their_trees = choose(Sample.draw(holdouts, True, seed), content, content, seed)
+        return cls(summary, nest("trees", trees) | nest(f"{NEWCOMERS}.trees", their_trees))
 
     @property
     def members(self) -> list[str]:
-        return [name for name, weight in self.summary["weights"].items() if weight]
+        return list(self.summary["members"])
 
     def top(self, panel: Panel, query: Query, k: int, limits: Limits = NO_LIMITS) -> Lists:
-        return _alone(self.summary["form"], panel, query, k, limits)
+        return joined([self._top(batch, k) for batch in Batch(self._needed(panel), query, limits).split(k)])
 
     def each(self, panel: Panel, query: Query, k: int) -> dict[str, Lists]:
-        return {name: _alone(name, panel, query, k) for name in (*self.summary["weights"], TRENDING)}
+        """The lists of every member that was tried, alone, and of trending."""
+        names = [*self.summary["weights"], TRENDING]
+        batches = [[batch.alone(name, k) for name in names] for batch in Batch(panel, query).split(k)]
+        return dict(zip(names, map(joined, zip(*batches, strict=True)), strict=True))
 
     def item_scores(self, panel: Panel, query: Query, item: int) -> Array:
-        return _signal(self.summary["form"], panel, query).dense()[:, item]
+        """One item's score for each row, among the candidates of row 0: the others are that user with events removed."""
+        user = Batch(panel, query.take(np.arange(1)))
+        blend = self if user.known[0] else self._newcomers
+        form = blend.summary["form"] if user.known[0] or user.newcomers[0] else TRENDING
+        items = np.array([item], np.int32)
+        if blended := form != TRENDING and blend.summary["linear"]:
+            items = np.union1d(nominate(user, blend.members)[1], items)
+        parts = []
+        for batch in Batch(self._needed(panel), query).split(len(items)):
+            rows = len(batch.query)
+            asked = np.arange(rows + 1) * len(items), np.tile(items, rows)
+            scores = (
+                blend._order(Candidates.of(batch, blend.members, *asked)) if blended else batch.score(form).at(*asked)
+            )
+            parts.append(scores[asked[1] == item])
+        return np.concatenate(parts)
 
+    @property
+    def _newcomers(self) -> "RankingBlend":
+        return RankingBlend(self.summary[NEWCOMERS], unnest(NEWCOMERS, self.arrays))
 
-def _signal(name: str, panel: Panel, query: Query) -> Signal:
-    if name == TRENDING:
-        return Shared(catalogue(panel)["trending"], len(query))
-    method, state = panel.members[name]
-    return next(iter(method.signals(state, query).values()))
+    def _needed(self, panel: Panel) -> Panel:
+        return replace(panel, members={name: panel.members[name] for name in self.members})
 
+    def _top(self, batch: Batch, k: int) -> Lists:
+        filling = Filling.empty(batch.eligible, k)
+        for blend, rows in ((self, batch.known), (self._newcomers, batch.newcomers)):
+            if blend.summary["linear"] and filling.wants(rows):
+                candidates = Candidates.of(batch, blend.members, *nominate(batch, blend.members))
+                filling.add(candidates.signal(blend._order(candidates), batch.panel.training.n_items), rows)
+            batch.follow(blend.summary["leader"], filling, rows)
+        return batch.finish(filling, self.members)
 
-def _batches(query: Query, limits: Limits) -> Iterator[tuple[Query, Limits]]:
-    size = 2**24 // query.history.n_items + 1
-    for start in range(0, len(query) or 1, size):
-        rows = np.arange(start, min(start + size, len(query)))
-        yield query.take(rows), limits._replace(denied=None if limits.denied is None else limits.denied[rows])
-
-
-def _alone(name: str, panel: Panel, query: Query, k: int, limits: Limits = NO_LIMITS) -> Lists:
-    parts = []
-    for batch, limited in _batches(query, limits):
-        filling = Filling.empty(eligibility(panel, batch, limited), k)
-        filling.add(_signal(name, panel, batch), rows=batch.history.sizes > 0)
-        filling.add(_signal(TRENDING, panel, batch))
-        parts.append(filling.lists())
-    return joined(parts)
+    def _order(self, candidates: Candidates) -> Array:
+        return order(candidates, self.summary["linear"], self.summary["columns"], unnest("trees", self.arrays))

@@ -35,9 +35,13 @@ class Filling:
     def complete(self) -> bool:
         return bool((self.size == self.k).all())
 
+    def wants(self, rows: Array | bool) -> bool:
+        """Whether any row of this mask is still short."""
+        return bool((rows & (self.size < self.k)).any())
+
     def add(self, signal: Signal, rows: Array | bool = True, items: Array | bool = True) -> None:
         """Append the signal's best to these rows, from among these items. Both are masks."""
-        if not (rows & (self.size < self.k)).any():
+        if not self.wants(rows):
             return
         barred = self.eligible.barred
         if self.size.any():

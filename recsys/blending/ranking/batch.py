@@ -1,0 +1,95 @@
+"""Some users whose lists are made together, and what each member says of them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from recsys.arrays import Array
+from recsys.blending.answers import TRENDING, Limits, Lists
+from recsys.blending.panel import Panel
+from recsys.blending.ranking.catalogue import catalogue, described, eligibility
+from recsys.blending.ranking.filling import Filling
+from recsys.kernels.selection import Eligible
+from recsys.members import method_name
+from recsys.members.contract import CompactRanker, Ranker
+from recsys.members.inputs import Query
+from recsys.members.signals import Shared, Signal
+
+CONTENT = "content"  # the method that knows users and items by their features
+MAX_ROWS = 1024
+MAX_CELLS = 2**24  # in one table of scores or of lists
+
+
+@dataclass(frozen=True)
+class Batch:
+    panel: Panel
+    query: Query
+    limits: Limits = field(default_factory=Limits)
+    _signals: dict[str, dict[str, Signal]] = field(default_factory=dict)
+
+    def split(self, k: int) -> Iterator[Self]:
+        """Batches that are small enough for lists of k items. There is at least one."""
+        compact = all(isinstance(m, CompactRanker) for m, _ in self.panel.members.values() if isinstance(m, Ranker))
+        width = min(k if compact else np.inf, self.panel.training.n_items)
+        size, denied = int(np.clip(MAX_CELLS // max(width, 1), 1, MAX_ROWS)), self.limits.denied
+        for start in range(0, len(self.query) or 1, size):
+            rows = np.arange(start, min(start + size, len(self.query)))
+            limits = self.limits._replace(denied=None if denied is None else denied[rows])
+            yield type(self)(self.panel, self.query.take(rows), limits)
+
+    @cached_property
+    def eligible(self) -> Eligible:
+        return eligibility(self.panel, self.query, self.limits)
+
+    @cached_property
+    def known(self) -> Array:
+        """A mask of the rows with an event for an item that has events or features."""
+        items, history = catalogue(self.panel), self.query.history
+        return history.where((items["used"] | items["new"])[history.item]).sizes > 0
+
+    @cached_property
+    def newcomers(self) -> Array:
+        """A mask of the rows that have features only."""
+        return ~self.known & described(self.query.features)
+
+    def signals(self, name: str) -> dict[str, Signal]:
+        if name == TRENDING:
+            return {"score": Shared(catalogue(self.panel)["trending"], len(self.query))}
+        if name not in self._signals:
+            method, state = self.panel.members[name]
+            assert isinstance(method, Ranker)
+            self._signals[name] = method.signals(state, self.query)
+        return self._signals[name]
+
+    def score(self, name: str) -> Signal:
+        return next(iter(self.signals(name).values()))
+
+    def reads_features(self, name: str) -> bool:
+        return name != TRENDING and method_name(self.panel.members[name].method) == CONTENT
+
+    def scope(self, name: str) -> Array:
+        """A mask of the items that a member can judge."""
+        return catalogue(self.panel)["used"] | self.reads_features(name)
+
+    def follow(self, name: str, filling: Filling, rows: Array) -> None:
+        """Append a member's best to these rows."""
+        if filling.wants(rows):
+            filling.add(self.score(name), rows, self.scope(name))
+
+    def finish(self, filling: Filling, names: Sequence[str]) -> Lists:
+        """Make up the lists with what is trending, and last with items that have no events."""
+        personal = self.known | self.newcomers
+        self.follow(TRENDING, filling, np.ones(len(self.query), bool))
+        for name in filter(self.reads_features, names):
+            self.follow(name, filling, personal)
+        filling.add(self.score(TRENDING))
+        return filling.lists()
+
+    def alone(self, name: str, k: int) -> Lists:
+        """The lists that one member would give."""
+        filling = Filling.empty(self.eligible, k)
+        self.follow(name, filling, self.known | self.newcomers & self.reads_features(name))
+        return self.finish(filling, [])

@@ -1,0 +1,104 @@
+"""What a blend learns from: the candidates of users in the hold-outs, and what those users went on to like."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy import sparse
+
+from recsys.arrays import Array
+from recsys.blending.answers import TRENDING
+from recsys.blending.panel import Holdout, Panel
+from recsys.blending.ranking.batch import Batch
+from recsys.blending.ranking.candidates import Candidates, nominate
+from recsys.blending.ranking.linear import Choices
+from recsys.evaluation.metrics import ndcg
+from recsys.members.signals import Sparse
+
+K = 10  # the length of the lists by which forms are compared
+MAX_USERS = 20_000  # over all hold-outs
+MAX_EVENTS = 4_000_000  # in their histories
+FOLDS = 3
+
+
+class Sample(NamedTuple):
+    """Users of one hold-out."""
+
+    panel: Panel
+    users: Array
+    wanted: sparse.csr_array
+
+    @classmethod
+    def draw(cls, holdouts: Sequence[Holdout], newcomers: bool, seed: int) -> list[Self]:
+        """Users with a history, or else newcomers, who have features only. No sample is empty."""
+        samples, rng = [], np.random.default_rng(seed)
+        for holdout in holdouts:
+            (users, wanted), training = holdout.wanted, holdout.panel.training
+            sizes = training.history.sizes[users]
+            fitting = (sizes == 0) & (np.diff(training.user_features.indptr)[users] > 0) if newcomers else sizes > 0
+            rows = rng.permutation(np.flatnonzero(fitting))[: MAX_USERS // len(holdouts)]
+            rows = np.sort(rows[: np.searchsorted(sizes[rows].cumsum(), MAX_EVENTS / len(holdouts)) + 1])
+            if len(rows):
+                samples.append(cls(holdout.panel, users[rows], wanted[rows]))
+        return samples
+
+    def batches(self) -> Iterator[tuple[Batch, sparse.csr_array]]:
+        start = 0
+        for batch in Batch(self.panel, self.panel.training.query(self.users)).split(K):
+            yield batch, self.wanted[start : (start := start + len(batch.query))]
+
+
+@dataclass(frozen=True)
+class Lessons:
+    candidates: Candidates
+    wanted: sparse.csr_array
+    fold: Array  # of each row; a user has the same one in every hold-out
+    alone: dict[str, float]  # the NDCG of each member, and of trending
+
+    @classmethod
+    def of(cls, samples: Sequence[Sample], names: Sequence[str], seed: int) -> Self:
+        parts, gains = [], dict.fromkeys([*names, TRENDING], 0.0)
+        for sample in samples:
+            for batch, wanted in sample.batches():
+                parts.append(Candidates.of(batch, names, *nominate(batch, names)))
+                for name in gains:
+                    gains[name] += float(ndcg(batch.alone(name, K), wanted, K).sum())
+        users, user = np.unique(np.concatenate([sample.users for sample in samples]), return_inverse=True)
+        fold = np.random.default_rng(seed).permutation(len(users))[user] % FOLDS
+        wanted = sparse.vstack([sample.wanted for sample in samples], format="csr")
+        return cls(Candidates.joined(parts), wanted, fold, {name: gain / len(user) for name, gain in gains.items()})
+
+    @cached_property
+    def hit(self) -> Array:
+        """Whether each candidate was wanted."""
+        return Sparse(self.wanted).at(self.candidates.indptr, self.candidates.item) > 0
+
+    @cached_property
+    def instructive(self) -> Array:
+        """A mask of the rows with a hit."""
+        return self.candidates.total(self.hit) > 0
+
+    @cached_property
+    def spreads(self) -> Array:
+        """Of each feature within rows; infinite where there is none, which mutes the feature."""
+        spreads = np.array([self.candidates.centred(values).std() for values in self.candidates.features.values()])
+        return np.where(spreads > 1e-4, spreads, np.inf)
+
+    @cached_property
+    def features(self) -> Array:
+        """Candidates by features, each centred within rows and with a spread of 1."""
+        columns = zip(self.candidates.features.values(), self.spreads, strict=True)
+        return np.array([self.candidates.centred(values) / spread for values, spread in columns]).T
+
+    @cached_property
+    def choices(self) -> Choices:
+        """A user who liked n items counts √n times: more than one who liked one, but not so as to drown the others."""
+        weight = np.diff(self.wanted.indptr)[self.candidates.row] ** -0.5
+        return Choices(self.features, (self.hit * weight).astype(np.float32), self.candidates.sizes).take(
+            self.instructive
+        )
+
+    def ndcg(self, scores: Array) -> float:
+        return float(ndcg(self.candidates.lists(scores, K), self.wanted, K).mean())
