@@ -75,7 +75,9 @@ def _find_delimiter(head: list[str], request: Request, scratch: Path) -> str:
     samples = {delimiter: _split(head, delimiter) for delimiter in DELIMITERS}
     for delimiter, rows in samples.items():
         header = named_header(rows, request)
-        if header is not None and len(rows[header]) > 1 and sum(map(request.knows, rows[header])) > (delimiter == " "):
+        if header is None or len(rows[header]) == 1:
+            continue
+        if delimiter != " " or (sum(map(request.knows, rows[header])) > 1 and not request.knows("".join(rows[header]))):
             return delimiter
     lines = [line for line in head if line.strip()]
     if not lines or (request.knows(lines[0]) and not re.search(r"[,;|\t]|::", lines[0])):

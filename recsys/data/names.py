@@ -50,7 +50,8 @@ ROLES: dict[str, Tiers] = {
         _joined(f"- {_ACTS}", "timestamp datetime ts") | _joined("unixtime unixtimestamp unixreviewtime epoch"),
         _joined("timestamp time ts", "ms us utc"),
         _joined(f"- {_ACTS}", "date") | _joined("tdat"),
-        _joined(f"- {_ACTS}", "time") | _joined(f"{_ACTS} ordered purchased viewed clicked played occurred", "at on"),
+        (_joined(f"- {_ACTS}", "time") - _joined("watch play view", "time"))
+        | _joined(f"{_ACTS} ordered purchased viewed clicked played occurred", "at on"),
         _joined("created", "- at on date time"),
         _joined("updatedat dateadded dt"),
     ),

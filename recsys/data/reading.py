@@ -44,7 +44,7 @@ def describe(events: Events, weighed_by: list[str], same_rating: float | None, u
     if events.rated.any():
         facts["Scale"] = _scale(events.rating)
     return facts | {
-        "Time span": _span(events.time) + f"; {untimed:,} events have no time, and count as the oldest" * bool(untimed),
+        "Time span": _span(events.time) + f"; {untimed:,} with no time, taken as the oldest" * bool(untimed),
         "Size": f"{users:,} users, {items:,} items, {len(events) / users:,.1f} events for each user",
         "Sparsity": f"{1 - density:.2%} of all user-item pairs have no event",
         "Repeats": f"{'' if exact else 'about '}{repeats:.1%} of the events repeat a user-item pair",
@@ -72,7 +72,7 @@ def _span(time: Array) -> str:
     if not time.any():
         return "none; of two rows, the later is the newer"
     first, last = (datetime.fromtimestamp(0, UTC) + timedelta(seconds=one) for one in (time.min(), time.max()))
-    return f"{first:%Y-%m-%d %H:%M} to {last:%Y-%m-%d %H:%M} UTC, {(last - first).total_seconds() / DAY:,.0f} days"
+    return f"{first:%Y-%m-%d %H:%M} to {last:%Y-%m-%d %H:%M} UTC, {(last - first).total_seconds() / DAY:,.1f} days"
 
 
 def _repeat_share(events: Events) -> tuple[float, bool]:

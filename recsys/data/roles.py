@@ -46,6 +46,8 @@ def event_roles(table: Table, settings: InputSettings, given: Choices) -> dict[s
     roles = find_roles(table, EVENT_ROLES, given, EVENT_ROLES[:4])
     if "item" not in roles and "title" in roles and "item" not in given:
         roles["item"] = roles.pop("title")
+    if "watch_time" in roles and "watch_time" not in given and _holds_times(table.columns[roles["watch_time"]]):
+        roles.setdefault("time", roles.pop("watch_time"))  # when they watched, not for how long
     if "kind" in roles and "kind" not in given and key(roles["kind"]) in ("kind", "type"):
         # So bare a name may as well tell films from series.
         kinds = distinct(table.columns[roles["kind"]])[1].drop_null()
@@ -105,7 +107,7 @@ def _by_position(table: Table, order: list[str], found: dict[str, str]) -> dict[
 
 
 def _holds_times(column: Column) -> bool:
-    """Nobody rates in hundreds of millions, or in dates."""
+    """No rating or duration runs to tens of millions, or is a date."""
     if pa.types.is_temporal(column.type):
         return True
     text = distinct(column[:SAMPLE])[1]

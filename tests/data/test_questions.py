@@ -1,0 +1,76 @@
+import numpy as np
+import pandas as pd
+import pytest
+from tables import read_with
+
+from recsys.data.questions import read_answers, read_history, read_ids, read_pairs
+from recsys.data.settings import InputSettings
+from recsys.errors import RecsysError
+
+USUAL = InputSettings()
+
+
+def test_pairs_have_a_row_for_each_row_in_order(file):
+    pairs = read_pairs(file("movieId;userId;date\n007;NA;1970-01-02\n007;;\n007;NA;1970-01-02\n"), USUAL)
+    assert pairs["item_id"].tolist() == ["007"] * 3
+    assert pairs["user_id"].fillna("missing").tolist() == ["NA", "missing", "NA"]
+    assert np.array_equal(pairs["timestamp"], [86_400, np.nan, 86_400], equal_nan=True)
+
+
+@pytest.mark.parametrize("text", ["1\t2\t5\t1700000000\n", "1,2,1700000000\n"])
+def test_pairs_with_no_header_are_laid_out_as_events_are(file, text):
+    assert read_pairs(file(text), USUAL).to_numpy().tolist() == [["1", "2", 1700000000]]
+
+
+@pytest.mark.parametrize("row", ["b,y,soon", "b"])
+def test_a_pair_that_cannot_be_read_is_an_error(file, row):
+    with pytest.raises(RecsysError, match="in rows 3"):
+        read_pairs(file(f"user,item,time\na,x,5\n{row}\nc,z,6\n"), USUAL)
+
+
+@pytest.mark.parametrize("header", ["kunde,ware", "user_id,item_id"])
+def test_the_configs_names_apply_where_they_occur_and_its_layout_does_not(file, header):
+    settings = InputSettings(columns={"user": "kunde", "item": "ware"}, delimiter=";", query="SELECT 1")
+    assert read_pairs(file(f"{header}\na,x\n"), settings).to_numpy().tolist() == [["a", "x"]]
+
+
+def test_history_is_sifted_and_weighed_as_training_is(file):
+    path = file("user,item,quantity\na,x,10\na,y,1\na,y,-1\n,x,1\ngone,x,1\n")
+    history = read_history(path, InputSettings(exclude_users=["gone"]))
+    assert history[["user_id", "item_id", "weight"]].to_numpy().tolist() == [["a", "x", 2]]
+    assert history["weight"][0] == read_with(path)[0].events.weight[0]
+    assert history[["rating", "timestamp"]].isna().all(axis=None)
+
+
+def test_one_fresh_rating_stays_a_rating():
+    assert read_history(pd.DataFrame({"user": [1], "item": [2], "rating": [5]}), USUAL)["rating"].tolist() == [5]
+
+
+@pytest.mark.parametrize("header", ["", "user_id\n", "Customer ID\n", "id\n"])
+@pytest.mark.parametrize("ids", [["007", "NA", "8"], ["Ann Lee", "Bo Ek"], ["ann", "u2", "u3"]])
+def test_a_list_of_ids_needs_no_header(file, header, ids):
+    assert read_ids(file(header + "\n".join(ids)), USUAL, need="user_id").to_dict("list") == {"user_id": ids}
+
+
+def test_a_deny_list_has_items_and_perhaps_users(file):
+    assert read_ids(file("1\n2\n"), USUAL).to_dict("list") == {"item_id": ["1", "2"]}
+    assert read_ids(file("item,user\n1,a\n"), USUAL).to_dict("list") == {"user_id": ["a"], "item_id": ["1"]}
+    assert read_ids(file("item_id\n"), USUAL).to_dict("list") == {"item_id": []}
+
+
+def test_a_list_of_items_is_not_taken_for_users(file):
+    with pytest.raises(RecsysError, match="no user column"):
+        read_ids(file("item_id\n1\n"), USUAL, need="user_id")
+
+
+@pytest.mark.parametrize(
+    ("column", "role"), [("prediction", "prediction"), ("rating", "prediction"), ("Rank", "rank"), ("score", "score")]
+)
+def test_answers_are_predictions_or_lists(file, column, role):
+    answers = read_answers(file(f"user,item,{column}\n01,x,2\n"), USUAL)
+    assert answers.to_dict("records") == [{"user_id": "01", "item_id": "x", role: 2}]
+
+
+def test_answers_need_a_column_of_answers(file):
+    with pytest.raises(RecsysError, match="holds no answers"):
+        read_answers(file("user,item\na,x\n"), USUAL)

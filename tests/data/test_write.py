@@ -1,0 +1,70 @@
+import json
+
+import openpyxl
+import pandas as pd
+import pytest
+from pyarrow import parquet
+
+from recsys.data.questions import read_pairs
+from recsys.data.settings import InputSettings
+from recsys.data.write import write_table
+from recsys.errors import RecsysError
+
+IDS = ["007", "NA", "=1+1", "-5", "@a", 'a,"b"', "two\nlines", "9007199254740993"]
+FRAME = pd.DataFrame({"user_id": IDS, "item_id": "x", "score": -1.5})
+SUFFIXES = [".csv", ".csv.gz", ".parquet", ".xlsx"]
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_ids_come_back_exactly(tmp_path, suffix):
+    path = tmp_path / "new" / f"out{suffix}"
+    assert write_table([FRAME[:0], FRAME[:2], FRAME[2:]], str(path), "recsys/3") == len(IDS)
+    assert read_pairs(path, InputSettings())["user_id"].tolist() == IDS
+
+
+def test_a_csv_is_plain_and_its_model_is_recorded_beside_it(tmp_path):
+    write_table([FRAME[:1], FRAME[1:2]], str(tmp_path / "out.csv"), "recsys/3")
+    assert (tmp_path / "out.csv").read_text() == "user_id,item_id,score\n007,x,-1.5\nNA,x,-1.5\n"
+    assert json.loads((tmp_path / "out.csv.model.json").read_text()) == {"model": "recsys/3", "rows": 2}
+
+
+def test_parquet_records_its_model_and_keeps_the_columns_of_no_rows(tmp_path):
+    assert write_table([FRAME[:0]], str(tmp_path / "out.parquet"), "recsys/3") == 0
+    schema = parquet.read_schema(tmp_path / "out.parquet")
+    assert (schema.names, schema.metadata[b"recsys.model"]) == (list(FRAME), b"recsys/3")
+
+
+def test_in_a_csv_other_text_is_defused_and_ids_that_would_run_are_pointed_out(tmp_path, caplog):
+    write_table(
+        [pd.DataFrame({"item_id": "-5", "title": ["=1+1", "+A1", " @x", "-5", "Up"]})], f"{tmp_path}/a.csv", "m"
+    )
+    assert pd.read_csv(tmp_path / "a.csv")["title"].tolist() == ["'=1+1", "'+A1", "' @x", "-5", "Up"]
+    assert not caplog.text
+    write_table([FRAME], f"{tmp_path}/b.csv", "m")
+    assert "write .xlsx" in caplog.text
+
+
+def test_in_a_workbook_ids_are_text_and_never_formulas(tmp_path):
+    write_table([FRAME], str(tmp_path / "out.xlsx"), "recsys/3")
+    book = openpyxl.load_workbook(tmp_path / "out.xlsx")
+    assert [(cell.value, cell.data_type) for cell in book.active["A"][1:]] == [(one, "s") for one in IDS]
+    assert book.properties.description == "recsys/3"
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_a_failure_part_way_leaves_the_old_file_and_nothing_else(tmp_path, suffix):
+    def batches():
+        yield FRAME
+        raise RuntimeError("scoring failed")
+
+    (path := tmp_path / f"out{suffix}").write_text("yesterday")
+    with pytest.raises(RuntimeError, match="scoring failed"):
+        write_table(batches(), str(path), "m")
+    assert [(file, file.read_text()) for file in tmp_path.iterdir()] == [(path, "yesterday")]
+
+
+@pytest.mark.parametrize(("name", "words"), [("out.txt", r"End it in \.csv"), ("file/out.csv", "Cannot write")])
+def test_a_bad_destination_is_explained(tmp_path, name, words):
+    (tmp_path / "file").touch()
+    with pytest.raises(RecsysError, match=words):
+        write_table([FRAME], str(tmp_path / name), "m")
