@@ -8,8 +8,10 @@ import signal
 import socket
 import subprocess
 import tempfile
+import threading
 import time
 from contextlib import ExitStack, contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
@@ -127,3 +129,32 @@ def s3_bucket(tmp_path_factory):
             yield "s3://bucket"
     for part in ("s3", "master", "volume", "filer"):  # no flag moves these
         Path(f"/tmp/seaweedfs-{part}-grpc-{ports[f'{part}.port.grpc']}.sock").unlink(missing_ok=True)
+
+
+@pytest.fixture
+def webhook():
+    """A server with a `url`, whose `received` lists the JSON bodies posted to it. The path /broken answers 500."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            server.received.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            self.send_response(500 if self.path.startswith("/broken") else 204)
+            self.end_headers()
+
+        def log_message(self, *_):
+            pass
+
+    with HTTPServer((LOOPBACK, 0), Handler) as server:
+        server.url, server.received = f"http://{LOOPBACK}:{server.server_port}", []
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def save_webhook_block(name, url):
+    """Make `custom-webhook/NAME` on the current Prefect server."""
+    from prefect.blocks.notifications import CustomWebhookNotificationBlock
+
+    message = {"subject": "{{subject}}", "body": "{{body}}"}
+    CustomWebhookNotificationBlock(name=name, url=url, json_data=message).save(name, overwrite=True)
+    return f"custom-webhook/{name}"
