@@ -25,6 +25,11 @@ class Eligible(NamedTuple):
     precedence: Array  # int32, a different number for each item: of equal scores, the higher wins
     item_of: Array  # int32: the item that has each precedence
 
+    @classmethod
+    def anything(cls, n_rows: int, n_items: int) -> "Eligible":
+        items = np.arange(n_items, dtype=np.int32)
+        return cls(np.ones(n_items, bool), sparse.csr_array((n_rows, n_items), dtype=bool), items, items)
+
 
 class Best(NamedTuple):
     """Rows by places, best first. Places for which no item was left come last."""

@@ -12,9 +12,10 @@ import numpy as np
 from pydantic import Field
 from scipy import sparse
 
-from recsys.arrays import Array, Arrays
+from recsys.arrays import Array, Arrays, nest, unnest
 from recsys.events import History
 from recsys.machine import cores
+from recsys.members.approximate import REQUIREMENT, Indexed, build_index
 from recsys.members.contract import CompactRanker, Cost, Fitting, Rater, Span
 from recsys.members.inputs import Pairs, Query, Scale, Shape, Training, liked
 from recsys.members.recency import faded, span_of_newest
@@ -40,12 +41,15 @@ class Als(CompactRanker, Rater):
     liked_only: bool = True
     """Take an event with a low rating as a dislike."""
 
+    approximate: bool | None = None
+    """Whether lists come from an approximate index. By default they do where it saves half the work of exact search."""
+
     on_scale = False
     space: ClassVar = {"factors": [32, 64, 128], "regularization": Span(0.5, 20.0), "confidence": Span(1.0, 30.0)}
 
     def cost(self, shape: Shape) -> Cost:
         rows = shape.users + shape.items
-        sweep = shape.events * (60 + 1.2 * self.factors) * 1e-9 + rows * self.factors**2 * 1e-9
+        sweep = shape.events * (70 + 1.6 * self.factors) * 1e-9 + rows * self.factors**2 * 1e-9
         return Cost(0.2 + self.iterations * sweep, shape.events * 45 + rows * self.factors * 8)
 
     def cheaper(self, shape: Shape) -> Self | None:
@@ -60,7 +64,7 @@ class Als(CompactRanker, Rater):
         half_life = span_of_newest(data, self.half_life) if self.half_life else np.array(np.inf)
         known = np.count_nonzero(data.history.sizes) * np.count_nonzero(data.item_sizes)
         penalty = self.regularization * (len(data.history) / known**0.5) ** 0.5
-        confidences = self.confidences(data.history, data.scale, data.now, half_life)
+        confidences = self._confidences(data.history, data.scale, data.now, half_life)
         with threadpool_limits(1, "blas"):
             model = AlternatingLeastSquares(
                 self.factors, penalty, iterations=self.iterations, num_threads=cores(), random_state=fitting.seed
@@ -69,16 +73,22 @@ class Als(CompactRanker, Rater):
             model.fit(sparse.csr_matrix(confidences.T), show_progress=False)
         users, items = model.item_factors, model.user_factors
         gram = items.T.astype(float) @ items + penalty * np.eye(self.factors)
-        return {"users": users, "items": items, "by_length": longest_first(items), "gram": gram, "half_life": half_life}
+        exact = Factored(users, items, longest_first(items))
+        index = {} if self.approximate is False else build_index(exact, bool(self.approximate), fitting.seed)
+        return vars(exact) | nest("index", index) | {"gram": gram, "half_life": half_life}
 
-    def confidences(self, history: History, scale: Scale | None, now: float, half_life: Array) -> sparse.csr_array:
+    def _confidences(self, history: History, scale: Scale | None, now: float, half_life: Array) -> sparse.csr_array:
         """As `implicit` takes them: negative for a dislike."""
         strength = np.log2(1 + history.weight.clip(min=0)) * faded(now - history.time, half_life)
         wanted = liked(history.rating, scale) | (not self.liked_only)
         return history.matrix(np.where(wanted, 1 + self.confidence * strength, -1))
 
     def signals(self, state: Arrays, query: Query) -> dict[str, Signal]:
-        return {"score": Factored(self._vectors(state, query), state["items"], state["by_length"])}
+        factors, index = (self._vectors(state, query), state["items"], state["by_length"]), unnest("index", state)
+        return {"score": Indexed(*factors, index) if index else Factored(*factors)}
+
+    def requirements(self, state: Arrays) -> list[str]:
+        return [REQUIREMENT] if unnest("index", state) else []
 
     def predict(self, state: Arrays, query: Query, pairs: Pairs) -> Array:
         indptr, order = pairs.by_row(query)
@@ -90,7 +100,7 @@ class Als(CompactRanker, Rater):
         vectors = np.where(query.trained[:, None] < 0, 0, state["users"][query.trained])
         new = np.flatnonzero((query.trained < 0) & (query.history.sizes > 0))
         if len(new):
-            rows = self.confidences(query.history.take(new), query.scale, query.now, state["half_life"])
+            rows = self._confidences(query.history.take(new), query.scale, query.now, state["half_life"])
             for row, start, stop in zip(new, rows.indptr, rows.indptr[1:], strict=False):
                 items, confidence = state["items"][rows.indices[start:stop]], rows.data[start:stop]
                 normal = state["gram"] + items.T * (np.abs(confidence) - 1) @ items

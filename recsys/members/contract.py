@@ -66,6 +66,10 @@ class Method(Settings):
     def fit(self, data: Training, fitting: Fitting) -> Arrays:
         """Finite, numeric arrays. The same data and seed give the same ones."""
 
+    def requirements(self, state: Arrays) -> list[str]:
+        """The packages that scoring with this state needs beyond NumPy, SciPy and Numba."""
+        return []
+
 
 class Rater(Method):
     """Answers: what would this user give this item?"""

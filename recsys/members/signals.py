@@ -113,12 +113,16 @@ class Factored:
 
     users: Array
     items: Array
-    by_length: Array  # int32: `longest_first(items)`
+    by_length: Array  # int32: the items that may be listed, as `longest_first` orders them
 
     def top(self, k: int, eligible: Eligible) -> Best:
         selection = Selection.empty(eligible, k)
-        in_parallel(self._search, len(self.users), self.by_length[eligible.allowed[self.by_length]], selection)
+        self.offer(selection)
         return selection.best()
+
+    def offer(self, selection: Selection) -> None:
+        items = self.by_length[selection.eligible.allowed[self.by_length]]
+        in_parallel(self._search, len(self.users), items, selection)
 
     def _search(self, start: int, stop: int, items: Array, selection: Selection) -> None:
         rows, reach = np.arange(start, stop), np.linalg.norm(self.users[start:stop], axis=1) * 1.0001

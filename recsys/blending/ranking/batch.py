@@ -1,9 +1,10 @@
 """Some users whose lists are made together, and what each member says of them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Self
+from typing import TypeVar
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from recsys.blending.panel import Panel
 from recsys.blending.ranking.catalogue import catalogue, described, eligibility
 from recsys.blending.ranking.filling import Filling
 from recsys.kernels.selection import Eligible
+from recsys.machine import cores
 from recsys.members import method_name
 from recsys.members.contract import CompactRanker, Ranker
 from recsys.members.inputs import Query
@@ -20,7 +22,10 @@ from recsys.members.signals import Shared, Signal
 
 CONTENT = "content"  # the method that knows users and items by their features
 MAX_ROWS = 1024
+MAX_AT_ONCE = 4
 MAX_CELLS = 2**24  # in one table of scores or of lists
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -28,17 +33,27 @@ class Batch:
     panel: Panel
     query: Query
     limits: Limits = field(default_factory=Limits)
+    rows: slice = field(default_factory=lambda: slice(None))  # its place in the batch that it was cut from
     _signals: dict[str, dict[str, Signal]] = field(default_factory=dict)
 
-    def split(self, k: int) -> Iterator[Self]:
-        """Batches that are small enough for lists of k items. There is at least one."""
+    def map(self, work: Callable[["Batch"], T], k: int) -> list[T]:
+        """Work through batches that are small enough for lists of k items. There is at least one.
+
+        Several are under way at once, so that the steps between kernels do not leave cores idle.
+        """
         compact = all(isinstance(m, CompactRanker) for m, _ in self.panel.members.values() if isinstance(m, Ranker))
         width = min(k if compact else np.inf, self.panel.training.n_items)
         size, denied = int(np.clip(MAX_CELLS // max(width, 1), 1, MAX_ROWS)), self.limits.denied
-        for start in range(0, len(self.query) or 1, size):
-            rows = np.arange(start, min(start + size, len(self.query)))
+
+        def part(start: int) -> T:
+            rows = slice(start, min(start + size, len(self.query)))
             limits = self.limits._replace(denied=None if denied is None else denied[rows])
-            yield type(self)(self.panel, self.query.take(rows), limits)
+            return work(Batch(self.panel, self.query.take(np.arange(rows.start, rows.stop)), limits, rows))
+
+        if len(self.query) <= size:
+            return [part(0)]
+        with ThreadPoolExecutor(min(cores(), MAX_AT_ONCE)) as pool:
+            return list(pool.map(part, range(0, len(self.query), size)))
 
     @cached_property
     def eligible(self) -> Eligible:

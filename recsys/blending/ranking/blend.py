@@ -7,6 +7,7 @@ their own, so that however many there are in the hold-outs, they do not bend the
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -46,31 +47,30 @@ class RankingBlend:
         return list(self.summary["members"])
 
     def top(self, panel: Panel, query: Query, k: int, limits: Limits = NO_LIMITS) -> Lists:
-        return joined([self._top(batch, k) for batch in Batch(self._needed(panel), query, limits).split(k)])
+        return joined(Batch(self._needed(panel), query, limits).map(partial(self._top, k=k), k))
 
     def each(self, panel: Panel, query: Query, k: int) -> dict[str, Lists]:
         """The lists of every member that was tried, alone, and of trending."""
         names = [*self.summary["weights"], TRENDING]
-        batches = [[batch.alone(name, k) for name in names] for batch in Batch(panel, query).split(k)]
+        batches = Batch(panel, query).map(lambda batch: [batch.alone(name, k) for name in names], k)
         return dict(zip(names, map(joined, zip(*batches, strict=True)), strict=True))
 
     def item_scores(self, panel: Panel, query: Query, item: int) -> Array:
-        """One item's score for each row, among the candidates of row 0: the others are that user with events removed."""
+        """One item's score for each row, among row 0's candidates. The other rows are that user with events removed."""
         user = Batch(panel, query.take(np.arange(1)))
         blend = self if user.known[0] else self._newcomers
         form = blend.summary["form"] if user.known[0] or user.newcomers[0] else TRENDING
         items = np.array([item], np.int32)
         if blended := form != TRENDING and blend.summary["linear"]:
             items = np.union1d(nominate(user, blend.members)[1], items)
-        parts = []
-        for batch in Batch(self._needed(panel), query).split(len(items)):
-            rows = len(batch.query)
-            asked = np.arange(rows + 1) * len(items), np.tile(items, rows)
-            scores = (
-                blend._order(Candidates.of(batch, blend.members, *asked)) if blended else batch.score(form).at(*asked)
-            )
-            parts.append(scores[asked[1] == item])
-        return np.concatenate(parts)
+
+        def score(batch: Batch) -> Array:
+            asked = np.arange(len(batch.query) + 1) * len(items), np.tile(items, len(batch.query))
+            if blended:
+                return blend._order(Candidates.of(batch, blend.members, *asked))[asked[1] == item]
+            return batch.score(form).at(*asked)
+
+        return np.concatenate(Batch(self._needed(panel), query).map(score, len(items)))
 
     @property
     def _newcomers(self) -> "RankingBlend":

@@ -29,6 +29,7 @@ TREES = {
     "lambda_l2": 10,
     "feature_fraction": 0.5,
     "max_bin": 63,
+    "bin_construct_sample_cnt": 20_000,
 }
 
 

@@ -1,6 +1,6 @@
 """What a blend learns from: the candidates of users in the hold-outs, and what those users went on to like."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -21,6 +21,7 @@ K = 10  # the length of the lists by which forms are compared
 MAX_USERS = 20_000  # over all hold-outs
 MAX_EVENTS = 4_000_000  # in their histories
 FOLDS = 3
+MIN_SPREAD = 0.1
 
 
 class Sample(NamedTuple):
@@ -44,10 +45,14 @@ class Sample(NamedTuple):
                 samples.append(cls(holdout.panel, users[rows], wanted[rows]))
         return samples
 
-    def batches(self) -> Iterator[tuple[Batch, sparse.csr_array]]:
-        start = 0
-        for batch in Batch(self.panel, self.panel.training.query(self.users)).split(K):
-            yield batch, self.wanted[start : (start := start + len(batch.query))]
+    def study(self, names: Sequence[str]) -> list[tuple[Candidates, list[float]]]:
+        """For each batch: its candidates, and the NDCG of each member and of trending, summed over its rows."""
+
+        def work(batch: Batch) -> tuple[Candidates, list[float]]:
+            gains = [ndcg(batch.alone(name, K), self.wanted[batch.rows], K).sum() for name in (*names, TRENDING)]
+            return Candidates.of(batch, names, *nominate(batch, names)), gains
+
+        return Batch(self.panel, self.panel.training.query(self.users)).map(work, K)
 
 
 @dataclass(frozen=True)
@@ -59,16 +64,12 @@ class Lessons:
 
     @classmethod
     def of(cls, samples: Sequence[Sample], names: Sequence[str], seed: int) -> Self:
-        parts, gains = [], dict.fromkeys([*names, TRENDING], 0.0)
-        for sample in samples:
-            for batch, wanted in sample.batches():
-                parts.append(Candidates.of(batch, names, *nominate(batch, names)))
-                for name in gains:
-                    gains[name] += float(ndcg(batch.alone(name, K), wanted, K).sum())
+        parts, gains = zip(*(batch for sample in samples for batch in sample.study(names)), strict=True)
         users, user = np.unique(np.concatenate([sample.users for sample in samples]), return_inverse=True)
         fold = np.random.default_rng(seed).permutation(len(users))[user] % FOLDS
         wanted = sparse.vstack([sample.wanted for sample in samples], format="csr")
-        return cls(Candidates.joined(parts), wanted, fold, {name: gain / len(user) for name, gain in gains.items()})
+        alone = dict(zip([*names, TRENDING], (np.sum(gains, axis=0) / len(user)).tolist(), strict=True))
+        return cls(Candidates.joined(parts), wanted, fold, alone)
 
     @cached_property
     def hit(self) -> Array:
@@ -82,13 +83,13 @@ class Lessons:
 
     @cached_property
     def spreads(self) -> Array:
-        """Of each feature within rows; infinite where there is none, which mutes the feature."""
+        """Of each feature within rows. One that hardly varies here may vary later, and must not get a huge weight."""
         spreads = np.array([self.candidates.centred(values).std() for values in self.candidates.features.values()])
-        return np.where(spreads > 1e-4, spreads, np.inf)
+        return np.hypot(spreads, MIN_SPREAD).astype(np.float32)
 
     @cached_property
     def features(self) -> Array:
-        """Candidates by features, each centred within rows and with a spread of 1."""
+        """Candidates by features, each centred within rows and divided by its spread."""
         columns = zip(self.candidates.features.values(), self.spreads, strict=True)
         return np.array([self.candidates.centred(values) / spread for values, spread in columns]).T
 

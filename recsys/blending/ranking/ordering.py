@@ -35,7 +35,7 @@ class Finalists(NamedTuple):
 
 
 def order(candidates: Candidates, weights: Mapping[str, float], columns: Sequence[str], trees: Arrays) -> Array:
-    """A score for each candidate. The sum runs feature by feature, so that not even its rounding depends on the batch."""
+    """A score for each candidate. The sum runs feature by feature, so that its rounding is the same in any batch."""
     total = np.zeros(len(candidates.item), np.float32)
     for name, weight in weights.items():
         total += weight * candidates.features[name]
