@@ -35,7 +35,7 @@ class Knn(Neighborhood):
     limit: int | None = Field(None, ge=1)
     """Compare only this many users or items, those with the most ratings. Memory grows with its square."""
 
-    space: ClassVar = {"k": Span(10, 100), "shrinkage": Span(20.0, 1000.0)}
+    space: ClassVar = {"k": Span(10, 100), "shrinkage": Span(20.0, 1000.0), "damping": Span(0.01, 1.0)}
     threaded: ClassVar = False
 
     def obstacle(self, shape: Shape) -> str | None:

@@ -1,4 +1,4 @@
-"""What `knn` and `neighbors` share: r̂(u, i) = c(u, i) + s(u, i) Σ w d / Σ |w|, where d = (r − c) / s.
+"""What `knn` and `neighbors` share: r̂(u, i) = c(u, i) + s(u, i) Σ w d / (λ + Σ |w|), where d = (r − c) / s.
 
 The sums run over the user's neighbours who rated the item, or over the item's neighbours that the user rated.
 The centring gives c and s. The two methods differ in how they find the weights w.
@@ -39,6 +39,8 @@ class Neighborhood(Rater):
     """The most neighbours that take part in one prediction."""
     min_k: int = Field(1, ge=1)
     """With fewer neighbours than this, they are not consulted."""
+    damping: float = Field(0.2, ge=0)
+    """λ: a few weak neighbours then move an estimate only a little. Surprise and GroupLens have 0."""
 
     @abstractmethod
     def _neighbors(self, rated: History, values: Array) -> sparse.csr_array:
@@ -53,7 +55,7 @@ class Neighborhood(Rater):
         """What similarities are computed from, given the ratings and their distances from μ + b_u + b_i."""
 
     def _vote(self) -> Vote:
-        return Vote(self.k, self.min_k, damping=0.0)
+        return Vote(self.k, self.min_k, self.damping)
 
     def fit(self, data: Training, fitting: Fitting) -> Arrays:
         rated, scale = data.history.rated, data.rating_scale

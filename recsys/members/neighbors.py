@@ -13,15 +13,15 @@ from scipy import sparse
 
 from recsys.arrays import Array, Arrays, pack, unpack
 from recsys.events import History
-from recsys.kernels.neighborhoods import Vote
 from recsys.kernels.similarity import COSINE, PEARSON, Measure, strongest
 from recsys.members.baseline import BIASES, shrunk_means
-from recsys.members.contract import Cost, Fitting, Ranker, Span
+from recsys.members.contract import CompactRanker, Cost, Fitting, Span
 from recsys.members.inputs import Pairs, Query, Scale, Shape, Training, liked
 from recsys.members.neighborhood import Neighborhood
+from recsys.members.signals import Signal, Sparse
 
 
-class Neighbors(Neighborhood, Ranker):
+class Neighbors(Neighborhood, CompactRanker):
     similarity: Literal["cosine", "pearson", "constrained", "pearson_baseline"] = "pearson_baseline"
     """The correlation of the ratings in common: about 0, their means, the scale's midpoint, or μ + b_u + b_i."""
     min_overlap: int = Field(2, ge=1)
@@ -30,8 +30,6 @@ class Neighbors(Neighborhood, Ranker):
     """With n ratings in common, the similarity is scaled by (n − 1) / (n − 1 + shrinkage)."""
     negative: bool = False
     """Whether strong negative correlations are kept too, and vote with their sign."""
-    damping: float = Field(0.1, ge=0)
-    """Added to Σ |w|, so that a few weak neighbours move an estimate only a little."""
     keep: int | None = Field(300, ge=1)
     """The most neighbours that each user or item keeps, itself included; with none, the threshold alone chooses."""
     threshold: float = Field(0, ge=0, lt=1)
@@ -81,9 +79,6 @@ class Neighbors(Neighborhood, Ranker):
         measure = Measure(formula, self.min_overlap, self.shrinkage, self.threshold, self.negative)
         return strongest(fresh, raters, measure, self.keep or raters.shape[1])
 
-    def _vote(self) -> Vote:
-        return Vote(self.k, self.min_k, self.damping)
-
     def _fallback(self, centre: Array, query: Query, pairs: Pairs) -> Array:
         """The user's own mean, unless biases, which know the item too, are at hand."""
         if self.centring == "baseline":
@@ -92,15 +87,15 @@ class Neighbors(Neighborhood, Ranker):
         means = shrunk_means(rated.user, rated.rating, len(query))
         return np.where(rated.sizes[pairs.row] > 0, means[pairs.row], centre)
 
-    def score(self, state: Arrays, query: Query) -> Array:
+    def signals(self, state: Arrays, query: Query) -> dict[str, Signal]:
         likes, cosines = _likes(query.history, query.scale), unpack("cosines", state)
         if self.based == "item":
-            return (likes @ cosines).toarray()
-        scores, fresh = np.empty(likes.shape, np.float32), query.trained < 0
+            return {"score": Sparse(likes @ cosines)}
+        fresh = query.trained < 0
         found = self._cosines(_unit_rows(likes[fresh]), unpack("likers", state))
-        for rows, neighbors in ((~fresh, cosines[query.trained[~fresh]]), (fresh, found)):
-            scores[rows] = (neighbors @ unpack("likes", state)).toarray()
-        return scores
+        both = sparse.vstack([cosines[query.trained[~fresh]], found], format="csr")
+        place = np.argsort(np.argsort(fresh, kind="stable"))
+        return {"score": Sparse(both[place] @ unpack("likes", state))}
 
 
 def _likes(history: History, scale: Scale | None) -> sparse.csr_array:

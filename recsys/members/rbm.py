@@ -164,7 +164,7 @@ class Rbm(ProbabilisticRater):
         return chances
 
     def _fold_in(self, state: Arrays, rated: History, tilt: Array, scale: Scale) -> tuple[Array, Array]:
-        """Item-sided, a new user is a new visible unit. It is trained as the others were, against fixed hidden means."""
+        """Item-sided, a new user is a new visible unit. It is trained as the others were, but with h fixed."""
         weights, bias = np.tile(state["typical"], (rated.n_users, 1, 1)), state["prior"] + tilt
         given, decay = (_by_user(rated, scale), state["fields"], state["tilt"], state["rates"]), self._decay(scale)
 

@@ -23,9 +23,9 @@ class Svd(Rater):
     """Factors for each user and item."""
     epochs: int = Field(30, ge=1)
     """Passes over the ratings."""
-    learning_rate: float = Field(0.015, gt=0)
+    learning_rate: float = Field(0.01, gt=0)
     """The size of a step."""
-    penalty: float = Field(0.06, ge=0)
+    penalty: float = Field(0.05, ge=0)
     """The weight of the squared parameters, for each rating."""
     initial_spread: float = Field(0.02, gt=0)
     """The standard deviation of the random factors that descent starts from."""

@@ -27,7 +27,7 @@ class SvdPlusPlus(Svd):
     """The size of a step."""
     penalty: float = Field(0.04, ge=0)
     """The weight of the squared parameters, for each rating."""
-    recent: int | None = Field(64, ge=1)
+    recent: int | None = Field(32, ge=1)
     """N(u) is this many of the user's latest items, or all of them. Each step takes time in proportion."""
 
     space: ClassVar = {"learning_rate": Span(0.004, 0.03), "penalty": Span(0.01, 0.15)}
@@ -39,7 +39,7 @@ class SvdPlusPlus(Svd):
 
     def cheaper(self, shape: Shape) -> Self | None:
         recent = self.recent or 128
-        return self.model_copy(update={"recent": recent // 2}) if recent > 16 else None
+        return self.model_copy(update={"recent": recent // 2}) if recent > 8 else None
 
     def fit(self, data: Training, fitting: Fitting) -> Arrays:
         from surprise import SVDpp
