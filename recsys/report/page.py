@@ -52,5 +52,7 @@ def _figures(retrain: Retrain) -> Iterator[Figure]:
         ndcg, hit_rate = f"ndcg_at_{ranking.k}", f"hit_rate_at_{ranking.k}"
         yield Figure(f"NDCG@{ranking.k}", f"{blend[ndcg]:.4f}", f"trending scores {metrics[TRENDING][ndcg]:.4f}")
         yield Figure("Hit rate", f"{blend[hit_rate]:.1%}", "of users liked a listed item")
+        if not retrain.evaluation.rating:
+            yield Figure("Coverage", f"{blend[f'catalogue_coverage_at_{ranking.k}']:.1%}", "of items were in some list")
     users, items = (training.history.sizes > 0).sum(), (training.item_sizes > 0).sum()
     yield Figure("Events", f"{retrain.profile.events:,}", f"{users:,} users, {items:,} items")
