@@ -8,6 +8,7 @@ import pandas as pd
 import pyarrow as pa
 
 from recsys.arrays import Array
+from recsys.blending.ranking.catalogue import described
 from recsys.errors import RecsysError
 from recsys.events import Events
 from recsys.ids import Vocabulary, as_ids
@@ -53,7 +54,7 @@ class Audience:
 
     def everyone(self) -> tuple[pa.Array, Array]:
         """The ids and codes of all who have events or features."""
-        known = (self.training.history.sizes > 0) | (np.diff(self.training.user_features.indptr) > 0)
+        known = (self.training.history.sizes > 0) | described(self.training.user_features)
         known[self.fresh.user[self.fresh.user < self.users.size]] = True
         codes = np.flatnonzero(known)
         ids = pa.concat_arrays([self.users.ids.take(codes), self.newcomers.ids])

@@ -16,7 +16,7 @@ MAX_TRIALS = 150
 
 def contributions(blend: RankingBlend, panel: Panel, related: Related, user: Query, item: int) -> tuple[Array, Array]:
     """The entries of the one user's history that raise the item's score, most first, and by how much."""
-    suspects = _suspects(user, related, item)
+    suspects = _suspects(related.closeness(item)[user.history.item])
     trials = user.take(np.zeros(len(suspects) + 1, np.int32))
     kept = np.ones(len(trials.history), bool)
     kept[trials.history.indptr[1:-1] + suspects] = False
@@ -28,11 +28,11 @@ def contributions(blend: RankingBlend, panel: Panel, related: Related, user: Que
     return suspects[order], losses[order]
 
 
-def _suspects(user: Query, related: Related, item: int) -> Array:
-    """Every entry of a short history. Of a long one, the newest and those most related to the item."""
-    items = user.history.item
-    if len(items) <= MAX_TRIALS:
-        return np.arange(len(items))
-    closeness = related.stretches.relatedness(np.array([item])).toarray()[0, items]
-    closeness[items == item] = closeness[-NEWEST:] = np.inf
-    return np.argsort(closeness, kind="stable")[-MAX_TRIALS:]
+def _suspects(closeness: Array) -> Array:
+    """The entries that are related to the item; of many, the newest and the closest.
+
+    Removing any other event also moves the score, through the user's activity and the like, but explains nothing.
+    """
+    entries = np.flatnonzero(closeness > 0)
+    closeness[entries[-NEWEST:]] = np.inf
+    return entries[np.argsort(closeness[entries], kind="stable")[-MAX_TRIALS:]]

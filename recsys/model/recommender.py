@@ -12,17 +12,15 @@ from recsys.arrays import Array
 from recsys.blending.answers import Limits
 from recsys.blending.panel import Panel
 from recsys.blending.ranking.blend import RankingBlend
-from recsys.blending.ranking.catalogue import catalogue
 from recsys.blending.rating.blend import RatingBlend
 from recsys.dataset import Dataset
 from recsys.errors import RecsysError
 from recsys.ids import Vocabulary, as_ids
 from recsys.kernels.grouping import distinct
 from recsys.kernels.parallel import in_parallel
-from recsys.members import method_name
 from recsys.members.inputs import Pairs, Query
 from recsys.model.audience import Audience
-from recsys.model.basis import basis
+from recsys.model.basis import Basis
 from recsys.model.catalogue import Catalogue, Where
 from recsys.model.explanation import contributions
 from recsys.model.filters import Filters
@@ -65,11 +63,13 @@ class Recommender(Stored):
         return pd.Series(self._audience(history).everyone()[0], dtype="str", name="user_id")
 
     def save(self, folder: Path | str) -> None:
-        """Asking once makes the blends derive their statistics, which are then stored."""
-        users = self.everyone()[:1]
+        """Asking about the least and the most active user makes the blends derive their statistics, to be stored."""
+        users = self.everyone()
+        sizes = self.panel.training.history.sizes[self.users.encode(users)]
+        users = users.iloc[[sizes.argmin(), sizes.argmax()]]
         self.recommend(users)
         if self.rating:
-            self.predict(pd.DataFrame({"user_id": users, "item_id": self.items.ids[:1].to_pylist()}))
+            self.predict(pd.DataFrame({"user_id": users, "item_id": self.items.ids[0].as_py()}))
         super().save(folder)
 
     def predict(self, pairs: pd.DataFrame, history: pd.DataFrame | None = None) -> pd.DataFrame:
@@ -82,9 +82,8 @@ class Recommender(Stored):
         user, item = in_parallel(lambda side, _: sides[side](), 2, grain=1)
         query, row = self._rows(audience, user)
         estimates = self.rating.predict(self.panel, query, Pairs(row, item, self._moments(pairs)))
-        reads_features = any(method_name(self.panel.members[name].method) == "content" for name in self.rating.members)
-        grounds = basis(audience, user, item, catalogue(self.panel)["used"], reads_features)
-        columns = {"user_id": user_ids, "item_id": item_ids, **estimates._asdict(), "basis": grounds}
+        basis = self._basis.phrases(audience, user, item)
+        columns = {"user_id": user_ids, "item_id": item_ids, **estimates._asdict(), "basis": basis}
         return pd.DataFrame(columns, pairs.index, copy=False)
 
     def recommend(
@@ -172,6 +171,11 @@ class Recommender(Stored):
         if self.panel.training.timed:
             columns["timestamp"] = pd.to_datetime(events.time[entries].round(), unit="s")
         return pd.DataFrame({**columns, "contribution": effects}).head(self._length(k))
+
+    @cached_property
+    def _basis(self) -> Basis:
+        assert self.rating is not None
+        return Basis.of(self.rating, self.panel)
 
     @cached_property
     def _related(self) -> Related:

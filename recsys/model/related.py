@@ -49,6 +49,14 @@ class Related:
         source = (lists.rank > together[lists.row]).astype(int) + (lists.rank > alike[lists.row])
         return Lists(lists.indptr, lists.item, np.where(source == 2, 0, lists.score.clip(0))), SOURCES[source]
 
+    def closeness(self, item: int) -> Array:
+        """Each item's relation to this one: by events, or by features where those show none. Its own is infinite."""
+        items = np.array([item])
+        found = self.stretches.relatedness(items)
+        closeness = (found if found.nnz else self._likeness(items, np.ones(1, bool))).toarray()[0]
+        closeness[item] = np.inf
+        return closeness
+
     def _likeness(self, items: Array, needed: Array) -> sparse.csr_array:
         """The cosine of features, where it is positive."""
         rows, columns = self._directions

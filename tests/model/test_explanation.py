@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 from planted import dataset_of
-from shop import events_of, model_of, pairs, shop, tastes
+from shop import events_of, model_of, pairs, shop, shop_data, tastes
 
 from recsys.errors import RecsysError
-from recsys.model.explanation import MAX_TRIALS
+from recsys.model.explanation import _suspects
 
 
 def test_the_events_named_are_the_user_s_own_and_share_the_item_s_taste():
@@ -25,16 +25,19 @@ def test_taking_the_first_reason_away_costs_the_item_more_than_taking_an_unnamed
         return lists.set_index("item_id")["rank"]["i13"]
 
     named = list(model.explain("new", "i13", history)["item_id"])
-    assert set(named[:2]) == {"i5", "i9"}
+    assert named[0] in {"i5", "i9"}
+    assert "i6" not in named
     assert rank_without(named[0]) > rank_without("i6")
 
 
-def test_an_old_reason_is_found_in_a_history_too_long_to_try_whole():
-    """Items 2n and 2n + 1 go together, and the last user has all the even ones."""
-    couples = 2 * MAX_TRIALS
-    user, item = np.arange(couples * 16) // 2, np.arange(couples * 16) % (2 * couples)
-    dataset = dataset_of(np.r_[user, [user[-1] + 1] * couples], np.r_[item, range(0, 2 * couples, 2)])
-    assert model_of(dataset, ["cooccurrence"]).explain(f"u{user[-1] + 1}", "i7")["item_id"][0] == "i6"
+def test_an_item_with_no_events_is_explained_by_those_with_its_features():
+    reasons = model_of(shop_data(rated=False), ["content"]).explain("new", "unsold", pairs("new", ["i4", "i5"]))
+    assert list(reasons["item_id"]) == ["i4"]
+
+
+def test_of_a_long_history_the_newest_and_the_closest_related_events_are_tried():
+    closeness = np.r_[0, np.linspace(1, 0.1, 1000), 0]
+    assert sorted(_suspects(closeness)) == [*range(1, 121), *range(971, 1001)]
 
 
 def test_no_event_explains_what_is_merely_trending():

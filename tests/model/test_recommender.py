@@ -4,10 +4,12 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from planted import dataset_of, planted
+from planted import dataset_of, panel_of, planted, training_of
 from shop import ITEMS, LONG, USERS, events_of, model_of, pairs, shop, shop_data, tastes
 
 from recsys.errors import RecsysError
+from recsys.members.cooccurrence import Cooccurrence
+from recsys.model.recommender import Recommender
 
 
 def test_predictions_keep_the_order_and_index_of_the_pairs():
@@ -121,7 +123,9 @@ def test_no_question_gets_an_empty_table_with_the_usual_columns():
 def test_lists_for_everyone_need_far_less_memory_than_users_by_items():
     users, items = 20_000, 20_000
     user = np.repeat(np.arange(users), 4)
-    model = model_of(dataset_of(user, (user + np.tile(np.arange(4), users)) % items), ["cooccurrence"])
+    dataset = dataset_of(user, (user + np.tile(np.arange(4), users)) % items)
+    panel = panel_of(training_of(dataset), {"cooccurrence": Cooccurrence()})
+    model = Recommender.assemble(dataset, panel, None, shop(rated=False).ranking, {})
     model.recommend(["u0"])
     tracemalloc.start()
     rows = sum(len(batch) for batch in model.recommend_batches())

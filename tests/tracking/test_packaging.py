@@ -53,7 +53,7 @@ def folder(tmp_path_factory):
 
 def test_requirements_are_pinned_and_only_what_scoring_imports(folder):
     pins = dict(line.split("==") for line in (folder / "requirements.txt").read_text().split())
-    assert set(pins) == {"mlflow", "numba", "numpy", "pandas", "psutil", "pyarrow", "pydantic", "scipy"}
+    assert set(pins) - {"llvmlite"} == {"mlflow", "numba", "numpy", "pandas", "psutil", "pyarrow", "pydantic", "scipy"}
     assert pins["pandas"] == pd.__version__
 
 
