@@ -2,6 +2,7 @@
 
 import json
 from decimal import Decimal
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -10,13 +11,15 @@ import pyarrow.compute as pc
 
 from recsys.arrays import Array
 
-Column = pa.Array | pa.ChunkedArray
+Column: TypeAlias = pa.Array | pa.ChunkedArray
 
 
 def as_column(values: pd.Series | Column) -> Column:
-    """Values of mixed types, which Arrow cannot hold, become text."""
+    """Values of mixed types, which Arrow cannot hold, become text. Durations become seconds."""
     if not isinstance(values, pd.Series):
         return values
+    if values.dtype.kind == "m":
+        values = values.dt.total_seconds()
     try:
         return pa.array(values, from_pandas=True)
     except (pa.ArrowException, OverflowError, TypeError):
@@ -35,7 +38,7 @@ def spell(value: object) -> str | None:
         return None
     if isinstance(value, float | np.floating) and value.is_integer():
         # Past 2⁵³ the last digits are lost, and a spreadsheet's notation shows that they are.
-        return str(int(value)) if abs(value) < 2**53 else f"{value:.16E}"
+        return str(int(value)) if abs(float(value)) < 2**53 else f"{value:.16E}"
     if isinstance(value, bytes):
         return value.decode() if value.isascii() and value.decode().isprintable() else value.hex()
     return str(value).lower() if isinstance(value, bool | np.bool_) else str(value)

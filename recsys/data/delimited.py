@@ -66,8 +66,8 @@ def _head(path: Path) -> list[str]:
 def _split(lines: list[str], delimiter: str, quoted: bool = True) -> list[list[str]]:
     if len(delimiter) > 1:
         return [line.rstrip("\r\n").split(delimiter) for line in lines[:SAMPLE_ROWS]]
-    quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
-    return list(islice(csv.reader(lines, delimiter=delimiter, quoting=quoting), SAMPLE_ROWS))
+    rows = csv.reader(lines, delimiter=delimiter, quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE)
+    return list(islice(rows, SAMPLE_ROWS))
 
 
 def _find_delimiter(head: list[str], request: Request, scratch: Path) -> str:

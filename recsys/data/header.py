@@ -24,7 +24,8 @@ def find_start(rows: Sequence[Row], request: Request) -> Start:
         return Start(header, True)
     shapes = Counter((len(row), min(_filled(row), 2)) for row in rows if _filled(row))
     width, cells = max(shapes, key=lambda shape: (shapes[shape], shape), default=(0, 0))
-    start = next((n for n, row in enumerate(rows) if len(row) >= width and _filled(row) >= cells), 0)
+    full = (n for n, row in enumerate(rows) if len(row) >= width and _filled(row) >= max(cells, 1))
+    start = next((n for n in full if rows[n][0].partition(" ")[0] != "#"), 0)
     below = [row for row in rows[start + 1 :] if _filled(row)]
     headed = request.layout.header
     return Start(start, bool(rows) and _unlike_data(rows[start], below) if headed is None else headed)

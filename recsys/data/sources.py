@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path, PurePath, PurePosixPath
+from typing import TypeAlias
 from urllib.parse import unquote
 
 import pandas as pd
@@ -17,7 +18,7 @@ from recsys.data.storage import object_store
 from recsys.data.table import Request, Table, from_frame, joined
 from recsys.errors import RecsysError
 
-Source = str | Path | pd.DataFrame
+Source: TypeAlias = str | Path | pd.DataFrame
 
 _NOT_DATABASES = ("s3", "http", "https", "ftp", "sftp", "gs", "gcs", "az", "abfs", "hdfs")
 
@@ -57,7 +58,7 @@ def _local_files(location: str) -> Iterator[tuple[Path, PurePath | None]]:
             copy.flush()
             yield Path(copy.name), None
     else:
-        root = path if path.is_dir() else _fixed_part(path)
+        root = path if path.is_dir() else Path(_fixed_part(path))
         matches = [root] if path.is_dir() else map(Path, glob.glob(str(path), recursive=True))  # noqa: PTH207
         found = {file for match in matches for file in (match, *match.rglob("*")) if file.is_file()}
         for file in sorted(found):

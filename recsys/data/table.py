@@ -55,7 +55,7 @@ class Table:
     def __post_init__(self) -> None:
         for name, column in self.columns.items():
             if is_text(column) and (pc.max(pc.binary_length(column)).as_py() or 0) > MAX_FIELD:
-                index = flags(pc.greater(pc.binary_length(column), MAX_FIELD)).argmax()
+                index = int(flags(pc.greater(pc.binary_length(column), MAX_FIELD)).argmax())
                 raise RecsysError(
                     f"In {self.place(index)}, {name} is longer than {MAX_FIELD // MB} MB, the limit for a field. "
                     "Shorten it, or look there for a quote that is never closed."

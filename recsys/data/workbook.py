@@ -3,6 +3,7 @@
 import re
 import zipfile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +16,7 @@ from recsys.errors import RecsysError
 
 MAX_EXACT = 1e15  # a spreadsheet keeps 15 digits of a number
 
-Cells = list[list[object]]
+Cells = list[list[Any]]
 
 
 def read_workbook(path: Path, name: str, request: Request) -> Table:

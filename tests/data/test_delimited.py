@@ -28,6 +28,7 @@ FORMS = {
     "empty rows": "\n\n" + CLEAN.replace("\n", "\n\n") + ",,,\n  \n",
     "title": "Ratings of March, by user\n\n" + CLEAN,
     "title and no header": "Ratings\n" + BODY,
+    "comments and no header": "# four words right here\n" + BODY.replace(",", " "),
     "export details": "User,ann\nExported,2024-01-01\n\n" + CLEAN,
     "Excel's separator line": "sep=;\n" + CLEAN.replace(",", ";"),
     "trailing delimiter": CLEAN.replace("\n", ",\n"),

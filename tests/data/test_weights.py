@@ -1,8 +1,9 @@
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from tables import rows_of
+from tables import read_with, rows_of
 
 from recsys.data.weights import after_returns
 from recsys.errors import RecsysError
@@ -35,6 +36,11 @@ def test_watch_time_counts_in_minutes(read, column, minute):
 
 def test_a_watch_time_that_holds_dates_is_the_time(read):
     assert rows_of(read("user,item,watch_time\na,x,1970-01-02\n")[0], "time", "weight") == [("a", "x", 86_400, 1)]
+
+
+def test_watch_time_may_be_a_duration():
+    frame = pd.DataFrame({"user": "a", "item": ["x", "y"], "watch_time": pd.to_timedelta(["30s", "10min"])})
+    assert read_with(frame)[0].events.weight.tolist() == [0.5, 2]
 
 
 def test_kinds_have_weights_that_the_config_can_change(read):
