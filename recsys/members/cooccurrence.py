@@ -26,6 +26,7 @@ from recsys.members.recency import faded, steps_back
 from recsys.members.signals import Signal, Sparse
 
 BLOCK = 2_000_000  # pairs of items in memory at once, on each core
+FAINT = 0.02  # an event that has faded to this weight is not worth its time
 
 
 @dataclass(frozen=True)
@@ -94,8 +95,7 @@ class Cooccurrence(CompactRanker):
 
     def fit(self, data: Training, fitting: Fitting) -> Arrays:
         stretches, items = self.stretches(data, fitting.seed), np.arange(data.n_items, dtype=np.int32)
-        anything = Eligible(np.ones(len(items), bool), sparse.csr_array((len(items), len(items))), items, items)
-        selection = Selection.empty(anything, min(self.neighbors, len(items)))
+        selection = Selection.empty(Eligible.anything(len(items), len(items)), min(self.neighbors, len(items)))
         work = offsets(np.minimum(stretches.counts * self.stretch, len(items)).astype(np.int64))
         edges = np.unique([*np.searchsorted(work, np.arange(0, work[-1], BLOCK)), len(items)])
 
@@ -110,7 +110,8 @@ class Cooccurrence(CompactRanker):
         return pack("related", sparse.csr_array(kept, (len(items), len(items))))
 
     def signals(self, state: Arrays, query: Query) -> dict[str, Signal]:
-        history = query.history
-        weights = faded(steps_back(history), self.half_life) if query.now else np.ones(len(history), np.float32)
-        weights *= liked(history.rating, query.scale) | (not self.liked_only)
-        return {"score": Sparse(history.matrix(weights) @ unpack("related", state))}
+        history = query.history.where(liked(query.history.rating, query.scale) | (not self.liked_only))
+        steps = steps_back(history) if query.now else np.zeros(len(history), np.float32)
+        weights = faded(steps - steps[history.indptr[1:][history.user] - 1], self.half_life)
+        kept = weights > FAINT
+        return {"score": Sparse(history.where(kept).matrix(weights[kept]) @ unpack("related", state))}

@@ -1,7 +1,7 @@
 """Tables and lists as they come from Python."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -10,7 +10,7 @@ from recsys.arrays import Array
 from recsys.data.times import as_seconds
 from recsys.errors import RecsysError
 
-Ids = pd.DataFrame | Iterable[Any] | str | int
+Ids: TypeAlias = pd.DataFrame | Iterable[Any] | str | int
 
 
 def as_series(values: Any) -> pd.Series:

@@ -37,7 +37,7 @@ def signature() -> ModelSignature:
     outputs = [ColSpec(kind, name, required=name.endswith("_id")) for name, kind in OUTPUTS.items()]
     lists = {"allow": ANY_ITEM, "deny": [], "where": []}
     params = [ParamSpec("k", "long", 10), *(ParamSpec(name, "string", lists[name], (-1,)) for name in lists)]
-    return ModelSignature(Schema(inputs), Schema(outputs), ParamSchema(params))
+    return ModelSignature(Schema([*inputs]), Schema([*outputs]), ParamSchema(params))
 
 
 class Pyfunc:

@@ -43,6 +43,13 @@ def test_without_time_the_order_of_a_sorted_file_relates_nothing():
     assert found.max() < 0.2
 
 
+def test_one_large_basket_does_not_fade():
+    user, item = np.r_[[0] * 200, 1, 1, 2], np.r_[range(200), 0, 200, 201]
+    training, method = training_of(dataset_of(user, item, time=np.full(203, 1e9))), Cooccurrence(shrinkage=0)
+    state = method.fit(training, Fitting())
+    assert method.score(state, training.query(np.array([0])))[0, 200] == pytest.approx((1 - 2 / 7) / 2**0.5)
+
+
 @pytest.mark.parametrize(
     "setting", [{"stretch": 5}, {"shrinkage": 0}, {"neighbors": 2}, {"half_life": 1}, {"liked_only": False}]
 )
