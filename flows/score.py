@@ -11,7 +11,7 @@ from prefect import flow, task
 from prefect.artifacts import create_markdown_artifact
 from prefect.cache_policies import NO_CACHE
 
-from recsys.config import Config
+from recsys.config import Config, Resources
 from recsys.data.secrets import redact
 from recsys.data.write import write_table
 from recsys.errors import RecsysError
@@ -21,7 +21,7 @@ from recsys.flows.workers import dask_workers
 from recsys.scoring import Scorer
 from recsys.tracking.packaging import unpack
 from recsys.training.store import Store, entry_key
-from recsys.training.workspace import workspace
+from recsys.training.workspace import mirror, workspace
 
 log = logging.getLogger(__name__)
 
@@ -56,11 +56,12 @@ def score(
 
 def on_dask(scorer: Scorer, users: pd.Series, address: str) -> Iterator[pd.DataFrame]:
     """The model and the shards' lists travel through the store."""
-    with workspace(scorer.config.resources) as (store, _), dask_workers(address) as workers:
+    resources = scorer.config.resources
+    with workspace(resources) as (store, _), dask_workers(address) as workers:
         if not store.find(model := entry_key(scorer.version.source)):
             with store.writing(model) as folder:
                 shutil.copytree(scorer.version.folder(), folder, dirs_exist_ok=True)
-        job = {"store": store, "model": model, "options": scorer.list_options()}
+        job = {"store": store, "resources": resources, "model": model, "options": scorer.list_options()}
         starts = range(0, max(len(users), 1), SHARD_USERS)
         shards = [workers.submit(score_shard, job | {"users": users.iloc[n : n + SHARD_USERS]}) for n in starts]
         for shard in shards:
@@ -68,7 +69,7 @@ def on_dask(scorer: Scorer, users: pd.Series, address: str) -> Iterator[pd.DataF
 
 
 @task(name="score shard", cache_policy=NO_CACHE, persist_result=False)
-def score_shard(store: Store, model: str, users: pd.Series, options: dict[str, Any]) -> str:
-    with store.writing(key := entry_key(model, uuid4().hex)) as folder:
+def score_shard(store: Store, resources: Resources, model: str, users: pd.Series, options: dict[str, Any]) -> str:
+    with mirror(store, resources), store.writing(key := entry_key(model, uuid4().hex)) as folder:
         unpack(store.open(model)).recommend(users, **options).to_parquet(folder / LISTS)
     return key

@@ -25,7 +25,8 @@ P, R = ParamSpec("P"), TypeVar("R")
 
 def step(work: Callable[P, R], name: str | None = None) -> Task[P, R]:
     """Prefect neither hashes nor keeps a step's data: the store caches what is worth caching."""
-    return Task(work, name=name, cache_policy=NO_CACHE, persist_result=False)
+    name = name or work.__name__
+    return Task(work, name=name, task_run_name=name, cache_policy=NO_CACHE, persist_result=False)
 
 
 def link(run: Run, config: Config) -> None:

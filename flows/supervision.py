@@ -1,5 +1,6 @@
 """Telling people how a run ended."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
@@ -12,6 +13,9 @@ from recsys.errors import RecsysError
 from recsys.failures import explain
 from recsys.flows.alerts import alert
 from recsys.retraining.summary import Summary
+
+log = logging.getLogger(__name__)
+logging.getLogger("recsys").setLevel(logging.INFO)
 
 
 def run_name() -> str:
@@ -30,6 +34,7 @@ def supervised(config: str | None) -> Iterator[None]:
 
 
 def announce(summary: Summary, config: Config) -> Summary:
+    log.info("Version %d: %s", summary.version, summary.outcome)
     create_markdown_artifact(summary.markdown(), key="verdict", description=summary.headline)
     if summary.outcome == "refused":
         alert(config.alerts, f"Version {summary.version} of {summary.model} was refused", summary.markdown())

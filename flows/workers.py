@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import copy_context
 from typing import Any
 
 from prefect import task
@@ -12,11 +13,14 @@ from recsys.config import Resources
 from recsys.errors import RecsysError
 from recsys.training import jobs
 from recsys.training.jobs import Job, Outcome, Runner
+from recsys.training.store import Store
+from recsys.training.workspace import mirror
 
 
 @task(name="fit", task_run_name="fit {job.label}", cache_policy=NO_CACHE, persist_result=False)
-def fit(job: Job) -> Outcome:
-    return jobs.run(job)
+def fit(job: Job, resources: Resources) -> Outcome:
+    with mirror(Store(job.store), resources):
+        return jobs.run(job)
 
 
 @contextmanager
@@ -36,7 +40,8 @@ def dask_workers(address: str) -> Iterator[TaskRunner[Any]]:
 @contextmanager
 def fit_runner(resources: Resources) -> Iterator[Runner]:
     if not resources.dask:
-        yield fit
+        yield lambda job: fit(job, resources)
         return
     with dask_workers(resources.dask) as workers:
-        yield lambda job: workers.submit(fit, {"job": job}).result()
+        flow = copy_context()  # from inside a task, Prefect would send that task's parameters along: all the data
+        yield lambda job: flow.copy().run(workers.submit, fit, {"job": job, "resources": resources}).result()

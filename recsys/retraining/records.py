@@ -28,6 +28,7 @@ HISTORY = 60  # runs
 def record_data(run: Run, intake: Intake, validation: Validation) -> None:
     config = without_secrets(intake.config.model_dump(mode="json"))
     run.log(params=config | {"fingerprint": intake.dataset.fingerprint}, metrics={"events": len(intake.dataset.events)})
+    run.log_data(intake.source or "sample", intake.dataset.fingerprint)
     run.write("config.json", config)
     run.write("validation.json", validation.as_json() | {"data": intake.reading.facts()})
 

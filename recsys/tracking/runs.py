@@ -1,5 +1,6 @@
 """One MLflow run for each retrain, with a child for each member, for the blend and for each trial."""
 
+import json
 import math
 import os
 import socket
@@ -8,11 +9,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple, Self
 
 import psutil
-from mlflow.entities import Metric, Param
+from mlflow.entities import Dataset, DatasetInput, Metric, Param
 from mlflow.exceptions import MlflowException
 from mlflow.utils.mlflow_tags import MLFLOW_PARENT_RUN_ID, MLFLOW_RUN_NAME, MLFLOW_RUN_NOTE
 
@@ -45,6 +46,10 @@ class Run:
             params=[Param(name, str(value)[:MAX_TEXT]) for name, value in _flat(params).items()],
         )
 
+    def log_data(self, source: str, fingerprint: str) -> None:
+        dataset = Dataset(PurePosixPath(source).name[:500], fingerprint, "local", json.dumps({"uri": source}))
+        client().log_inputs(self.id, [DatasetInput(dataset, [])])
+
     def tag(self, **tags: str) -> None:
         for name, value in tags.items():
             client().set_tag(self.id, name, value[:MAX_TEXT])
@@ -68,7 +73,7 @@ class Run:
 
     def link(self, local_ui: str) -> str:
         server = tracking_uri().rstrip("/") if is_served() else local_ui
-        return f"{server}/#/experiments/{self.experiment}/runs/{self.id}"
+        return f"{server}/#/experiments/{self.experiment}/runs/{self.id}?workflowType=machine_learning"
 
     def child(self, name: str, kind: str, started: float, ended: float, error: str | None = None) -> Self:
         """Record work that is over, at the times when it really ran."""

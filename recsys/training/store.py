@@ -42,12 +42,14 @@ class Store:
 
     @property
     def local(self) -> Path:
-        return folder("store") if self.remote else Path(self.url)
+        return folder("mirror") if self.remote else Path(self.url)
 
     def find(self, key: str) -> Path | None:
         """The entry as a local folder, if it is complete."""
         entry = self.local / key
-        if not entry.exists() and self.remote and self._files.exists(self._far(key, COMPLETE)):
+        if self.remote and not self._files.exists(self._far(key, COMPLETE)):
+            return None  # even if it is mirrored here, since a worker would not find it
+        if self.remote and not entry.exists():
             with self._drafting(key) as draft:
                 self._files.get(self._far(key, ""), str(draft), recursive=True)
         if not entry.exists():
@@ -73,21 +75,20 @@ class Store:
         """Delete unfinished entries, then the least recently used down to `limit` bytes. No run may be using it."""
         from fsspec.core import url_to_fs
 
-        for url in {self.url, str(self.local)}:
-            files, root = url_to_fs(url, use_listings_cache=False)
-            sizes: dict[str, int] = defaultdict(int)
-            used: dict[str, float] = defaultdict(float)
-            for path, about in files.find(root, detail=True).items():
-                key, _, name = path.removeprefix(root).lstrip("/").partition("/")
-                if name and key.startswith(("entry-", "draft-")):
-                    sizes[key] += about["size"]
-                    if name == COMPLETE:
-                        used[key] = files.modified(path).timestamp()
-            total = sum(sizes.values())
-            for key in sorted(sizes, key=used.__getitem__):
-                if total > limit or not used[key]:
-                    files.rm(f"{root}/{key}", recursive=True)
-                    total -= sizes[key]
+        files, root = url_to_fs(self.url, use_listings_cache=False)
+        sizes: dict[str, int] = defaultdict(int)
+        used: dict[str, float] = defaultdict(float)
+        for path, about in files.find(root, detail=True).items():
+            key, _, name = path.removeprefix(root).lstrip("/").partition("/")
+            if name and key.startswith(("entry-", "draft-")):
+                sizes[key] += about["size"]
+                if name == COMPLETE:
+                    used[key] = files.modified(path).timestamp()
+        total = sum(sizes.values())
+        for key in sorted(sizes, key=used.__getitem__):
+            if total > limit or not used[key]:
+                files.rm(f"{root}/{key}", recursive=True)
+                total -= sizes[key]
 
     @contextmanager
     def _drafting(self, key: str) -> Iterator[Path]:

@@ -1,8 +1,8 @@
 """The disk space that runs share, and keeping it bounded."""
 
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
@@ -22,14 +22,25 @@ class Workspace(NamedTuple):
 
 @contextmanager
 def workspace(resources: Resources) -> Iterator[Workspace]:
-    """Runs share a lock, and the last one to leave tidies up: after itself, and after any that were killed."""
     store = Store(resources.store or str(folder("store")))
+    with tidied({store, Store(str(store.local))}, resources), TemporaryDirectory(dir=folder("scratch")) as scratch:
+        yield Workspace(store, Path(scratch))
+
+
+def mirror(store: Store, resources: Resources) -> AbstractContextManager[None]:
+    """For a task on a worker, which keeps its own copies of a remote store's entries."""
+    return tidied([Store(str(store.local))], resources) if store.remote else nullcontext()
+
+
+@contextmanager
+def tidied(stores: Iterable[Store], resources: Resources) -> Iterator[None]:
+    """Runs share a lock, and the last one to leave tidies up: after itself, and after any that were killed."""
     lock = ReadWriteLock(folder("locks") / "workspace.lock", is_singleton=False)
     try:
-        with lock.read_lock(), TemporaryDirectory(dir=folder("scratch")) as scratch:
-            yield Workspace(store, Path(scratch))
+        with lock.read_lock():
+            yield
     finally:
-        with suppress(Timeout), lock.write_lock(blocking=False):
+        with closing(lock), suppress(Timeout), lock.write_lock(blocking=False):
             shutil.rmtree(folder("scratch"))
-            store.trim(resources.store_gb * GB)
-        lock.close()
+            for store in stores:
+                store.trim(resources.store_gb * GB)

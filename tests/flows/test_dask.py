@@ -4,6 +4,7 @@ import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from contextvars import copy_context
 
 import pandas as pd
 from projects import fitting
@@ -39,9 +40,11 @@ def test_dask_gives_the_local_metrics_and_lists_and_survives_a_killed_worker(pro
     with ExitStack() as stack, ThreadPoolExecutor() as background:
         start("scheduler", "--port", port, ready="Scheduler at")
         workers = [start("worker", address, "--nthreads", 1, "--no-nanny", ready="Registered to") for _ in range(2)]
-        killing = background.submit(lambda: eventually(busy_worker).kill())
-        spread = project.retrain(members=MEMBERS)
-        killing.result()
+        retrain = background.submit(copy_context().run, project.retrain, members=MEMBERS)
+        victim = eventually(lambda: busy_worker() or retrain.done())
+        assert victim in workers, retrain.result()
+        victim.kill()
+        spread = retrain.result()
         score(out="spread.csv")
     assert accuracy(spread) == accuracy(local)
     assert pd.read_csv("spread.csv").equals(pd.read_csv("local.csv"))
