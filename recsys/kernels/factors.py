@@ -18,7 +18,7 @@ class Factors(NamedTuple):
 
     @classmethod
     def of(cls, vectors: Array, bias: Array) -> Self:
-        return cls(np.require(vectors, np.float32, "CW"), np.require(bias, np.float32, "CW"))
+        return cls(np.require(vectors, np.float32, ["C", "W"]), np.require(bias, np.float32, ["C", "W"]))
 
     @classmethod
     def from_arrays(cls, prefix: str, arrays: Mapping[str, Array]) -> Self:

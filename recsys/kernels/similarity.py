@@ -29,7 +29,8 @@ def strongest(left: sparse.csr_array, right: sparse.csr_array, measure: Measure,
     """
     n_rows, n_columns = left.shape[0], right.shape[1]
     keep = min(keep, n_columns)
-    given = (*parts(left), *parts(right), n_columns, Measure(*measure[:2], *map(float, measure[2:4]), measure.signed))
+    measure = measure._replace(shrinkage=float(measure.shrinkage), threshold=float(measure.threshold))  # compiled once
+    given = (*parts(left), *parts(right), n_columns, measure)
 
     def select(start: int, stop: int) -> list[sparse.csr_array]:
         blocks, step = [], max(1, BLOCK // keep)

@@ -37,8 +37,8 @@ class Baseline(Rater):
     def cost(self, shape: Shape) -> Cost:
         if self.solver == "means":
             return Cost(2e-8 * shape.ratings, 16 * shape.ratings)
-        epoch = 1.2e-7 * shape.ratings + 1.5e-6 * (shape.users + shape.items)
-        return Cost(0.2 + self.epochs * epoch, 2e7 + 45 * shape.ratings)
+        epoch = 1.8e-7 * shape.ratings + 1.5e-6 * (shape.users + shape.items)
+        return Cost(0.2 + self.epochs * epoch, 1e7 + 32 * shape.ratings)
 
     def cheaper(self, shape: Shape) -> "Baseline | None":
         return self.model_copy(update={"epochs": 2}) if self.solver == "als" and self.epochs > 2 else None
@@ -73,8 +73,8 @@ class Baseline(Rater):
         rated = query.history.take(fresh).rated
         expected = query.scale.mean if self.solver == "means" else state["item_bias"][rated.item]
         sgd = descent_penalty(rated.sizes, self.penalty, self.learning_rate, self.epochs)
-        penalty = {"means": 0.0, "als": self.user_penalty, "sgd": sgd}[self.solver]
-        biases[fresh] = shrunk_means(rated.user, rated.rating - expected, len(fresh), penalty)
+        penalties: dict[str, Array | float] = {"means": 0.0, "als": self.user_penalty, "sgd": sgd}
+        biases[fresh] = shrunk_means(rated.user, rated.rating - expected, len(fresh), penalties[self.solver])
         return biases
 
 

@@ -41,7 +41,7 @@ class Neighbors(Neighborhood, CompactRanker):
         size, overlap = (shape.users, shape.user_overlap) if self.based == "user" else (shape.items, shape.item_overlap)
         touched = min(overlap, size**2)
         kept = min(touched, size * (self.keep or size))
-        seconds, memory = 2e-9 * overlap + 2e-8 * touched + 3e-7 * kept, 3e7 + 50 * shape.events + 16 * kept
+        seconds, memory = 2e-9 * overlap + 2e-8 * touched + 3e-7 * kept, 2e7 + 40 * shape.events + 16 * kept
         if shape.ratings:
             seconds, memory = 2.5 * seconds + BIASES.cost(shape).seconds, memory + 8 * kept
         return Cost(0.1 + seconds, memory)

@@ -62,7 +62,7 @@ class Rbm(ProbabilisticRater):
         cases, units = (shape.users, shape.items) if self.side == "user" else (shape.items, shape.users)
         width, steps, biases = self.rank or self.hidden, (1 + self.steps) / 2, BIASES.cost(shape)
         weights = units * shape.levels * width
-        per_rating = 1e-9 * (0.6 * width + steps * shape.levels * (10 + 0.2 * width))
+        per_rating = 1.4e-9 * (0.6 * width + steps * shape.levels * (10 + 0.2 * width))
         per_case = 1e-9 * steps * self.hidden * (40 + (self.rank or 0))
         seconds = self.epochs * (shape.events * per_rating + cases * per_case + 4e-9 * weights)
         return Cost(biases.seconds + seconds, biases.memory + 13 * weights + 4 * cases * width)

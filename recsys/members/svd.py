@@ -38,7 +38,7 @@ class Svd(Rater):
 
     def cost(self, shape: Shape) -> Cost:
         seconds = self.epochs * shape.ratings * (6e-8 + 2e-9 * self.rank)
-        return Cost(0.3 + seconds, 2e7 + 50 * shape.ratings + 20 * self.rank * (shape.users + shape.items))
+        return Cost(0.3 + seconds, 1e7 + 36 * shape.ratings + 20 * self.rank * (shape.users + shape.items))
 
     def cheaper(self, shape: Shape) -> Self | None:
         if self.rank <= 16:

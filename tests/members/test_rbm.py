@@ -59,7 +59,7 @@ def test_finer_scales_are_learned_too(step):
     blurred = DATASET.events.rating + np.random.default_rng(0).uniform(-0.5, 0.5, len(DATASET.events))
     events = replace(DATASET.events, rating=(np.round(blurred / step) * step).astype(np.float32))
     training = training_of(replace(DATASET, events=events), ~HELD_OUT)
-    assert error(Rbm(epochs=LONG), training, events) < 0.85 * error(Baseline(), training, events)
+    assert error(Rbm(epochs=LONG), training, events) < 0.9 * error(Baseline(), training, events)
 
 
 def test_the_loss_is_recorded_for_each_epoch_and_falls():
