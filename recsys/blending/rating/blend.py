@@ -6,63 +6,73 @@ from typing import Any, Self
 
 import numpy as np
 
-from recsys.arrays import Array, Arrays
+from recsys.arrays import Array, Arrays, unnest
 from recsys.blending.answers import BIASES, Estimates
 from recsys.blending.panel import Holdout, Panel
-from recsys.blending.rating.biases import biases
-from recsys.members.contract import Rater
-from recsys.members.inputs import Pairs, Query
+from recsys.blending.rating.context import context, prepare
+from recsys.blending.rating.intervals import bounds
+from recsys.blending.rating.learning import learn
+from recsys.blending.rating.questions import BATCH, Questions, Situation, calibrated
+from recsys.kernels.trees import predict_trees
+from recsys.members.inputs import Pairs, Query, Scale
+
+PLAIN_BATCH = 16 * BATCH  # without context, a pair takes far less memory
 
 
 @dataclass(frozen=True)
 class RatingBlend:
+    """`summary["situations"]` has each situation's form; its `form` and `weights` are those for known users.
+
+    `arrays` has `weights` (situations by the members, the biases and a constant), `calibration` (see `calibrated`;
+    a column for each member tried), `intervals`, and `trees` for the situations that have them.
+    """
+
     summary: dict[str, Any]
     arrays: Arrays
 
     @classmethod
     def fit(cls, holdouts: Sequence[Holdout], names: Sequence[str], seed: int) -> Self:
-        names = [*names, BIASES]
-        holdouts = [holdout for holdout in holdouts if len(holdout.rated) and holdout.panel.training.scale]
-        if not holdouts:
-            summary = {"form": BIASES, "weights": {}, "validation": {}, "contribution": {}, "tried": names}
-            return cls(summary, {"weights": np.array([1.0, 0.0]), "margins": np.array([-np.inf, np.inf])})
-        truth = np.concatenate([holdout.rated.rating for holdout in holdouts])
-        signals = np.concatenate([_signals(one.panel, names, *one.rating_questions()) for one in holdouts])
-        weights = np.linalg.lstsq(signals, truth)[0]
-
-        def rmse(columns: Array) -> float:
-            return float(np.sqrt(np.mean((truth - columns @ np.linalg.lstsq(columns, truth)[0]) ** 2)))
-
-        linear = rmse(signals)
-        summary = {
-            "form": "linear",
-            "tried": names,
-            "weights": dict(zip(names[:-1], weights.tolist(), strict=False)),
-            "validation": {name: rmse(signals[:, [n, -1]]) for n, name in enumerate(names)} | {"linear": linear},
-            "contribution": {name: rmse(np.delete(signals, n, 1)) - linear for n, name in enumerate(names[:-1])},
-        }
-        return cls(summary, {"weights": weights, "margins": np.quantile(truth - signals @ weights, [0.05, 0.95])})
+        return cls(*learn(holdouts, list(names), seed))
 
     @property
     def members(self) -> list[str]:
         return list(self.summary["weights"])
 
     def predict(self, panel: Panel, query: Query, pairs: Pairs) -> Estimates:
-        scale = panel.training.rating_scale
-        raw = _signals(panel, [*self.members, BIASES], query, pairs) @ self.arrays["weights"]
-        shifts = (0, *self.arrays["margins"])
-        return Estimates(*((raw + shift).clip(scale.low, scale.high).astype(np.float32) for shift in shifts))
+        questions, intervals = Questions(panel, query, pairs), unnest("intervals", self.arrays)
+        if boosted := bool(unnest("trees", self.arrays)):
+            prepare(questions)
+        prediction, lower, upper = np.empty((3, len(pairs)), np.float32)
+        for places, batch in questions.batches(BATCH if boosted else PLAIN_BATCH):
+            prediction[places] = rating = self._rate(batch)
+            lower[places], upper[places] = bounds(intervals, batch, rating)
+        return Estimates(prediction, lower, upper)
 
     def each(self, panel: Panel, query: Query, pairs: Pairs) -> dict[str, Array]:
-        scale, names = panel.training.rating_scale, self.summary["tried"]
-        signals = _signals(panel, names, query, pairs).clip(scale.low, scale.high).astype(np.float32)
-        return dict(zip(names, signals.T, strict=False))
+        questions, names = Questions(panel, query, pairs), self.summary["tried"]
+        ratings = _on_scale(self._signals(questions, names), questions.scale)
+        return dict(zip([*names, BIASES], np.ascontiguousarray(ratings.T), strict=True))
+
+    def _rate(self, questions: Questions) -> Array:
+        scale, members = questions.scale, self.members
+        if self.summary["alone"]:
+            return questions.ask(members[0]).clip(scale.low, scale.high)
+        signals, weights = self._signals(questions, members), self.arrays["weights"][questions.situation]
+        blended = np.einsum("ns,ns->n", signals, weights[:, :-1]) + weights[:, -1]
+        for situation in Situation:
+            trees, rows = (
+                unnest(f"trees.{situation.key}", self.arrays),
+                np.flatnonzero(questions.situation == situation),
+            )
+            if trees and len(rows):
+                features = context(questions.only(rows), signals[rows], blended[rows], self.summary["leader"])
+                blended[rows] += predict_trees(trees, features)
+        return _on_scale(blended, scale)
+
+    def _signals(self, questions: Questions, names: list[str]) -> Array:
+        calibration = self.arrays["calibration"][:, [self.summary["tried"].index(name) for name in names]]
+        return calibrated(questions.signals(names), [questions.on_scale(name) for name in names], calibration)
 
 
-def _signals(panel: Panel, names: Sequence[str], query: Query, pairs: Pairs) -> Array:
-    columns = []
-    for name in names[:-1]:
-        method, state = panel.members[name]
-        assert isinstance(method, Rater)
-        columns.append(method.predict(state, query, pairs))
-    return np.column_stack([*columns, biases(panel, query, pairs), np.ones(len(pairs))])
+def _on_scale(standard: Array, scale: Scale) -> Array:
+    return (scale.mean + scale.spread * standard).clip(scale.low, scale.high)

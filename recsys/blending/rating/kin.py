@@ -1,0 +1,78 @@
+"""What a user made of items that are like the one in question, such as the other films of a series."""
+
+import numpy as np
+
+from recsys.arrays import Array, Arrays
+from recsys.blending.panel import Panel
+from recsys.events import History
+from recsys.kernels.lanes import LANES, load, padded, repeat, store, total
+from recsys.kernels.parallel import in_parallel, kernel
+from recsys.members.inputs import Pairs, Training
+from recsys.members.traits import Traits
+
+RANK = 64
+REACH = 256  # entries on each side of the moment
+SITTING = 40  # seconds, within which ratings are taken to be made together
+WEIGHINGS = 5
+
+
+def likeness(panel: Panel) -> Array:
+    """A unit vector for each item, from who touched it."""
+    return panel.derive("rating_likeness", _embed)["items"]
+
+
+def weighed(vectors: Array, rated: History, values: Array, pairs: Pairs, place: Array) -> Array:
+    """Pairs by weighings by the eight columns of `values`, summed over the user's entries near `place`.
+
+    With s an entry's likeness to the item and n its nearness in time, the weights are s⁴, s¹², n·s², n·s⁶, and then
+    s for the most alike entry alone.
+    """
+    sums = np.empty((len(pairs), WEIGHINGS * LANES), np.float32)
+    given = (rated.indptr, rated.item, rated.time, values, pairs.row, pairs.item, pairs.time, place)
+    in_parallel(_weigh, len(pairs), vectors, *given, sums)
+    return sums.reshape(len(pairs), WEIGHINGS, LANES)
+
+
+def _embed(training: Training) -> Arrays:
+    blocks = Traits.of(training, "items").learn(RANK, 0, np.random.default_rng(0))[1]
+    vectors = np.zeros((training.n_items, padded(RANK)), np.float32)
+    if block := blocks.get("touched"):
+        vectors[:, : len(block.strength)] = block.columns * block.strength ** (1 / 6)
+    return {"items": vectors / (np.linalg.norm(vectors, axis=1, keepdims=True) + np.float32(1e-9))}
+
+
+@kernel
+def _weigh(
+    start: int,
+    stop: int,
+    vectors: Array,
+    indptr: Array,
+    seen: Array,
+    seen_time: Array,
+    values: Array,
+    row: Array,
+    item: Array,
+    time: Array,
+    place: Array,
+    sums: Array,
+) -> None:
+    for pair in range(start, stop):
+        alike = very_alike = near = near_alike = nearest = repeat(0)
+        most, asked = np.float32(0), item[pair]
+        first, end = max(indptr[row[pair]], place[pair] - REACH), min(indptr[row[pair] + 1], place[pair] + REACH)
+        for entry in range(np.uint64(first), np.uint64(end)):
+            products = repeat(0)
+            for k in range(0, RANK, LANES):
+                products = products + load(vectors, asked, k) * load(vectors, seen[entry], k)
+            cosine, value = max(total(products), np.float32(0.01)), load(values, entry, 0)
+            if cosine > most:
+                most, nearest = cosine, repeat(cosine) * value
+            square, nearness = cosine * cosine, np.float32(SITTING / (SITTING + abs(seen_time[entry] - time[pair])))
+            fourth, timely = square * square, nearness * np.sqrt(nearness) * square
+            alike, very_alike = alike + repeat(fourth) * value, very_alike + repeat(fourth * fourth * fourth) * value
+            near, near_alike = near + repeat(timely) * value, near_alike + repeat(timely * fourth) * value
+        store(sums, pair, 0, alike)
+        store(sums, pair, LANES, very_alike)
+        store(sums, pair, 2 * LANES, near)
+        store(sums, pair, 3 * LANES, near_alike)
+        store(sums, pair, 4 * LANES, nearest)

@@ -1,0 +1,119 @@
+"""From hold-outs to all that a rating blend stores."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from recsys.arrays import Array, Arrays, nest
+from recsys.blending.answers import BIASES, BLEND
+from recsys.blending.panel import Holdout, Panel
+from recsys.blending.rating import intervals
+from recsys.blending.rating.evidence import ENOUGH, Evidence, gather
+from recsys.blending.rating.questions import Situation, calibrated
+from recsys.blending.rating.stacking import FORMS, LINEAR, MEMBER, Choice, Trial, prune
+from recsys.members import method_name
+
+# The methods that learn from side features.
+READERS = ("bpmf", "content")
+
+
+def learn(holdouts: Sequence[Holdout], names: list[str], seed: int) -> tuple[dict[str, Any], Arrays]:
+    if not (evidence := gather(holdouts, seed)):
+        return _untested(names)
+    usual = next(iter(evidence))
+    sample = evidence[usual].parts[0].questions
+    on_scale = [sample.on_scale(name) for name in names]
+    raw = {key: one.column(lambda part: part.questions.signals(names)) for key, one in evidence.items()}
+    calibration = _calibration(raw[usual], evidence[usual].truth)
+    trials = {key: Trial(one, calibrated(raw[key], on_scale, calibration)) for key, one in evidence.items()}
+    tested = [trial for trial in trials.values() if trial.evidence.validates]
+    readers = _readers(sample.panel, names)
+    best = np.argsort(sum(trial.errors[:-1] for trial in tested), kind="stable")[:1]
+    used, rises = prune(tested, len(names), {*best, *readers[Situation.BOTH_NEW]})
+    ranked = np.argsort(trials[usual].errors[:-1], kind="stable")
+    leader, alone = next((names[n] for n in ranked if n in used and on_scale[n]), None), on_scale == [True]
+    choices = {}
+    for situation in sorted(Situation, key=lambda situation: situation != usual):
+        trial = trials.get(situation)
+        trusted = trial and (trial.evidence.validates or (len(trial.evidence) >= ENOUGH and not readers[situation]))
+        prior = None if trusted else _prior(choices[usual], [] if alone else readers[situation])
+        if trial:
+            choices[situation] = trial.alone() if alone else trial.choose(used, prior, leader, seed)
+        else:
+            choices[situation] = Choice(MEMBER if alone else LINEAR, np.append(prior, 0), {}, {})
+    weights = np.array([choices[situation].weights for situation in Situation], np.float32)
+    if not any(choice.trees for choice in choices.values()):
+        used = [member for member in used if weights[:, member].any()]
+    summary = {
+        "form": choices[usual].form,
+        "weights": {names[member]: float(weights[usual, member]) for member in used},
+        "validation": _validation(trials, choices, names),
+        "contribution": dict(zip(names, (rises * sample.scale.spread).tolist(), strict=True)),
+        "situations": {situation.key: choices[situation].form for situation in Situation},
+    }
+    arrays = {"weights": weights[:, [*used, -2, -1]].copy(), "calibration": calibration}
+    for situation, choice in choices.items():
+        arrays |= nest(f"trees.{situation.key}", choice.trees)
+    arrays |= nest("intervals", _intervals(evidence, choices))
+    return summary | {"tried": names, "leader": leader, "alone": alone}, arrays
+
+
+def _untested(names: list[str]) -> tuple[dict[str, Any], Arrays]:
+    """With no rows to go by, the first member is taken at its word."""
+    weights = np.tile(np.eye(len(names[:1]) + 2, dtype=np.float32)[0], (len(Situation), 1))
+    summary = {"form": MEMBER, "weights": dict.fromkeys(names[:1], 1.0), "validation": {}, "contribution": {}}
+    situations = {situation.key: MEMBER for situation in Situation}
+    arrays = {"weights": weights, "calibration": np.zeros((2, len(names)), np.float32)}
+    uncalibrated = intervals.calibrate(*np.empty((3, 0)), np.empty((0, len(intervals.EXPECTED))))
+    summary |= {"situations": situations, "tried": names, "leader": None, "alone": False}
+    return summary, arrays | nest("intervals", uncalibrated)
+
+
+def _calibration(signals: Array, truth: Array) -> Array:
+    """For each member, the line from its signal to what the biases leave, drawn toward 0 by 20 rows' worth."""
+    own, rest = signals[:, :-1].astype(float), truth - signals[:, -1]
+    middle, rows = own.mean(axis=0), len(rest) + 20
+    slope = rest @ (own - middle) / (rows * own.var(axis=0) + 1e-12)
+    return np.array([slope, rest.sum() / rows - slope * middle], np.float32)
+
+
+def _readers(panel: Panel, names: list[str]) -> dict[Situation, list[int]]:
+    """For each situation, the first member of each method that has features to go by where ratings are lacking."""
+    methods = [method_name(panel.members[name].method) for name in names]
+    readers = [methods.index(method) for method in READERS if method in methods]
+    users, items = (features.shape[1] for features in (panel.training.user_features, panel.training.item_features))
+    described = {Situation.NEW_USER: users, Situation.NEW_ITEM: items, Situation.BOTH_NEW: users or items}
+    return {situation: readers if described.get(situation) else [] for situation in Situation}
+
+
+def _prior(usual: Choice, readers: list[int]) -> Array:
+    """The weights for a situation of which little is known."""
+    if not readers:
+        return usual.weights[:-1]
+    return np.bincount(readers, minlength=len(usual.weights) - 1) / len(readers)
+
+
+def _validation(trials: dict[Situation, Trial], choices: dict[Situation, Choice], names: list[str]) -> dict[str, float]:
+    """The RMSE of each member and each form. A situation with too few rows for trees adds its linear blend's."""
+    tested = [(trial, choices[situation]) for situation, trial in trials.items() if trial.evidence.validates]
+    errors = dict(zip([*names, BIASES], sum(trial.errors for trial, _ in tested), strict=True))
+    for form in (form for form in FORMS if any(form in choice.answers for _, choice in tested)):
+        answers = [(trial, choice.answers.get(form, choice.answers.get(LINEAR))) for trial, choice in tested]
+        errors[form] = sum(trial.evidence.squared_error(answer) for trial, answer in answers)
+    errors[BLEND] = sum(trial.evidence.squared_error(choice.answers[choice.form]) for trial, choice in tested)
+    rows = sum(len(trial.evidence) for trial, _ in tested)
+    return {name: float(error / rows) ** 0.5 for name, error in errors.items()}
+
+
+def _intervals(evidence: dict[Situation, Evidence], choices: dict[Situation, Choice]) -> Arrays:
+    columns = []
+    for situation, one in evidence.items():
+        low, high, _ = one.limits
+        prediction = choices[situation].answers[choices[situation].form].clip(low, high)
+        place, doubts = (
+            (prediction - low) / np.maximum(high - low, 1e-9),
+            one.column(lambda part: intervals.doubts(part.questions)),
+        )
+        columns.append((one.truth - prediction, place, np.full(len(one), situation), doubts))
+    return intervals.calibrate(*map(np.concatenate, zip(*columns, strict=True)))

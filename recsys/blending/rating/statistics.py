@@ -1,0 +1,56 @@
+"""Plain statistics of each user's and item's ratings, in standard units: a rating less the mean, over the spread."""
+
+import numpy as np
+
+from recsys.arrays import Array, Arrays, nest, unnest
+from recsys.blending.panel import Panel
+from recsys.events import History
+from recsys.members.inputs import Query, Scale, Training
+
+SHRINKAGE = 4  # ratings' worth of the average in every statistic
+SWEEPS = 3
+
+
+def standard(ratings: Array, scale: Scale) -> Array:
+    return (ratings - scale.mean) / scale.spread
+
+
+def of_items(panel: Panel) -> Arrays:
+    """`count`, `bias`, and `scatter`: the variance about the biases, relative to the usual. An entry for each code."""
+    return unnest("items", panel.derive("rating_statistics", _derive))
+
+
+def of_users(panel: Panel, query: Query) -> Arrays:
+    """The same, with an entry for each row of the query."""
+    derived = panel.derive("rating_statistics", _derive)
+    found = {name: column[query.trained] for name, column in unnest("users", derived).items()}
+    if len(fresh := np.flatnonzero(query.trained < 0)):
+        rated = query.history.take(fresh).rated
+        rest = standard(rated.rating, panel.training.rating_scale) - derived["items.bias"][rated.item]
+        for name, column in _describe(rated.user, rated.n_users, rest, derived["usual"]).items():
+            found[name][fresh] = column
+    return found
+
+
+def _derive(training: Training) -> Arrays:
+    rated: History = training.history.rated
+    values = standard(rated.rating, training.rating_scale)
+    for_items = for_users = values
+    for _ in range(SWEEPS):
+        for_users = values - _mean(rated.item, rated.n_items, for_items)[rated.item]
+        for_items = values - _mean(rated.user, rated.n_users, for_users)[rated.user]
+    for_users = values - _mean(rated.item, rated.n_items, for_items)[rated.item]
+    usual = np.array(np.square(for_users + for_items - values).mean() + 1e-3, np.float32)
+    users = nest("users", _describe(rated.user, rated.n_users, for_users, usual))
+    return users | nest("items", _describe(rated.item, rated.n_items, for_items, usual)) | {"usual": usual}
+
+
+def _describe(owner: Array, n_owners: int, rest: Array, usual: Array) -> Arrays:
+    bias = _mean(owner, n_owners, rest)
+    scatter = 1 + _mean(owner, n_owners, np.square(rest - bias[owner]) / usual - 1)
+    return {"count": np.bincount(owner, minlength=n_owners).astype(np.float32), "bias": bias, "scatter": scatter}
+
+
+def _mean(owner: Array, n_owners: int, values: Array) -> Array:
+    totals, counts = np.bincount(owner, values, n_owners), np.bincount(owner, minlength=n_owners)
+    return (totals / (counts + SHRINKAGE)).astype(np.float32)
