@@ -37,6 +37,14 @@ def link(run: Run, config: Config) -> None:
 
 
 @step
+def read(config: Config, accept_change: bool, scheduled: bool) -> Intake:
+    intake = intakes.read(config, accept_change, scheduled)
+    for label, fact in intake.reading.facts().items():
+        log.info("  %s: %s", label, fact)
+    return intake
+
+
+@step
 def validate(run: Run, intake: Intake, scheduled: bool) -> Validation:
     validation = intakes.validate(intake)
     records.record_data(run, intake, validation)
@@ -60,7 +68,6 @@ def prune(config: Config) -> None:
         log.info("Deleted old versions: %s", ", ".join(map(str, deleted)))
 
 
-read = step(intakes.read)
 measure_champion = step(records.record_live, "measure champion")
 split = step(intakes.split)
 plan = step(intakes.plan)

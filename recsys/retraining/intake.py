@@ -93,8 +93,6 @@ def read(config: Config, accept_change: bool = False, scheduled: bool = False) -
         raise RecsysError("The sample is never retrained on a schedule. Name your data with `recsys init DATA`.")
     log.info("Reading %s", redact(config.data or "the generated sample, since no data was named"))
     dataset, reading = read_dataset(config.data or sample(), config.item_features, config.user_features, config.input)
-    for label, fact in reading.facts().items():
-        log.info("  %s: %s", label, fact)
     if len(reading.set_aside):
         path = folder("set-aside") / f"{config.model}.csv"
         write_table([reading.set_aside], str(path), config.model)
