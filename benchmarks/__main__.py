@@ -5,7 +5,7 @@ import re
 import sys
 from pathlib import Path
 
-from benchmarks import accuracy, members, scale, speed
+from benchmarks import accuracy, members, reading, scale, speed
 from benchmarks.bench import Bench
 
 PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
@@ -14,6 +14,7 @@ TABLES = {
     "lists": accuracy.lists,
     "retrains": accuracy.retrains,
     "speed": speed.ratios,
+    "reading": reading.readers,
     "raters": members.raters,
     "rankers": members.rankers,
     "interfaces": scale.interfaces,
