@@ -44,7 +44,7 @@ class Ease(CompactRanker):
     def cost(self, shape: Shape) -> Cost:
         n = min(shape.items, self.max_items)
         overlap = shape.item_overlap * (n / shape.items) ** 0.5
-        return Cost(shape.events * 1e-7 + overlap * 3e-10 + n**3 * 2.5e-11, shape.events * 60 + n**2 * 9)
+        return Cost(shape.events * 1e-7 + overlap * 3e-10 + n**3 * 2.5e-11, shape.events * 30 + n**2 * 9)
 
     def cheaper(self, shape: Shape) -> Self | None:
         n = min(shape.items, self.max_items) * 2 // 3

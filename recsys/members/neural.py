@@ -70,7 +70,7 @@ class Neural(CompactRanker):
     def cost(self, shape: Shape) -> Cost:
         examples, items = min(self.epochs * shape.events, self.max_examples), min(shape.items, self.max_items)
         products = SCALES * self.factors * (self.hidden + self.factors) + self.factors * (self.hidden + RIVALS)
-        each = 1e-6 + products * 7e-11 + self.factors * (self.window * 5e-10 + items * 2e-12)
+        each = 1e-6 + products * 7e-11 + self.factors * (self.window * 5e-10 + items * 1.2e-11)
         memory = shape.events * 90 + (3 * shape.items + 5 * items) * self.factors * 4
         return Cost(examples * each + shape.events * 2e-7, memory)
 

@@ -33,7 +33,7 @@ class Popular(CompactRanker):
     logarithmic = True
 
     def cost(self, shape: Shape) -> Cost:
-        return Cost(shape.events * 1e-8 * (2 + len(self.half_lives)), shape.events * 40)
+        return Cost(shape.events * 6e-9 * (2 + len(self.half_lives)), shape.events * 30)
 
     def fit(self, data: Training, fitting: Fitting) -> Arrays:
         history = data.history

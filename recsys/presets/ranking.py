@@ -30,6 +30,8 @@ def members(preset: str, shape: Shape, strategy: Strategy) -> dict[str, Method]:
     if preset == "best":
         chosen["ease"] |= {"max_items": 8000}
         chosen["als"] |= {"iterations": 12}
+    if preset == "fast" and shape.events > LARGE:
+        chosen["sequence"], chosen["cooccurrence"] = {"max_events": 1_500_000}, {"stretch": 20}
     left_out = _left_out(preset, shape, next_event)
     return {name: build({"method": name} | settings) for name, settings in chosen.items() if name not in left_out}
 
@@ -42,7 +44,8 @@ def _left_out(preset: str, shape: Shape, next_event: bool) -> set[str]:
         "content": not (shape.user_features or shape.item_features),
         "sequence": not shape.timed,
         "neural": not shape.timed or shape.events < SMALL or (preset == "fast" and not next_event),
-        "als": preset == "fast" and shape.events > LARGE,
+        "als": preset == "fast" and (next_event or shape.events > LARGE),
+        "cooccurrence": preset == "fast" and next_event,
     }
     return {name for name, out in unwanted.items() if out}
 

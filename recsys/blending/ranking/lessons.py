@@ -18,8 +18,8 @@ from recsys.evaluation.metrics import ndcg
 from recsys.members.signals import Sparse
 
 K = 10  # the length of the lists by which forms are compared
-MAX_USERS = 20_000  # over all hold-outs
-MAX_EVENTS = 4_000_000  # in their histories
+MAX_USERS, MAX_EACH = 20_000, 7_000  # over all hold-outs, and in one
+MAX_EVENTS = 4_000_000  # in all their histories
 FOLDS = 3
 MIN_SPREAD = 0.1
 
@@ -39,7 +39,7 @@ class Sample(NamedTuple):
             (users, wanted), training = holdout.wanted, holdout.panel.training
             sizes = training.history.sizes[users]
             fitting = (sizes == 0) & (np.diff(training.user_features.indptr)[users] > 0) if newcomers else sizes > 0
-            rows = rng.permutation(np.flatnonzero(fitting))[: MAX_USERS // len(holdouts)]
+            rows = rng.permutation(np.flatnonzero(fitting))[: min(MAX_USERS // len(holdouts), MAX_EACH)]
             rows = np.sort(rows[: np.searchsorted(sizes[rows].cumsum(), MAX_EVENTS / len(holdouts)) + 1])
             if len(rows):
                 samples.append(cls(holdout.panel, users[rows], wanted[rows]))

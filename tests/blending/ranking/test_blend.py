@@ -1,0 +1,209 @@
+import json
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import pytest
+from planted import START, dataset_of, holdout_of, panel_of, planted, training_of
+from scipy import sparse
+
+from recsys.arrays import load_arrays, save_arrays
+from recsys.blending.answers import TRENDING, Limits, Lists
+from recsys.blending.panel import Panel
+from recsys.blending.ranking.blend import RankingBlend
+from recsys.evaluation.metrics import ndcg
+from recsys.events import DAY, Events
+from recsys.members import build
+from recsys.members.contract import Cost, Ranker
+from recsys.split import Holdouts, Split
+
+USERS, ITEMS = 900, 200
+RNG = np.random.default_rng(0)
+CAUSES = {name: RNG.normal(size=(USERS + 1, ITEMS + 1)).astype(np.float32) for name in ("left", "right", "noise")}
+
+
+class Oracle(Ranker):
+    """Knows one of the causes of what users take."""
+
+    cause: str
+
+    def cost(self, shape):
+        return Cost(1, 1)
+
+    def fit(self, data, fitting):
+        return {}
+
+    def score(self, state, query):
+        return CAUSES[self.cause][query.trained]
+
+
+def fitted(dataset, methods, repeats=False, strategy=None):
+    """The blend, and the test's hold-out."""
+    split = Split(dataset, strategy)
+    test, *holdouts = (holdout_of(dataset, f, methods, repeats) for f in (split.test, *split.holdouts(Holdouts(2))))
+    return RankingBlend.fit(holdouts, list(methods), 0), test
+
+
+def named(*names):
+    return {name: build({"method": name}) for name in names}
+
+
+@cache
+def oracles():
+    """Users take what is high in both causes at once, which no weighted sum can quite express."""
+    left, right = (CAUSES[name][:USERS, :ITEMS] for name in ("left", "right"))
+    appeal = 2 * np.minimum(left, right) + np.random.default_rng(1).gumbel(0, 0.5, left.shape)
+    item = np.argsort(-appeal)[:, :15].ravel()
+    dataset = dataset_of(np.repeat(np.arange(USERS), 15), item)
+    return fitted(dataset, {name: Oracle(cause=name) for name in CAUSES})
+
+
+@cache
+def real():
+    return fitted(planted(users=300, items=150, features=False), named("ease", "popular", "als", "sequence"))
+
+
+@cache
+def single():
+    return RankingBlend.fit([], ["sequence"], 0), real()[1]
+
+
+@pytest.fixture(params=[oracles, real, single])
+def case(request):
+    blend, test = request.param()
+    training = test.panel.training
+    return blend, test.panel, training.query(np.array([3, training.n_users - 1, 0, 8]))
+
+
+def rows_of(lists):
+    return [row.tolist() for row in np.split(lists.item, lists.indptr[1:-1])]
+
+
+def gains(blend, test):
+    users, wanted = test.wanted
+    query = test.panel.training.query(users)
+    lists = blend.each(test.panel, query, 10) | {"blend": blend.top(test.panel, query, 10)}
+    return {name: ndcg(found, wanted, 10).mean() for name, found in lists.items()}
+
+
+def test_members_that_know_different_things_are_joined_and_noise_is_dropped():
+    blend, test = oracles()
+    found, summary = gains(blend, test), blend.summary
+    assert found["blend"] > 1.5 * max(found[name] for name in CAUSES)
+    assert blend.members == ["left", "right"]
+    assert summary["weights"] == pytest.approx({"left": 0.5, "right": 0.5, "noise": 0}, abs=0.1)
+    assert summary["contribution"]["left"] > 0.05 > abs(summary["contribution"]["noise"])
+
+
+def test_trees_are_chosen_where_the_truth_is_not_linear():
+    blend, test = oracles()
+    linear = RankingBlend(blend.summary, {})
+    assert blend.summary["form"] == "linear + trees"
+    assert gains(blend, test)["blend"] > gains(linear, test)["blend"]
+
+
+def test_a_member_that_cannot_be_bettered_serves_alone():
+    item = np.argsort(-CAUSES["left"][:200, :ITEMS])[:, :10].ravel()
+    dataset = dataset_of(np.repeat(np.arange(200), 10), item, time=START + np.tile(np.arange(10), 200))
+    dataset = replace(dataset, item_features=sparse.csr_array((ITEMS + 1, 0), dtype=np.float32))
+    blend, test = fitted(dataset, {name: Oracle(cause=name) for name in ("noise", "left")}, strategy="last")
+    assert (blend.summary["form"], blend.members) == ("left", ["left"])
+    assert gains(blend, test)["blend"] == gains(blend, test)["left"]
+
+
+@pytest.mark.parametrize("k", [1, 10, 1000])
+def test_a_list_is_as_long_as_its_eligible_items_allow_and_its_scores_fall(case, k):
+    blend, panel, query = case
+    rng, n_items = np.random.default_rng(0), panel.training.n_items
+    for share in 1, 0.5, 0.05, 0:
+        allowed, denied = rng.random(n_items) < share, rng.random((len(query), n_items)) < 0.3
+        lists = blend.top(panel, query, k, Limits(allowed, sparse.csr_array(denied)))
+        eligible = allowed & ~denied & (query.history.matrix().toarray() == 0) & (panel.training.item_sizes > 0)
+        assert eligible[lists.row, lists.item].all()
+        assert [len(set(row)) for row in rows_of(lists)] == np.minimum(eligible.sum(axis=1), k).tolist()
+        assert (np.diff(lists.score)[lists.rank[1:] > 1] <= 0).all()
+
+
+def test_a_list_depends_neither_on_its_length_nor_on_the_batch(case, monkeypatch):
+    blend, panel, query = case
+    whole = rows_of(blend.top(panel, query, 1000))
+    for row in range(len(query)):
+        assert rows_of(blend.top(panel, query.take(np.array([row])), 7)) == [whole[row][:7]]
+    limits = Limits(denied=sparse.csr_array(np.eye(panel.training.n_items)[[row[0] for row in whole]]))
+    limited = rows_of(blend.top(panel, query, 5, limits))
+    monkeypatch.setattr("recsys.blending.ranking.batch.MAX_ROWS", 3)
+    assert rows_of(blend.top(panel, query, 5, limits)) == limited
+
+
+def test_a_stranger_gets_what_is_trending_and_so_does_one_who_took_only_unknown_items(case):
+    blend, panel, query = case
+    training = panel.training
+    fresh = Events.of(np.array([0]), np.array([training.n_items - 1]), time=np.array([training.now]))
+    trending = rows_of(blend.each(panel, query, 10)[TRENDING])[1]
+    assert rows_of(blend.top(panel, training.query(np.full(2, training.n_users - 1), fresh), 10)) == [trending] * 2
+
+
+def test_a_stored_blend_needs_only_its_members(case, tmp_path):
+    blend, panel, query = case
+    save_arrays(tmp_path, blend.arrays)
+    loaded = RankingBlend(json.loads(json.dumps(blend.summary, allow_nan=False)), load_arrays(tmp_path))
+    kept = Panel(panel.training, {name: panel.members[name] for name in blend.members})
+    np.testing.assert_equal(vars(loaded.top(kept, query, 10)), vars(blend.top(panel, query, 10)))
+
+
+def test_an_items_score_is_the_one_in_the_list(case):
+    blend, panel, query = case
+    lists = blend.top(panel, query, 3)
+    for row, item, score in zip(lists.row, lists.item, lists.score, strict=True):
+        assert blend.item_scores(panel, query.take(np.array([row, row])), item) == pytest.approx([score] * 2, abs=1e-4)
+
+
+def test_no_users_get_no_lists(case):
+    blend, panel, query = case
+    assert len(blend.top(panel, query.take(np.arange(0)), 10)) == 0
+
+
+def test_events_newer_than_the_model_give_a_new_user_their_taste():
+    blend, test = real()
+    training = test.panel.training
+    fresh = Events.of(np.zeros(12), 2 + 4 * np.arange(12), time=training.now + DAY * np.arange(1, 13))
+    lists = blend.top(test.panel, training.query(np.array([training.n_users - 1]), fresh), 10)
+    assert np.mean(lists.item % 4 == 2) >= 0.8
+    assert not set(lists.item) & set(fresh.item)
+
+
+def test_with_repeats_the_lists_beat_each_users_own_favourites():
+    rng, user = np.random.default_rng(0), np.repeat(np.arange(300), 30)
+    staple = rng.integers(200, size=(300, 4))[user, rng.integers(4, size=len(user))]
+    item = np.where(rng.random(len(user)) < 0.5, staple, user % 20 + 20 * rng.integers(10, size=len(user)))
+    dataset = dataset_of(user, item, time=START + rng.integers(0, 100 * DAY, len(user)))
+    blend, test = fitted(dataset, named("ease", "popular"), repeats=True)
+    users, wanted = test.wanted
+    history = test.panel.training.history.take(users)
+    favourites = np.argsort(-history.matrix(history.count).toarray(), kind="stable")[:, :10]
+    own = Lists(10 * np.arange(len(users) + 1), favourites.ravel(), np.zeros(favourites.size))
+    assert gains(blend, test)["blend"] > ndcg(own, wanted, 10).mean()
+
+
+def test_items_and_users_with_features_and_no_events_are_matched_by_them():
+    events = planted(users=300, items=80).events
+    user_features, item_features = np.eye(4)[np.arange(304) % 4], np.eye(4)[np.arange(90) % 4]
+    item_features[88:] = 0
+    dataset = dataset_of(events.user, events.item, events.rating, events.time, None, user_features, item_features)
+    blend, test = fitted(dataset, named("ease", "content"))
+    query = test.panel.training.query(np.array([0, 1, 302, 303]))
+    assert "content" in blend.members
+    new = blend.top(test.panel, query, 2, Limits(np.arange(91) >= 80))
+    assert [sorted(row) for row in rows_of(new)] == [[80, 84], [81, 85], [82, 86], [83, 87]]
+    assert [{item % 4 for item in row} for row in rows_of(blend.top(test.panel, query, 5))[2:]] == [{2}, {3}]
+    assert blend.top(test.panel, query, 1000).item.max() == 87
+
+
+@pytest.mark.parametrize("names", [(), ("ease", "popular", "als", "content")])
+@pytest.mark.parametrize("bare", [False, True])
+def test_twenty_rows_give_full_lists(names, bare):
+    dataset = planted(users=5, items=8, each=4, rated=not bare, timed=not bare)
+    blend, _ = fitted(dataset, named(*names))
+    training = training_of(dataset)
+    panel = panel_of(training, named(*blend.members))
+    assert np.diff(blend.top(panel, training.query(np.arange(6)), 4).indptr).tolist() == [4] * 6
