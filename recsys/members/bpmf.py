@@ -10,6 +10,7 @@ The stored model is the posterior mean of each vector, and a few more columns fo
 not stored: given the rest, their posterior mean follows from the user's history.
 """
 
+from dataclasses import replace
 from itertools import islice
 from typing import ClassVar, Self
 
@@ -26,8 +27,8 @@ from recsys.members import drift
 from recsys.members.contract import Cost, Fitting, Rater, Span
 from recsys.members.gibbs import Columns, Side, compact, sample
 from recsys.members.inputs import Pairs, Query, Scale, Shape, Training
-from recsys.members.posterior import average
-from recsys.members.traits import Traits, maps
+from recsys.members.posterior import Posterior
+from recsys.members.traits import Population, Traits
 
 STEADY = {"user_drift": False, "taste_drift": 0, "item_drift": 0, "tenure": False}
 TIMELESS = STEADY | {"moods": False}
@@ -97,64 +98,61 @@ class Bpmf(Rater):
             return self._given(data.timed)._fit(data, fitting)
 
     def _fit(self, data: Training, fitting: Fitting) -> Arrays:
-        rng, scale = np.random.default_rng(fitting.seed), data.rating_scale
-        *active, rated = compact(data.history.rated, _standard(data.history.rated, scale))
-        state, sides, idle = drift.calendar(rated), {}, {}
-        for name, rows, columns, unevenness in zip(
-            ("users", "items"), active, self._columns(), (self.user_noise, self.item_noise), strict=True
-        ):
-            traits = Traits.of(data, name)
-            gauges, blocks = traits.take(rows).learn(self.implicit, self.features, rng)
-            state |= nest(name, gauges)
-            sides[name] = Side(columns, len(rows), blocks, unevenness)
-            idle[name] = traits.without(rows)
-        context = self._context(state, rated, rated.user, rated.time)
-        chain = sample(rated, context, sides["users"], sides["items"], self.moods, rng)
-
-        def watched(sweep: Arrays) -> Arrays:
+        rng, scale, wanted = np.random.default_rng(fitting.seed), data.rating_scale, (self.implicit, self.features)
+        user_rows, item_rows, rated = compact(_standard(data.history, scale))
+        users = Population.of(Traits.of(data, "users"), user_rows, *wanted, rng)
+        items = Population.of(Traits.of(data, "items"), item_rows, *wanted, rng)
+        state, (user_columns, item_columns) = drift.calendar(rated), self._columns()
+        chain = sample(
+            rated,
+            self._context(state, rated, rated.user, rated.time),
+            Side(user_columns, len(user_rows), users.blocks, self.user_noise),
+            Side(item_columns, len(item_rows), items.blocks, self.item_noise),
+            self.moods,
+            rng,
+        )
+        posterior = Posterior(self.sweeps, self.rank, self.covariance, rated)
+        for sweep in islice(chain, self.sweeps):
+            posterior.add(sweep)
             fitting.record("noise", scale.spread / np.sqrt(sweep["precision"]))
-            return sweep
-
-        mean, extras = average(map(watched, islice(chain, self.sweeps)), self.sweeps, self.rank, self.covariance, rated)
-        state |= mean
-        for (name, side), rows, extra in zip(sides.items(), active, extras, strict=True):
-            state |= nest(name, _stored(side, unnest(name, state), extra, rows, idle[name]))
-        return {key: array for key, array in state.items() if not key.startswith(FIT_ONLY)}
+        mean = posterior.mean.values
+        user_vectors, prior = _table(users, user_columns, unnest("users", mean), posterior.left)
+        item_vectors, _ = _table(items, item_columns, unnest("items", mean), posterior.right)
+        trust = np.ones(data.n_items, np.float32)
+        trust[item_rows] = mean["items.trust"]
+        state |= {"users": user_vectors, "items": item_vectors, "trust": trust} | nest("prior", prior)
+        return state | {"covariance": mean["users.covariance"], "precision": mean["precision"], "moods": mean["moods"]}
 
     def predict(self, state: Arrays, query: Query, pairs: Pairs) -> Array:
         assert query.scale is not None
-        model, users = self._given(query.now != 0), state["users.vectors"][query.trained]
+        model, users = self._given(query.now != 0), state["users"][query.trained]
         if len(fresh := np.flatnonzero(query.trained < 0)):
-            users[fresh] = model._fold_in(state, query.take(fresh))
-        rated = query.history.rated if model._clocks or model.moods else query.history
-        context = model._context(state, rated, pairs.row, pairs.time)
-        values = evaluate(users, state["items.vectors"], pairs.row, pairs.item, context)
+            users[fresh] = model._fold_in(state, query.take(fresh), query.scale)
+        rated = _standard(query.history, query.scale) if model._clocks or model.moods else query.history
+        values = evaluate(
+            users, state["items"], pairs.row, pairs.item, model._context(state, rated, pairs.row, pairs.time)
+        )
         if model.moods:
             timeline, context = Timeline.of(rated), model._context(state, rated, rated.user, rated.time)
-            _, weights = _smoothed(state, timeline, rated, users, context, query.scale)
+            _, weights = _smoothed(state, timeline, rated, users, context)
             values += timeline.around(weights, timeline.locate(pairs.row, pairs.time)) @ state["moods"]
         return query.scale.mean + query.scale.spread * values
 
-    def _fold_in(self, state: Arrays, query: Query) -> Array:
+    def _fold_in(self, state: Arrays, query: Query, scale: Scale) -> Array:
         """The posterior mean given the mean items, by turns with the moods and the user's own noise."""
-        assert query.scale is not None
-        rated, columns, prior = query.history.rated, self._columns()[0], unnest("users", state)
-        expected = Traits.of_history(query.history, query.now, query.features).expected(prior)
-        belief, trust = Belief(expected, np.linalg.inv(prior["covariance"])), np.ones(len(query), np.float32)
+        rated, columns = _standard(query.history, scale), self._columns()[0]
+        expected = Traits.of_history(query.history, query.now, query.features).expected(unnest("prior", state))
+        belief, trust = Belief(expected, np.linalg.inv(state["covariance"])), np.ones(len(query), np.float32)
         context = self._context(state, rated, rated.user, rated.time)
-        entries = columns.entries(rated.indptr, rated.item, _standard(rated, query.scale), context)
-        extra = state["items.vectors"].shape[1] - len(columns.free)
-        items, precision = state["items.vectors"].take(extra + columns.order, axis=1), state["precision"]
-        timeline = Timeline.of(rated) if self.moods else None
+        entries = columns.entries(rated.indptr, rated.item, rated.rating.copy(), context)
+        extra, timeline = state["items"].shape[1] - len(columns.free), Timeline.of(rated) if self.moods else None
+        items = state["items"].take(extra + columns.order, axis=1)
         for _ in range(FOLD_IN_ROUNDS):
-            own, _, error = regress(entries, items, belief, precision * trust, state["items.trust"])
+            own, _, error = regress(entries, items, belief, state["precision"] * trust, state["trust"])
             users = np.pad(columns.widened(own), ((0, 0), (extra, 0)))
-            trust = (2 + self.user_noise * rated.sizes) / (2 + self.user_noise * precision * error)
+            trust = (2 + self.user_noise * rated.sizes) / (2 + self.user_noise * state["precision"] * error)
             if timeline:
-                entries = entries._replace(
-                    target=_standard(rated, query.scale)
-                    - _smoothed(state, timeline, rated, users, context, query.scale)[0]
-                )
+                entries.target[:] = rated.rating - _smoothed(state, timeline, rated, users, context)[0]
         return users
 
     def _given(self, timed: bool) -> Self:
@@ -181,27 +179,22 @@ class Bpmf(Rater):
         return np.stack(clocks, axis=1, dtype=np.float32) if clocks else np.empty((len(user), 0), np.float32)
 
 
-FIT_ONLY = ("users.weights", "users.trust", "items.weights", "items.directions", "items.middle", "items.rarity")
+def _standard(history: History, scale: Scale) -> History:
+    return replace(history.rated, rating=(history.rated.rating - scale.mean) / scale.spread)
 
 
-def _standard(rated: History, scale: Scale) -> Array:
-    return (rated.rating - scale.mean) / scale.spread
+def _table(side: Population, columns: Columns, mean: Arrays, covariance: Array) -> tuple[Array, Arrays]:
+    """A vector for every code, and the prior, whose mean stands for whoever has no ratings."""
+    prior = side.prior(mean["centre"], unnest("weights", mean))
+    own = side.idle.expected(prior)
+    extra = np.zeros((len(own), covariance.shape[1]), np.float32)
+    own[side.rows], extra[side.rows] = mean["vectors"], covariance
+    return np.hstack([extra, columns.widened(own)]), prior
 
 
-def _stored(side: Side, mean: Arrays, extra: Array, rows: Array, idle: Traits) -> Arrays:
-    """Tables with a row for every code. Whoever has no ratings gets their prior mean."""
-    prior = maps(side.prior.blocks, unnest("weights", mean))
-    own = idle.expected(mean | prior)
-    extras, trust = np.zeros((len(own), extra.shape[1]), np.float32), np.ones(len(own), np.float32)
-    own[rows], extras[rows], trust[rows] = mean["vectors"], extra, mean["trust"]
-    return prior | {"vectors": np.hstack([extras, side.columns.widened(own)]), "trust": trust}
-
-
-def _smoothed(
-    state: Arrays, timeline: Timeline, rated: History, users: Array, context: Array, scale: Scale
-) -> tuple[Array, Array]:
+def _smoothed(state: Arrays, timeline: Timeline, rated: History, users: Array, context: Array) -> tuple[Array, Array]:
     """The mean mood at each entry, and the weights that give it at any moment."""
-    residual = _standard(rated, scale) - evaluate(users, state["items.vectors"], rated.user, rated.item, context)
-    trust = state["items.trust"][rated.item]
+    residual = rated.rating - evaluate(users, state["items"], rated.user, rated.item, context)
+    trust = state["trust"][rated.item]
     weights = moods.smooth(timeline, state["moods"], trust, residual)
     return residual - weights / trust, weights

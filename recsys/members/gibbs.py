@@ -146,11 +146,7 @@ def sample(
         yield nest("users", users.arrays()) | nest("items", items.arrays()) | noise
 
 
-def compact(rated: History, ratings: Array) -> tuple[Array, Array, History]:
-    """The users and the items that have ratings, and a history of only those, which holds `ratings`."""
+def compact(rated: History) -> tuple[Array, Array, History]:
+    """The users and the items that have ratings, and the same entries with only those numbered."""
     users, (items, item) = np.flatnonzero(rated.sizes), distinct(rated.item, rated.n_items)
-    return (
-        users,
-        items,
-        replace(rated, indptr=offsets(rated.sizes[users]), item=item, rating=ratings, n_items=len(items)),
-    )
+    return users, items, replace(rated, indptr=offsets(rated.sizes[users]), item=item, n_items=len(items))

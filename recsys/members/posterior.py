@@ -1,10 +1,5 @@
 """Averaging a sampler's draws into something small enough to store."""
 
-from collections import deque
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from itertools import islice
-
 import numpy as np
 
 from recsys.arrays import Array, Arrays
@@ -13,28 +8,12 @@ from recsys.events import History
 STRETCHES = 8
 
 
-def average(
-    chain: Iterator[Arrays], sweeps: int, factors: int, rank: int, rated: History
-) -> tuple[Arrays, tuple[Array, Array]]:
-    """The mean of each array after the burn-in, and `rank` columns for each side that hold the factors' covariance."""
-    burn_in, whole = sweeps // 5, Mean()
-    covariance = Covariance(rank, rated.sizes, np.bincount(rated.item))
-    deque(islice(chain, burn_in), maxlen=0)
-    for part in np.array_split(np.arange(burn_in, sweeps), min(STRETCHES, sweeps - burn_in)):
-        stretch = Mean()
-        for sweep in islice(chain, len(part)):
-            stretch.add(sweep)
-        whole.add(stretch.values)
-        covariance.add(*(stretch.values[f"{side}.vectors"][:, :factors] for side in ("users", "items")))
-    return whole.values, (covariance.left, covariance.right)
-
-
-@dataclass
 class Mean:
     """The running mean of named arrays."""
 
-    count: int = 0
-    values: Arrays = field(default_factory=dict)
+    def __init__(self) -> None:
+        self.count = 0
+        self.values: Arrays = {}
 
     def add(self, values: Arrays) -> None:
         self.count += 1
@@ -43,26 +22,40 @@ class Mean:
             mean += (value - mean) / self.count
 
 
-class Covariance:
-    """What the product of the mean factors misses of their mean product, as `left @ right.T` of bounded rank.
+class Posterior:
+    """The mean of each array after the burn-in, and what the product of the mean factors misses of their mean product.
 
-    Factors turn slowly as the chain runs, so it is enough to add the mean of each stretch of sweeps.
+    That covariance is `left @ right.T`, of at most `rank` columns. Factors turn slowly as the chain runs, so it is
+    taken between the means of a few stretches of sweeps.
     """
 
-    def __init__(self, rank: int, user_sizes: Array, item_sizes: Array) -> None:
-        self.rank, self.sizes, self.mean = rank, (user_sizes, item_sizes), Mean()
+    def __init__(self, sweeps: int, factors: int, rank: int, rated: History) -> None:
+        self.factors, self.rank, self.sizes = factors, rank, (rated.sizes, np.bincount(rated.item))
+        self.burn_in, self.seen = sweeps // 5, 0
+        self.ends = set(np.ceil(np.linspace(self.burn_in, sweeps, STRETCHES + 1)).tolist())
+        self.mean, self.stretch = Mean(), Mean()
         self.left, self.right = (np.zeros((len(sizes), 0), np.float32) for sizes in self.sizes)
 
-    def add(self, users: Array, items: Array) -> None:
+    def add(self, sweep: Arrays) -> None:
+        self.seen += 1
+        if self.seen <= self.burn_in:
+            return
+        self.stretch.add(sweep)
+        if self.seen in self.ends:
+            if self.mean.count and self.rank:
+                self._update_covariance()
+            self.mean.add(self.stretch.values)
+            self.stretch = Mean()
+
+    def _update_covariance(self) -> None:
         """Welford's update, and then the truncation that errs least on the most rated users and items."""
-        if (n := self.mean.count) and self.rank:
-            left = np.hstack([self.left, (users - self.mean.values["users"]) / (n + 1)]) * (n / (n + 1))
-            right = np.hstack([self.right, items - self.mean.values["items"]])
-            a, b = _gram_root(left, self.sizes[0]), _gram_root(right, self.sizes[1])
-            u, values, vt = np.linalg.svd(a.T @ b)
-            self.left = left @ (np.linalg.solve(a.T, u) * values)[:, : self.rank].astype(np.float32)
-            self.right = right @ np.linalg.solve(b.T, vt.T)[:, : self.rank].astype(np.float32)
-        self.mean.add({"users": users, "items": items})
+        n, names = self.mean.count, ("users.vectors", "items.vectors")
+        users, items = ((self.stretch.values[name] - self.mean.values[name])[:, : self.factors] for name in names)
+        left, right = np.hstack([self.left, users / (n + 1)]) * (n / (n + 1)), np.hstack([self.right, items])
+        a, b = _gram_root(left, self.sizes[0]), _gram_root(right, self.sizes[1])
+        u, values, vt = np.linalg.svd(a.T @ b)
+        self.left = left @ (np.linalg.solve(a.T, u) * values)[:, : self.rank].astype(np.float32)
+        self.right = right @ np.linalg.solve(b.T, vt.T)[:, : self.rank].astype(np.float32)
 
 
 def _gram_root(matrix: Array, sizes: Array) -> Array:

@@ -58,18 +58,6 @@ class Traits(NamedTuple):
         users = cls.of_history(data.history, data.now, data.user_features)
         return users if side == "users" else cls(users.ages.T.tocsr(), data.item_features)
 
-    def without(self, rows: Array) -> "Traits":
-        """The same rows, of which these have lost their events."""
-        sizes = np.diff(self.ages.indptr)
-        kept = np.isin(np.arange(len(sizes)), rows, invert=True)
-        rest = self.ages[kept]
-        return Traits(
-            sparse.csr_array((rest.data, rest.indices, offsets(sizes * kept)), self.ages.shape), self.features
-        )
-
-    def take(self, rows: Array) -> "Traits":
-        return Traits(self.ages[rows], self.features[rows])
-
     def learn(self, implicit: int, features: int, rng: np.random.Generator) -> tuple[Arrays, dict[str, Block]]:
         """What to measure any row by, and the blocks of these rows, each with at most so many columns."""
         counts = np.bincount(self.ages.indices, minlength=self.ages.shape[1])
@@ -80,14 +68,15 @@ class Traits(NamedTuple):
         return gauges, {name: block for name, block in blocks.items() if len(block.strength)}
 
     def expected(self, prior: Arrays) -> Array:
-        """Each row's prior mean. `prior` has the gauges, a `centre`, and what `maps` made of the blocks."""
+        """Each row's prior mean, from what `Population.prior` gave."""
         mean = np.tile(prior["centre"], (self.ages.shape[0], 1))
         for name, directions in unnest("directions", prior).items():
-            mean += Embedding(directions, prior[f"middle.{name}"])(self._matrix(name, prior))
+            part = Embedding(directions, prior[f"middle.{name}"])(self._matrix(name, prior))
+            mean += part * (np.diff(self.ages.indptr) == 0)[:, None] if name == "implied" else part
         return mean
 
     def _matrix(self, name: str, gauges: Arrays) -> sparse.csr_array:
-        if name == "features":
+        if name in ("features", "implied"):
             return self.features
         return self._touched(gauges["rarity"]) if name == "touched" else self._activity(gauges["knots"])
 
@@ -110,8 +99,32 @@ class Traits(NamedTuple):
         return np.stack([np.log(sizes), self.ages @ np.ones(self.ages.shape[1], np.float32) / sizes])
 
 
-def maps(blocks: dict[str, Block], weights: Arrays) -> Arrays:
-    """For each block, the map from its original columns straight to its part of the prior mean."""
-    directions = {name: block.embedding.directions @ weights[name] for name, block in blocks.items()}
-    middles = {name: block.embedding.centre @ weights[name] for name, block in blocks.items()}
-    return nest("directions", directions) | nest("middle", middles)
+class Population(NamedTuple):
+    """One side of a fit."""
+
+    rows: Array  # the codes that have ratings
+    gauges: Arrays
+    blocks: dict[str, Block]
+    idle: Traits  # a row for every code, with events only for those that have no ratings
+
+    @classmethod
+    def of(cls, traits: Traits, rows: Array, implicit: int, features: int, rng: np.random.Generator) -> Self:
+        ages = traits.ages
+        unrated = np.isin(np.arange(ages.shape[0]), rows, invert=True)
+        rest, indptr = ages[unrated], offsets(np.diff(ages.indptr) * unrated)
+        idle = Traits(sparse.csr_array((rest.data, rest.indices, indptr), ages.shape), traits.features)
+        return cls(rows, *Traits(ages[rows], traits.features[rows]).learn(implicit, features, rng), idle)
+
+    def prior(self, centre: Array, weights: Arrays) -> Arrays:
+        """The gauges, and for each block the map from its original columns straight to its part of the prior mean.
+
+        Events explain much that features could. For rows without events, `implied` gives that part back to them.
+        """
+        parts = {name: (block.embedding, weights[name]) for name, block in self.blocks.items()}
+        if (features := self.blocks.get("features")) and len(parts) > 1:
+            rest = sum(block.columns @ weights[name] for name, block in self.blocks.items() if block is not features)
+            shrinkage = 1 - len(features.strength) / len(self.rows)
+            parts["implied"] = features.embedding, shrinkage * features.columns.T @ rest
+        directions = {name: embedding.directions @ part for name, (embedding, part) in parts.items()}
+        middles = {name: embedding.centre @ part for name, (embedding, part) in parts.items()}
+        return self.gauges | nest("directions", directions) | nest("middle", middles) | {"centre": centre}

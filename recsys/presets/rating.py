@@ -18,7 +18,7 @@ def members(preset: str, shape: Shape, strategy: Strategy) -> dict[str, Method]:
         quick = bpmf | {"moods": not ahead, "sweeps": min(bpmf["sweeps"], 60)}
         chosen = {"bpmf": _within(quick, shape, min(1.5 + 4e-6 * shape.ratings, 65))}
     else:
-        seconds = (1 if preset == "default" else 4) * min(2.5 + 1.3e-5 * shape.ratings, 150)
+        seconds = (1 if preset == "default" else 4) * min(4.5 + 1.1e-5 * shape.ratings, 150)
         wishes = _companions(preset, shape, ahead, bpmf)
         chosen = {"bpmf": _within(bpmf, shape, (1.2 if ahead else 2) * seconds)}
         chosen |= {name: _within(wish, shape, seconds) for name, wish in wishes.items()}

@@ -1,4 +1,4 @@
-"""What the trees see of a pair. Ratings are in standard units and, where it makes sense, relative to the linear blend."""
+"""What the trees see of a pair. Ratings are in standard units, and mostly relative to the linear blend."""
 
 from typing import NamedTuple
 

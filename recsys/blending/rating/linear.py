@@ -23,15 +23,15 @@ class Sums:
         table = np.column_stack([signals, np.ones(len(truth)), truth])
         return cls(np.array([table[fold == one].T @ table[fold == one] for one in range(FOLDS)]))
 
-    def weights(self, used: Sequence[int], prior: Array, penalty: float = PENALTY) -> Array:
+    def weights(self, used: Sequence[int], prior: Array) -> Array:
         """A row of weights for each fold, fitted on the others, and a last row fitted on all. Each ends in a constant.
 
         Only the `used` signals get any weight.
         """
         whole = self.products.sum(axis=0)
         systems, free = np.array([*(whole - self.products), whole]), [*used, len(prior)]
-        left = systems[:, free][:, :, free] + penalty * np.eye(len(free))
-        right = systems[:, free, -1] + penalty * np.append(prior, 0)[free]
+        left = systems[:, free][:, :, free] + PENALTY * np.eye(len(free))
+        right = systems[:, free, -1] + PENALTY * np.append(prior, 0)[free]
         weights = np.zeros((FOLDS + 1, len(prior) + 1))
         weights[:, free] = np.linalg.solve(left, right[..., None])[..., 0]
         return weights

@@ -96,7 +96,7 @@ class Questions:
 
 
 def calibrated(signals: Array, on_scale: Sequence[bool], calibration: Array) -> Array:
-    """Make ratings of the signals that are off the scale: the biases, plus a slope times the signal, plus a constant."""
+    """Make ratings of the signals that are off the scale: the biases, plus a straight line in the signal."""
     for member in np.flatnonzero(np.logical_not(on_scale)):
         slope, constant = calibration[:, member]
         signals[:, member] = signals[:, -1] + slope * signals[:, member] + constant

@@ -1,0 +1,50 @@
+import numpy as np
+from planted import ask, dataset_of, panel_of, planted, training_of
+
+from recsys.blending.rating import kin
+from recsys.blending.rating.context import context
+from recsys.blending.rating.linear import FOLDS, PENALTY, Sums, cross_fitted
+from recsys.blending.rating.questions import Questions, Situation
+from recsys.kernels.timeline import Timeline
+
+
+def test_kin_sums_are_those_of_a_plain_loop():
+    events = planted().events
+    training = training_of(dataset_of(events.user, events.item, events.rating, 1 + events.time % 200))
+    vectors, (query, pairs) = kin.likeness(panel_of(training, {})), ask(training, [3, 3, 8], [0, 7, 7], [5, 90, 300])
+    rated = query.history
+    values = np.random.default_rng(0).standard_normal((len(rated), 8), np.float32)
+    found = kin.weighed(vectors, rated, values, pairs, Timeline.of(rated).locate(pairs.row, pairs.time).place)
+    for pair in range(len(pairs)):
+        own = rated.user == pairs.row[pair]
+        s = (vectors[rated.item[own]] @ vectors[pairs.item[pair]]).clip(min=0.01)
+        n = (1 + np.abs(rated.time[own] - pairs.time[pair]) / kin.SITTING) ** -1.5
+        weights = np.array([s**4, s**12, n * s**2, n * s**6, s * (s == s.max())])
+        np.testing.assert_allclose(found[pair], weights @ values[own], atol=1e-4)
+
+
+def test_items_of_one_taste_are_alike():
+    vectors = kin.likeness(panel_of(training_of(planted()), {}))[:80]
+    nearest = (vectors @ vectors.T - np.eye(80)).argmax(axis=1)
+    assert np.mean(nearest % 4 == np.arange(80) % 4) > 0.9
+
+
+def test_situations_are_told_apart_and_each_has_a_finite_context():
+    training = training_of(planted())
+    times = training.now - np.array([0, 1, 1, 0, 1])
+    questions = Questions(panel_of(training, {}), *ask(training, [0, 0, 200, 0, 200], [1, 1, 1, 80, 80], times))
+    assert questions.situation.tolist() == list(Situation)
+    assert np.isfinite(context(questions, questions.signals([]), questions.biases(), None)).all()
+
+
+def test_each_fold_is_answered_by_a_ridge_regression_on_the_others():
+    rng = np.random.default_rng(0)
+    signals, truth, fold = rng.normal(size=(200, 3)), rng.normal(size=200), rng.integers(FOLDS, size=200)
+    sums, design, prior = Sums.of(signals, truth, fold), np.c_[signals[:, [0, 2]], np.ones(200)], np.array([1, 0, 0])
+    expected = np.empty(200)
+    for own in (fold == one for one in range(FOLDS)):
+        rows = np.vstack([design[~own], PENALTY**0.5 * np.eye(3)])
+        expected[own] = design[own] @ np.linalg.lstsq(rows, np.r_[truth[~own], PENALTY**0.5 * prior])[0]
+    weights = sums.weights([0, 2], prior)
+    np.testing.assert_allclose(cross_fitted(signals, weights, fold), expected)
+    np.testing.assert_allclose(sums.error(weights), np.square(expected - truth).sum())
