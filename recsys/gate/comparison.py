@@ -14,7 +14,7 @@ class Finding(NamedTuple):
     """The outcome of one check."""
 
     text: str
-    fault: str | None = None  # if it failed: a clause that completes "The challenger was refused, because"
+    fault: str | None = None  # if it failed: why, as a clause such as "its lists are not full"
 
 
 @dataclass(frozen=True)

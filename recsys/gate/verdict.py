@@ -55,7 +55,7 @@ def judge(
         promote, reason = True, f"the change was accepted{doubt}"
     elif weakness:
         promote, reason = False, f"{weakness}. The champion stays"
-        evidence.append("If you want this model anyway, retrain with --accept-change or use `recsys promote`.")
+        evidence.append("If you want this model anyway, retrain with --accept-change, or promote it by hand.")
     else:
         promote, reason = True, "it passed every check, and replaces the champion"
     return Verdict(promote, f"{'Promoted' if promote else 'Refused'}: {reason}.", evidence)

@@ -126,9 +126,9 @@ def test_a_damaged_member_is_refused_and_named_even_if_the_change_is_accepted(fu
 def test_a_damaged_ranker_is_refused_where_too_few_users_were_active_to_judge_it_by():
     events = planted(users=80).events
     few_are_new = dataset_of(events.user, events.item, time=events.time + 1e8 * (events.user < 8))
-    challenger = challenger_of(few_are_new, ["als"])
+    challenger = challenger_of(few_are_new, ["ease"])
     assert verdict_on(challenger).promote
-    assert "former favourites" in verdict_on(damaged(challenger, "als", shuffled)).evidence[0]
+    assert "former favourites" in verdict_on(damaged(challenger, "ease", np.zeros_like)).evidence[0]
 
 
 def test_a_refit_that_lost_what_it_should_carry_over_is_refused(full):
