@@ -30,7 +30,7 @@ def _against_blend(test: RatingTest | ListTest, names: list[str], title: str, ca
     rows = []
     for name, tally in sorted(tallies.items(), key=lambda one: one[1].value, reverse=isinstance(test, ListTest)):
         whisker = None if name == BLEND else interval(blend + tally.resampled() - resampled)
-        gap = f"{tally.value / blend - 1:+.1%}" if blend and name != BLEND else ""
+        gap = f"{tally.value / blend - 1:+z.1%}" if blend and name != BLEND else ""
         mark = Mark(tally.value, TONES.get(name, "plain"), whisker)
         rows.append(Row(name, [mark], [f"{tally.value:.4f}", gap], "reference" * (mark.tone == "reference")))
     return Rows(title, caption, [metric, "vs blend"], rows, rule=blend)
@@ -48,7 +48,7 @@ def worth(retrain: Retrain) -> Iterator[Chart]:
         for name in sorted(tried, key=lambda name: (name not in blend.members, -added.get(name, 0))):
             fit, kept = retrain.fits[name], name in blend.members
             marks = [Mark(added[name], "main" if kept else "plain")] if name in added else []
-            figures = [f"{added[name]:+.4f}" if marks else "", f"{fit['seconds']:,.1f} s", _size(fit["peak_memory"])]
+            figures = [f"{added[name]:+z.4f}" if marks else "", f"{fit['seconds']:,.1f} s", _size(fit["peak_memory"])]
             rows.append(Row(name, marks, figures, "" if kept else "left out"))
         if rows:
             caption = f"How much validation {metric} worsens without each. The chosen form is {blend.summary['form']}."
