@@ -9,8 +9,8 @@ from scipy import sparse
 from recsys.arrays import Array
 
 BLEND = "blend"
-BIASES = "biases"  # the yardstick for ratings: the mean plus regularised user and item biases
-TRENDING = "trending"  # the yardstick for lists: what most users liked lately
+BIASES = "biases"  # the reference for ratings: the mean plus regularised user and item biases
+TRENDING = "trending"  # the reference for lists: what most users liked lately
 
 
 class Estimates(NamedTuple):

@@ -21,15 +21,15 @@ class Summary:
     version: int
     headline: str
     evidence: list[str] = field(default_factory=list)
-    metrics: dict[str, dict[str, float]] = field(default_factory=dict)  # by member, blend and yardstick
+    metrics: dict[str, dict[str, float]] = field(default_factory=dict)  # by member, blend and reference
     members: list[str] = field(default_factory=list)  # those in the model
     notes: list[str] = field(default_factory=list)  # on members that were scaled down, were left out or failed
     report: str | None = None
 
     def table(self) -> list[list[str]]:
-        """A header, and then the yardsticks, the members and the blend."""
+        """A header, and then the references, the members and the blend."""
         shown = {key: column for key, column in COLUMNS.items() if any(key in row for row in self.metrics.values())}
-        roles = {BIASES: "yardstick", TRENDING: "yardstick"} | dict.fromkeys(self.members, "kept") | {BLEND: ""}
+        roles = {BIASES: "reference", TRENDING: "reference"} | dict.fromkeys(self.members, "kept") | {BLEND: ""}
         order = sorted(self.metrics, key=lambda name: (name == BLEND) - (name in (BIASES, TRENDING)))
         rows = [["", *(title for title, _ in shown.values()), ""]]
         for name in order:
