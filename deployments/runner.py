@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import logging
 import os
 import sys
 from concurrent.futures import ProcessPoolExecutor
@@ -39,6 +40,7 @@ def serve(config_path: str | None, model: str | None, shared: bool) -> None:
         _report(error=explain(error))
         return
     _report(facts=facts, deployment=f"{deployments[0].flow_name}/{deployments[0].name}")
+    logging.getLogger("prefect.runner").setLevel(logging.WARNING)  # it would report a waiting run at every poll
     asyncio.run(runner.start())
 
 

@@ -63,10 +63,10 @@ class Drift:
     def measures(self) -> Measures:
         events, was, now = self.dataset.events, self.champion, self.today
         items = popularity(self.dataset.items, events.item)
-        rated = [profile.ratings.share if profile.ratings else 0 for profile in (was, now)]
+        was_rated, now_rated = (profile.ratings.share if profile.ratings else 0 for profile in (was, now))
         return {
             "timestamps_lost": self._timestamps_lost(),
-            "rated_share_change": _change("events with a rating", *rated, either_way=True),
+            "rated_share_change": _change("events with a rating", was_rated, now_rated, either_way=True),
             "dropped_rise": _change("rows left out", was.dropped_share, now.dropped_share),
             "duplicates_rise": _change("exact duplicates", was.duplicate_share, now.duplicate_share),
             "volume": self._volume,

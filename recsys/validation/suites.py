@@ -77,4 +77,4 @@ def run(
     suite = gx.ExpectationSuite("run")
     suite.expectations = [one.copy(update={"meta": {"place": place}}) for place, one in enumerate(expectations)]
     results = batch.validate(suite, expectation_parameters=dict(parameters)).results
-    return sorted(results, key=lambda result: result.expectation_config.meta["place"])
+    return sorted(results, key=lambda result: result["expectation_config"]["meta"]["place"])

@@ -55,6 +55,12 @@ def end(process, number):
     return process.returncode
 
 
+def flow_process(process):
+    return next(
+        one for one in psutil.Process(process.pid).children(recursive=True) if "prefect.engine" in one.cmdline()
+    )
+
+
 def refusal(*words):
     done = subprocess.run([*COMMAND, "up", *words], capture_output=True, text=True, timeout=120)
     assert done.returncode == 1
@@ -77,7 +83,7 @@ def assert_only_own_pages_are_answered(prefect, mlflow):
         connect(f"{prefect.replace('http', 'ws')}/api/events/out", origin="https://other.example")
 
 
-def test_a_run_by_its_bare_name_a_kill_and_a_schedule(folder, webhook):
+def test_a_run_by_its_bare_name_two_kills_and_a_schedule(folder, webhook):
     ports, log = free_ports(2), folder.folder / "up.log"
     prefect, mlflow = (f"http://{LOOPBACK}:{port}" for port in ports)
     api = f"{prefect}/api"
@@ -96,16 +102,20 @@ def test_a_run_by_its_bare_name_a_kill_and_a_schedule(folder, webhook):
         for _ in range(2):
             subprocess.run(by_hand, check=True, env=terminal)
         assert len(eventually(lambda: runs(api, "RUNNING"), process=process)) == len(runs(api, "SCHEDULED")) == 1
+        flow_process(process).kill()
         eventually(lambda: runs(api, "COMPLETED") or runs(api, "FAILED"), 400, process)
+        assert [message["subject"] for message in webhook.received] == ["The retrain flow crashed"]
         assert folder.aliases == {"champion": 1}
+        deployment = runs(api, "COMPLETED")[0]["deployment_id"]
+        httpx.post(f"{api}/deployments/{deployment}/create_flow_run", json={}, timeout=60)
         (killed,) = eventually(lambda: runs(api, "PENDING") or runs(api, "RUNNING"), process=process)
         end(process, signal.SIGKILL)
 
     folder.export(EVENTS[:6300])
     with up(log) as process:
         assert all(fact in log.read_text() for fact in ("events.csv", "Asia/Tokyo"))
-        assert [run["id"] for run in runs(api, "CRASHED")] == [killed["id"]]
-        assert "crashed" in webhook.received[0]["subject"]
+        assert killed["id"] in [run["id"] for run in runs(api, "CRASHED")]
+        assert "crashed" in webhook.received[1]["subject"]
         eventually(lambda: b"models:/recsys/2" in Path("lists.parquet").read_bytes(), 400, process)
         assert folder.aliases == {"champion": 2}
         assert sum(run["parameters"].get("scheduled", False) for run in runs(api, "COMPLETED")) >= 2
