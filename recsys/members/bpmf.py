@@ -34,6 +34,7 @@ STEADY = {"user_drift": False, "taste_drift": 0, "item_drift": 0, "tenure": Fals
 TIMELESS = STEADY | {"moods": False}
 TASTES, BIAS, SLOPE = 0.06, 0.09, 0.0005  # the variances expected of p · q, of a bias and of a drift, before any data
 FOLD_IN_ROUNDS = 3
+SELECTION_DOUBT = 30  # ratings
 
 
 class Bpmf(Rater):
@@ -121,7 +122,17 @@ class Bpmf(Rater):
         trust = np.ones(data.n_items, np.float32)
         trust[item_rows] = mean["items.trust"]
         state |= {"users": user_vectors, "items": item_vectors, "trust": trust} | nest("prior", prior)
+        state["self_selection"] = np.zeros(data.n_items, np.float32)
+        state["self_selection"][item_rows] = self._self_selection(rated, mean)
         return state | {"covariance": mean["users.covariance"], "precision": mean["precision"], "moods": mean["moods"]}
+
+    def _self_selection(self, rated: History, mean: Arrays) -> Array:
+        """Whoever rates an item is not the average user, and of a stranger that is all that is known."""
+        user, items, steady = mean["users.centre"], mean["items.vectors"], slice(self.rank)
+        average = items[:, steady] @ user[steady] + user[self.rank] + items[:, self.rank]
+        sizes = np.bincount(rated.item)
+        excess = np.bincount(rated.item, rated.rating) - sizes * average
+        return (excess + SELECTION_DOUBT * excess.sum() / len(rated)) / (sizes + SELECTION_DOUBT)
 
     def predict(self, state: Arrays, query: Query, pairs: Pairs) -> Array:
         assert query.scale is not None
@@ -132,6 +143,9 @@ class Bpmf(Rater):
         values = evaluate(
             users, state["items"], pairs.row, pairs.item, model._context(state, rated, pairs.row, pairs.time)
         )
+        if len(fresh):
+            stranger = (query.history.sizes == 0) & (np.diff(query.features.indptr) * self.features == 0)
+            values += stranger[pairs.row] * state["self_selection"][pairs.item]
         if model.moods:
             timeline, context = Timeline.of(rated), model._context(state, rated, rated.user, rated.time)
             _, weights = _smoothed(state, timeline, rated, users, context)

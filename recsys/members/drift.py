@@ -33,13 +33,17 @@ def tenure(state: Arrays, rated: History, user: Array, time: Array) -> Array:
 
 
 def deviation(rated: History, user: Array, time: Array) -> Array:
-    """sign(Δ) · |Δ|^0.4, for Δ the distance from the user's mean date. It stays level outside their history."""
+    """sign(Δ) · |Δ|^0.4, for Δ the distance from the user's mean date, in units of their usual distance.
+
+    Outside their history it fades at the same pace: a slide within one sitting says nothing of next month.
+    """
     sizes, times = rated.sizes.clip(min=1), np.append(rated.time, 0)
     middle = np.bincount(rated.user, rated.time, rated.n_users) / sizes
     usual = np.bincount(rated.user, np.abs(rated.time - middle[rated.user]), rated.n_users) / sizes + MINUTE
     within = time.clip(times[rated.indptr[:-1]][user], times[rated.indptr[1:] - 1][user])
     distance = ((within - middle[user]) / usual[user] * (rated.sizes > 0)[user]).astype(np.float32)
-    return np.copysign(np.abs(distance) ** 0.4, distance)
+    beyond = (np.abs(time - within) / usual[user]).astype(np.float32)
+    return np.copysign(np.abs(distance) ** 0.4, distance) / (1 + beyond)
 
 
 def _log_tenure(rated: History, user: Array, time: Array) -> Array:

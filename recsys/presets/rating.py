@@ -13,15 +13,19 @@ THE_REST = ["neighbors", "wals", "svdpp", "bayesnet", "clusters", "baseline"]
 
 def members(preset: str, shape: Shape, strategy: Strategy) -> dict[str, Method]:
     """The most valuable first. Each is scaled down to a time that suits the preset and the data's size."""
-    bpmf, ahead = _bpmf(preset, shape), strategy != "random"
+    bpmf = _bpmf(preset, shape)
+    moody, calm = bpmf, bpmf | {"moods": False, "taste_drift": 0, "rank": bpmf["rank"] + 3}
+    first = calm if strategy == "time" else moody  # moods tell much of the same sitting, and little of a later day
     if preset == "fast":
-        quick = bpmf | {"moods": not ahead, "sweeps": min(bpmf["sweeps"], 60)}
+        quick = first | {"sweeps": min(first["sweeps"], 60)}
         chosen = {"bpmf": _within(quick, shape, min(1.5 + 4e-6 * shape.ratings, 65))}
     else:
         seconds = (1 if preset == "default" else 4) * min(4.5 + 1.1e-5 * shape.ratings, 150)
-        wishes = _companions(preset, shape, ahead, bpmf)
-        chosen = {"bpmf": _within(bpmf, shape, (1.2 if ahead else 2) * seconds)}
-        chosen |= {name: _within(wish, shape, seconds) for name, wish in wishes.items()}
+        chosen = {"bpmf": _within(first, shape, 2 * seconds)}
+        if shape.timed and (strategy != "random" or preset == "best"):
+            name, second = ("bpmf_moods", moody) if strategy == "time" else ("bpmf_calm", calm)
+            chosen[name] = _within(second | {"sweeps": 60}, shape, 0.7 * seconds)
+        chosen |= {name: _within({"method": name}, shape, seconds) for name in _companions(preset, shape)}
     if preset == "best" or shape.user_features or shape.item_features:
         chosen["content"] = build({"method": "content"})
     return chosen
@@ -41,22 +45,18 @@ def holdouts(preset: str, shape: Shape, strategy: Strategy) -> Holdouts:
 def _bpmf(preset: str, shape: Shape) -> dict[str, Any]:
     """As many factors as the ratings of an average user or item can pin down."""
     density = shape.ratings / (shape.users + shape.items)
-    rank, implicit, sweeps = (6, 32, 60) if density < 10 else (14, 128, 120) if density < 60 else (38, 128, 90)
+    rank, implicit, sweeps = (6, 32, 60) if density < 10 else (14, 256, 120) if density < 60 else (38, 128, 90)
     if preset == "best" and density >= 10:
-        rank, implicit, sweeps = rank + 16, 2 * implicit, 2 * sweeps
-    return {"method": "bpmf", "rank": rank, "implicit": implicit, "sweeps": sweeps if shape.ratings > SMALL else 60}
+        rank, implicit, sweeps = rank + 16, 256, 3 * sweeps
+    if preset != "best" and shape.ratings <= SMALL:
+        implicit, sweeps = min(implicit, 64), 60
+    return {"method": "bpmf", "rank": rank, "implicit": implicit, "sweeps": sweeps}
 
 
-def _companions(preset: str, shape: Shape, ahead: bool, bpmf: dict[str, Any]) -> dict[str, dict[str, Any]]:
-    """Moods tell little of a later day, so a version of `bpmf` without them helps to look ahead."""
-    wishes = {}
-    if shape.timed and (ahead or preset == "best"):
-        calm = {"moods": False, "taste_drift": 0, "rank": min(bpmf["rank"], 22) + 3, "sweeps": 60}
-        wishes["bpmf_calm"] = bpmf | calm
-    names = ["rbm", "knn", "svd", "als"]
-    if preset == "best" or SMALL < shape.ratings <= MIDDLING:
-        names.insert(1, "classifier")
-    return wishes | {name: {"method": name} for name in names + THE_REST * (preset == "best")}
+def _companions(preset: str, shape: Shape) -> list[str]:
+    if preset == "best":
+        return ["rbm", "classifier", "knn", "svd", "als", *THE_REST]
+    return ["rbm", *["classifier"] * (SMALL < shape.ratings <= MIDDLING), "knn", "svd", "als"]
 
 
 def _within(description: dict[str, Any], shape: Shape, seconds: float) -> Method:

@@ -104,6 +104,14 @@ def test_features_serve_those_who_have_no_events(side):
     assert rmse_on(PLAIN, dataset, ~new, new) < 0.8 * rmse_on(but(features=0), dataset, ~new, new)
 
 
+def test_a_stranger_is_taken_to_be_like_the_items_own_raters():
+    """The kind give 5 and the harsh give 1, each to their own half of the items."""
+    user, item = np.nonzero(np.arange(400)[:, None] % 2 == np.arange(10) % 2)
+    training = training_of(dataset_of(user, item, 1 + 4 * (user % 2)))
+    predictions = PLAIN.predict(PLAIN.fit(training, Fitting()), *ask(training, [400, 400], [0, 1]))
+    np.testing.assert_allclose(predictions, [1, 5], atol=0.3)
+
+
 def test_new_users_are_folded_in_nearly_as_well_as_if_trained_on():
     dataset, method = tastes()[0], Bpmf(rank=6, sweeps=40)
     events = dataset.events

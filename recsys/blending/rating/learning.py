@@ -11,7 +11,7 @@ from recsys.blending.panel import Holdout, Panel
 from recsys.blending.rating import intervals
 from recsys.blending.rating.evidence import ENOUGH, Evidence, gather
 from recsys.blending.rating.questions import Situation, calibrated
-from recsys.blending.rating.stacking import FORMS, LINEAR, MEMBER, Choice, Trial, prune
+from recsys.blending.rating.stacking import ALONE, FORMS, LINEAR, MEMBER, Choice, Trial, prune
 from recsys.members import method_name
 
 # The methods that learn from side features.
@@ -19,32 +19,26 @@ READERS = ("bpmf", "content")
 
 
 def learn(holdouts: Sequence[Holdout], names: list[str], seed: int) -> tuple[dict[str, Any], Arrays]:
+    """A summary and arrays, as `RatingBlend` describes them."""
     if not (evidence := gather(holdouts, seed)):
         return _untested(names)
     usual = next(iter(evidence))
     sample = evidence[usual].parts[0].questions
-    on_scale = [sample.on_scale(name) for name in names]
+    on_scale, readers = [sample.on_scale(name) for name in names], _readers(sample.panel, names)
     raw = {key: one.column(lambda part: part.questions.signals(names)) for key, one in evidence.items()}
     calibration = _calibration(raw[usual], evidence[usual].truth)
     trials = {key: Trial(one, calibrated(raw[key], on_scale, calibration)) for key, one in evidence.items()}
-    tested = [trial for trial in trials.values() if trial.evidence.validates]
-    readers = _readers(sample.panel, names)
-    best = np.argsort(sum(trial.errors[:-1] for trial in tested), kind="stable")[:1]
-    used, rises = prune(tested, len(names), {*best, *readers[Situation.BOTH_NEW]})
-    ranked = np.argsort(trials[usual].errors[:-1], kind="stable")
-    leader, alone = next((names[n] for n in ranked if n in used and on_scale[n]), None), on_scale == [True]
-    choices = {}
-    for situation in sorted(Situation, key=lambda situation: situation != usual):
-        trial = trials.get(situation)
-        trusted = trial and (trial.evidence.validates or (len(trial.evidence) >= ENOUGH and not readers[situation]))
-        prior = None if trusted else _prior(choices[usual], [] if alone else readers[situation])
-        if trial:
-            choices[situation] = trial.alone() if alone else trial.choose(used, prior, leader, seed)
-        else:
-            choices[situation] = Choice(MEMBER if alone else LINEAR, np.append(prior, 0), {}, {})
+
+    used, rises = prune([trial for trial in trials.values() if trial.evidence.validates], readers[Situation.BOTH_NEW])
+    leader = next((names[n] for n in sorted(used, key=trials[usual].errors.__getitem__) if on_scale[n]), None)
+    if alone := on_scale == [True]:
+        choices = {key: trials[key].alone() if key in trials else Choice(MEMBER, ALONE, {}, {}) for key in Situation}
+    else:
+        choices = _choose(trials, used, readers, leader, seed)
     weights = np.array([choices[situation].weights for situation in Situation], np.float32)
     if not any(choice.trees for choice in choices.values()):
         used = [member for member in used if weights[:, member].any()]
+
     summary = {
         "form": choices[usual].form,
         "weights": {names[member]: float(weights[usual, member]) for member in used},
@@ -57,6 +51,24 @@ def learn(holdouts: Sequence[Holdout], names: list[str], seed: int) -> tuple[dic
         arrays |= nest(f"trees.{situation.key}", choice.trees)
     arrays |= nest("intervals", _intervals(evidence, choices))
     return summary | {"tried": names, "leader": leader, "alone": alone}, arrays
+
+
+def _choose(
+    trials: dict[Situation, Trial], used: list[int], readers: dict[Situation, list[int]], leader: str | None, seed: int
+) -> dict[Situation, Choice]:
+    """Where rows are few, the weights start from the members that have features to go by, or from the usual ones."""
+    usual = next(iter(trials))
+    choices = {usual: trials[usual].choose(used, None, leader, seed)}
+    for situation in (situation for situation in Situation if situation != usual):
+        prior = choices[usual].weights[:-1]
+        if informed := readers[situation]:
+            prior = np.bincount(informed, minlength=len(prior)) / len(informed)
+        if trial := trials.get(situation):
+            trusted = trial.evidence.validates or (len(trial.evidence) >= ENOUGH and not informed)
+            choices[situation] = trial.choose(used, None if trusted else prior, leader, seed)
+        else:
+            choices[situation] = Choice(LINEAR, np.append(prior, 0), {}, {})
+    return choices
 
 
 def _untested(names: list[str]) -> tuple[dict[str, Any], Arrays]:
@@ -85,13 +97,6 @@ def _readers(panel: Panel, names: list[str]) -> dict[Situation, list[int]]:
     users, items = (features.shape[1] for features in (panel.training.user_features, panel.training.item_features))
     described = {Situation.NEW_USER: users, Situation.NEW_ITEM: items, Situation.BOTH_NEW: users or items}
     return {situation: readers if described.get(situation) else [] for situation in Situation}
-
-
-def _prior(usual: Choice, readers: list[int]) -> Array:
-    """The weights for a situation of which little is known."""
-    if not readers:
-        return usual.weights[:-1]
-    return np.bincount(readers, minlength=len(usual.weights) - 1) / len(readers)
 
 
 def _validation(trials: dict[Situation, Trial], choices: dict[Situation, Choice], names: list[str]) -> dict[str, float]:

@@ -14,6 +14,7 @@ from recsys.blending.rating.evidence import Evidence
 from recsys.blending.rating.linear import Sums, cross_fitted
 
 MEMBER, LINEAR, TREES = FORMS = "best member", "linear", "trees"
+ALONE = np.array([1.0, 0, 0])  # the weights of an only member, the biases and the constant
 WORTHWHILE = 5e-5  # of the ratings' spread: the least that a member must take off the RMSE
 
 
@@ -66,7 +67,7 @@ class Trial:
 
     def alone(self) -> Choice:
         """The only member, as it is."""
-        return Choice(MEMBER, np.append(self.best([0]), 0), {}, {MEMBER: self.signals[:, 0]})
+        return Choice(MEMBER, ALONE, {}, {MEMBER: self.signals[:, 0]})
 
     def _context(self, columns: list[int], linear: Array, leader: str | None) -> Array:
         parts = self.evidence.parts
@@ -75,8 +76,8 @@ class Trial:
         return np.concatenate([context(part.questions, *given, leader) for part, *given in pieces])
 
 
-def prune(trials: Sequence[Trial], members: int, protected: set[int]) -> tuple[list[int], Array]:
-    """Drop members one by one while the linear blend does as well without them.
+def prune(trials: Sequence[Trial], protected: Sequence[int]) -> tuple[list[int], Array]:
+    """Drop members one by one while the linear blend does as well without them, but never the best or the protected.
 
     Returns those that stay, and how much the RMSE in standard units rises without each, or rose as it was dropped.
     """
@@ -85,7 +86,8 @@ def prune(trials: Sequence[Trial], members: int, protected: set[int]) -> tuple[l
         error = sum(trial.sums.error(trial.weights(used, trial.best(used))) for trial in trials)
         return (error / sum(len(trial.evidence) for trial in trials)) ** 0.5
 
-    used, rises = list(range(members)), np.zeros(members)
+    errors = np.sum([trial.errors[:-1] for trial in trials], axis=0)
+    used, rises, protected = list(range(len(errors))), np.zeros(len(errors)), [*protected, *errors.argsort()[:1]]
     while True:
         rises[used] = np.subtract([rmse([other for other in used if other != one]) for one in used], rmse(used))
         idle = [one for one in used if one not in protected and rises[one] < WORTHWHILE]
