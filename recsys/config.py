@@ -108,7 +108,7 @@ class Resources(Settings):
     """A folder or `s3://` URL for folds and fits, which Dask's workers must reach. By default, in the home."""
 
     store_gb: float = Field(2, ge=0)
-    """After each retrain, the store is trimmed to this size, least recently used first."""
+    """After each retrain, the store is trimmed to this size. A `store` that you name keeps the last day's entries."""
 
 
 class Config(Recipe):
@@ -162,7 +162,7 @@ class Config(Recipe):
         """With an earlier retrain's source and settings, wherever none are given now."""
         given = self.model_dump(exclude_unset=True)
         inherited = {name: value for name, value in earlier.items() if not (name == "members" and "preset" in given)}
-        return checked(type(self), inherited | given, "the champion's settings")
+        return checked(type(self), _merged(inherited, given), "the champion's settings")
 
 
 def alerts_in(path: str | Path | None) -> list[str]:
@@ -207,7 +207,7 @@ def _merged(written: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any
     merged = dict(written)
     for name, value in overrides.items():
         if value is not None:
-            merged[name] = _merged(written.get(name, {}), value) if isinstance(value, dict) else value
+            merged[name] = _merged(written.get(name) or {}, value) if isinstance(value, dict) else value
     return merged
 
 

@@ -57,4 +57,6 @@ def test_a_repeat_inherits_what_is_not_given_now():
     repeat = Config(seed=1).repeating(earlier)
     assert (repeat.data, repeat.members, repeat.test_size, repeat.seed) == ("/a.csv", ["svd"], timedelta(days=3), 1)
     assert repeat.keep_versions is None
+    both = Config(input={"exclude_users": ["7"]}).repeating({"input": {"exclude_items": ["POST"]}}).input
+    assert (both.exclude_users, both.exclude_items) == (["7"], ["POST"])
     assert Config(preset="fast").repeating(earlier).members is None

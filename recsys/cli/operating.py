@@ -13,7 +13,7 @@ from recsys.cli.terminal import say, show_table
 from recsys.errors import RecsysError
 
 if TYPE_CHECKING:
-    from recsys.tracking.registry import Registry
+    from recsys.tracking import registry as registries
 
 commands = typer.Typer()
 
@@ -47,13 +47,8 @@ def promote(
     config: ConfigFile = None,
 ) -> None:
     """Make a version the champion, and lift any hold."""
-    from recsys.gate.artifact import check_service
-    from recsys.tracking.packaging import unpack
-
     registry = _registry(config, model)
-    chosen = registry.require(version)
-    if (finding := check_service(unpack(chosen.folder()))).fault:
-        raise RecsysError(f"Version {chosen.number} cannot serve. {finding.text} Promote another version.")
+    _vet(chosen := registry.require(version))
     say(f"Version {registry.promote(chosen.number).number} of {registry.name} is the champion.\n{RESCORE}")
 
 
@@ -61,7 +56,7 @@ def promote(
 def rollback(model: Model = None, config: ConfigFile = None) -> None:
     """Return to the previous champion, and hold promotion."""
     registry = _registry(config, model)
-    say(f"Version {registry.rollback().number} of {registry.name} is the champion again.")
+    say(f"Version {registry.rollback(_vet).number} of {registry.name} is the champion again.")
     say(f"No challenger is promoted until `recsys promote VERSION` or `recsys retrain --accept-change`.\n{RESCORE}")
 
 
@@ -92,11 +87,19 @@ def up(model: Model = None, config: ConfigFile = None) -> None:
     up.up(config, model)
 
 
-def _registry(config: Path | None, model: str | None) -> "Registry":
+def _registry(config: Path | None, model: str | None) -> "registries.Registry":
     from recsys.config import Config
     from recsys.tracking.registry import Registry
 
     return Registry(Config.load(config, model=model).model)
+
+
+def _vet(version: "registries.Version") -> None:
+    from recsys.gate.artifact import check_service
+    from recsys.tracking.packaging import unpack
+
+    if (finding := check_service(unpack(version.folder()))).fault:
+        raise RecsysError(f"Version {version.number} cannot serve. {finding.text} Promote another version.")
 
 
 def _show_status(found: dict[str, Any]) -> None:

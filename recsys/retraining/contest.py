@@ -11,7 +11,7 @@ from recsys.retraining.challenger import Challenger
 from recsys.retraining.intake import Champion, Intake, find_champion, validate
 from recsys.tracking.registry import CHALLENGER, Version
 from recsys.tracking.runs import Run
-from recsys.training.plan import Plan, afford
+from recsys.training.plan import Budget, Plan, afford
 from recsys.training.stages import Trained, stack, train
 
 log = logging.getLogger(__name__)
@@ -52,10 +52,10 @@ def gate(intake: Intake, challenger: Challenger) -> Verdict:
 
 def register(intake: Intake, challenger: Challenger, verdict: Verdict, run: Run) -> Decision:
     """Setting an alias is unconditional, so check under the lock that the champion is the one that was judged."""
-    registry, source = intake.registry, run.upload(challenger.folder, "model")
+    registry, source = intake.registry, run.upload_model(challenger.folder)
     while True:
         with registry.lock():
-            champion = find_champion(intake.config)
+            champion = find_champion(intake.config, intake.accept_change)
             if _number(champion) == _number(intake.champion):
                 return _enter(intake, challenger, verdict, run, source)
         log.info("The champion changed meanwhile, so the challenger is judged again")
@@ -72,29 +72,30 @@ def _enter(intake: Intake, challenger: Challenger, verdict: Verdict, run: Run, s
         f"{verdict.headline}\n\nTrained on {len(intake.dataset.events):,} events from "
         f"{origin.source or 'the generated sample'}. Members: {', '.join(origin.members) or 'none'}."
     )
-    version = registry.register(run.id, source, description)
+    version = registry.register(run.id, source, description, is_sample=not origin.source)
     if verdict.promote:
         registry.promote(version.number)
     else:
         registry.alias(version, CHALLENGER)
     if not origin.failures:  # last, so that a retrain which was cut short, or lost a member, is done again
-        registry.tag(version, key=intake.key)
+        registry.tag(version, key=intake.key if verdict.promote else intake.refusal_key)
     return Decision(version, verdict)
 
 
 def _replay(champion: Champion, challenger: Challenger) -> Trained | None:
-    """The champion's members and settings on today's folds, unless the challenger already is just that."""
+    """The champion's members, settings and budgets on today's folds, unless the challenger already is just that."""
     ours, theirs, fitter = challenger.lineage, champion.lineage, challenger.trained.fitter
     if ours.plan == theirs.plan:
         return None
-    kept_all = set(theirs.members) <= set(challenger.trained.plan.methods)
+    kept_all = set(theirs.members) <= challenger.trained.plan.methods.keys() - challenger.trained.plan.notes
     if kept_all and (ours.recipe, ours.code, ours.tuned) == (theirs.recipe, theirs.code, theirs.tuned):
         return None
     log.info("Fitting the champion's settings on today's folds, to compare like with like")
     plan = Plan.from_json(theirs.plan)
     shared = {name: plan.objectives.get(name, own) for name, own in challenger.trained.plan.objectives.items()}
     methods = challenger.trained.plan.methods | plan.methods
-    return train(fitter, afford(Plan(methods, shared), fitter.shape, fitter.budget))
+    budget = Budget.of(fitter.resources.model_copy(update=theirs.recipe["budgets"]), fitter.shape)
+    return train(fitter, afford(Plan(methods, shared), fitter.shape, budget))
 
 
 def _refuse(verdict: Verdict, reason: str, remedy: str) -> Verdict:

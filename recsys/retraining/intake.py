@@ -1,6 +1,7 @@
 """What a retrain starts from: its data, checked, and the champion that it may replace."""
 
 import logging
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ from recsys.errors import RecsysError
 from recsys.home import folder
 from recsys.split import Split
 from recsys.tracking.lineage import Lineage
+from recsys.tracking.packaging import unpack
 from recsys.tracking.registry import Registry, Version
 from recsys.training.fitter import Fitter
 from recsys.training.jobs import Runner
@@ -33,9 +35,12 @@ class Champion(NamedTuple):
     lineage: Lineage
 
 
-def find_champion(config: Config) -> Champion | None:
+def find_champion(config: Config, accept_change: bool = False) -> Champion | None:
+    """Accepting a change goes on without a champion whose files are lost."""
     version = Registry(config.model).find()
-    return Champion(version, version.lineage()) if version else None
+    with suppress(RecsysError) if accept_change else nullcontext():
+        return Champion(version, version.lineage()) if version else None
+    return None
 
 
 @dataclass(frozen=True)
@@ -63,13 +68,19 @@ class Intake:
 
     @property
     def recipe(self) -> dict[str, Any]:
-        return self.config.recipe.model_dump(mode="json")
+        """With the budgets, which shape the model too."""
+        budgets = self.config.resources.model_dump(include={"memory_gb", "minutes"})
+        return self.config.recipe.model_dump(mode="json") | {"budgets": budgets}
 
     @property
     def key(self) -> str:
         """The same for two retrains that would give the same model."""
-        limits = self.config.resources
-        return key_of(self.dataset.fingerprint, self.recipe, limits.memory_gb, limits.minutes, code_version())
+        return key_of(self.dataset.fingerprint, self.recipe, code_version())
+
+    @property
+    def refusal_key(self) -> str:
+        """The same for two that would also be refused alike."""
+        return key_of(self.key, self.config.gate.model_dump())
 
     @property
     def tuned(self) -> dict[str, dict[str, Any]]:
@@ -86,7 +97,7 @@ class Intake:
 
 def read(config: Config, accept_change: bool = False, scheduled: bool = False) -> Intake:
     """With no data named, repeat the champion's source and settings; with no champion either, use the sample."""
-    champion, read_at = find_champion(config), datetime.now(UTC)
+    champion, read_at = find_champion(config, accept_change), datetime.now(UTC)
     if champion and not config.data:
         config = config.repeating(champion.lineage.settings)
     if scheduled and not config.data:
@@ -122,7 +133,12 @@ def already_trained(intake: Intake) -> Version | None:
         candidates = [] if intake.registry.hold() else [intake.champion.version]
     else:
         candidates = [intake.champion.version, *intake.registry.versions()[:1]]
-    return next((version for version in candidates if version.tags.get("key") == intake.key), None)
+    for version in candidates:
+        if version.tags.get("key") in (intake.key, intake.refusal_key):
+            with suppress(RecsysError):  # if its files are damaged, it is made again
+                unpack(version.folder())
+                return version
+    return None
 
 
 def split(intake: Intake, store: Store, runner: Runner) -> Fitter:

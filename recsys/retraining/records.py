@@ -81,7 +81,7 @@ def record_decision(
             split=trained.fitter.split.strategy,
             verdict=verdict,
             evaluation=challenger.evaluation,
-            model=challenger.refitted(),
+            model=challenger.refitted() if verdict.promote else challenger.evaluated(),
             fits={name: trained.facts(name) for name in trained.plan.methods},
             facts=intake.reading.facts(),
             validation=validation,

@@ -2,7 +2,9 @@
 
 import logging
 import os
+import sqlite3
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from functools import cache
 from typing import Any
 
@@ -15,12 +17,25 @@ os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
 os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
 
 from mlflow import MlflowClient
+from mlflow.store.artifact.artifact_repo import ArtifactRepository
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
 logging.getLogger("mlflow").setLevel(logging.ERROR)
+
+PATH_COLUMNS = [
+    ("experiments", "artifact_location"),
+    ("runs", "artifact_uri"),
+    ("model_versions", "source"),
+    ("model_versions", "storage_location"),
+]
 
 
 def client() -> MlflowClient:
     return _connect(tracking_uri())
+
+
+def files(uri: str) -> ArtifactRepository:
+    return get_artifact_repository(uri, tracking_uri=tracking_uri())
 
 
 def is_served() -> bool:
@@ -47,4 +62,17 @@ def _connect(uri: str) -> MlflowClient:
     if is_served():
         return MlflowClient(uri, uri)
     with FileLock(folder("locks") / "mlflow.lock"):  # the first connection makes the tables
+        _follow_home()
         return MlflowClient(uri, uri)
+
+
+def _follow_home() -> None:
+    """MLflow keeps absolute paths, so a home that was moved would lose its models, and a copy share the original's."""
+    note, here = home() / "location", f"{(home() / 'artifacts').as_uri()}/"
+    if (before := note.read_text() if note.exists() else None) == here:
+        return
+    if before and (database := home() / "mlflow.db").exists():
+        with closing(sqlite3.connect(database)) as connection, connection:
+            for table, column in PATH_COLUMNS:
+                connection.execute(f"UPDATE {table} SET {column} = replace({column}, ?, ?)", (before, here))
+    note.write_text(here)

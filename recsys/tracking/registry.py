@@ -1,7 +1,7 @@
 """The versions of a model, and which of them is the champion."""
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -11,18 +11,16 @@ from typing import Any, NamedTuple, Self
 
 from filelock import FileLock
 from mlflow.exceptions import MlflowException
-from mlflow.store.artifact.artifact_repo import ArtifactRepository
-from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 from mlflow.utils.file_utils import local_file_uri_to_path
 
 from recsys.errors import RecsysError
 from recsys.home import folder, tracking_uri
 from recsys.tracking import lineage
-from recsys.tracking.client import client, every_page, is_empty
+from recsys.tracking.client import client, every_page, files, is_empty
 from recsys.tracking.lineage import Lineage
 
 CHAMPION, CHALLENGER = "champion", "challenger"
-HOLD, PREDECESSOR = "hold", "predecessor"
+HOLD, PREDECESSOR, SAMPLE = "hold", "predecessor", "sample"
 CACHED_MODELS = 3
 
 
@@ -43,10 +41,6 @@ class Version(NamedTuple):
     def uri(self) -> str:
         return f"models:/{self.name}/{self.number}"
 
-    @property
-    def files(self) -> ArtifactRepository:
-        return get_artifact_repository(self.source, tracking_uri=tracking_uri())
-
     def folder(self) -> Path:
         """The model's folder: where it lies or, from a server, a cached copy."""
         if self.source.startswith(("file:", "/")):
@@ -59,13 +53,20 @@ class Version(NamedTuple):
                     shutil.rmtree(old)
                 with TemporaryDirectory(dir=cache) as scratch:
                     (draft := Path(scratch, "model")).mkdir()
-                    Path(self.files.download_artifacts("", str(draft))).rename(copy)
+                    Path(files(self.source).download_artifacts("", str(draft))).rename(copy)
             copy.touch()
         return copy
 
     def lineage(self) -> Lineage:
+        if lineage.FILE not in {file.path for file in files(self.source).list_artifacts(None)}:
+            raise RecsysError(
+                f"The files of version {self.number} are missing from {self.source}. Restore them, "
+                "`recsys promote` another version, or start afresh with `recsys retrain DATA --accept-change`."
+            )
         with TemporaryDirectory() as scratch:
-            return Lineage.model_validate_json(Path(self.files.download_artifacts(lineage.FILE, scratch)).read_bytes())
+            return Lineage.model_validate_json(
+                Path(files(self.source).download_artifacts(lineage.FILE, scratch)).read_bytes()
+            )
 
 
 @dataclass(frozen=True)
@@ -106,11 +107,12 @@ class Registry:
         with FileLock(folder("locks") / f"model-{self.name}.lock", is_singleton=True):
             yield
 
-    def register(self, run_id: str, source: str, description: str) -> Version:
+    def register(self, run_id: str, source: str, description: str, is_sample: bool) -> Version:
         if not self._model():
             about = "A recommender. Load `@champion`; give it pairs for ratings, or users for lists."
             client().create_registered_model(self.name, description=about)
-        return Version.of(client().create_model_version(self.name, source, run_id, description=description))
+        tags = {SAMPLE: "true"} if is_sample else {}
+        return Version.of(client().create_model_version(self.name, source, run_id, tags, description=description))
 
     def tag(self, version: Version, **tags: str) -> None:
         for key, value in tags.items():
@@ -132,7 +134,7 @@ class Registry:
                 client().delete_registered_model_tag(self.name, HOLD)
             return version
 
-    def rollback(self) -> Version:
+    def rollback(self, vet: Callable[[Version], None]) -> Version:
         """Return to the champion's predecessor, and hold promotion so that tonight's retrain does not undo it."""
         with self.lock():
             champion = self.require()
@@ -141,6 +143,9 @@ class Registry:
                 raise RecsysError(
                     f"Version {champion.number} has no predecessor to return to. `recsys promote VERSION` picks any."
                 )
+            if SAMPLE in earlier.tags and SAMPLE not in champion.tags:
+                raise RecsysError(f"Version {earlier.number} learned from the sample, which never replaces real data.")
+            vet(earlier)
             reason = f"version {champion.number} was rolled back on {datetime.now(UTC):%Y-%m-%d}"
             client().set_registered_model_tag(self.name, HOLD, reason)
             self.alias(earlier, CHAMPION)
@@ -153,7 +158,7 @@ class Registry:
             spared = {*self.aliases().values(), int(champion.tags.get(PREDECESSOR, 0)) if champion else 0}
             doomed = [version for version in self.versions()[keep:] if version.number not in spared]
             for version in doomed:
-                version.files.delete_artifacts()  # deleting a version frees no files
+                files(version.source).delete_artifacts()  # deleting a version frees no files
                 client().delete_model_version(self.name, str(version.number))
             return [version.number for version in doomed]
 

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import re
 import socket
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -19,9 +20,11 @@ from mlflow.utils.mlflow_tags import MLFLOW_PARENT_RUN_ID, MLFLOW_RUN_NAME, MLFL
 
 from recsys.failures import explain
 from recsys.home import folder, tracking_uri
-from recsys.tracking.client import client, is_empty, is_served
+from recsys.tracking.client import client, files, is_empty, is_served
 
 MAX_TEXT = 6000  # MLflow's limit on a parameter; a tag may be longer
+KILLED = "The process was killed, perhaps for lack of memory."
+MODEL = "model"
 RETRAINS = "tags.kind = 'retrain'"
 
 
@@ -63,16 +66,13 @@ class Run:
         else:
             client().log_dict(self.id, content, name)
 
-    def upload(self, source: Path, name: str) -> str:
-        """Log a folder, and give its URI."""
-        client().log_artifacts(self.id, str(source), name)
-        return self.uri(name)
-
-    def uri(self, artifact: str) -> str:
-        return f"{client().get_run(self.id).info.artifact_uri}/{artifact}"
+    def upload_model(self, source: Path) -> str:
+        """Log the folder, and give its URI."""
+        client().log_artifacts(self.id, str(source), MODEL)
+        return f"{client().get_run(self.id).info.artifact_uri}/{MODEL}"
 
     def link(self, local_ui: str) -> str:
-        server = tracking_uri().rstrip("/") if is_served() else local_ui
+        server = re.sub("://.*@", "://", tracking_uri()).rstrip("/") if is_served() else local_ui
         return f"{server}/#/experiments/{self.experiment}/runs/{self.id}?workflowType=machine_learning"
 
     def child(self, name: str, kind: str, started: float, ended: float, error: str | None = None) -> Self:
@@ -97,7 +97,7 @@ def retrain_run(model: str) -> Iterator[Run]:
         failed = isinstance(error, Exception)
         with suppress(Exception):  # MLflow itself may be what failed, and the first error is the one to show
             run.tag(outcome="failed" if failed else "interrupted", verdict=explain(error) if failed else "Interrupted.")
-            client().set_terminated(run.id, "FAILED" if failed else "KILLED")
+            _end_early(run.id, "FAILED" if failed else "KILLED")
         raise
     client().set_terminated(run.id)
 
@@ -118,8 +118,8 @@ def past_runs(model: str, most: int) -> list[PastRun]:
     return [
         PastRun(
             datetime.fromtimestamp(run.info.start_time / 1000, UTC),
-            run.data.tags.get("outcome", "running"),
-            run.data.tags.get("verdict", ""),
+            run.data.tags.get("outcome", "interrupted" if _is_abandoned(run) else "running"),
+            run.data.tags.get("verdict", KILLED if _is_abandoned(run) else ""),
             int(run.data.tags.get("version", 0)) or None,
             run.data.metrics,
             run.data.tags.get("stale", ""),
@@ -144,11 +144,22 @@ def _experiment(name: str) -> str:
 def _close_abandoned(experiment: str) -> None:
     """A retrain that was killed could not end its own run."""
     for run in client().search_runs([experiment], f"{RETRAINS} and attributes.status = 'RUNNING'"):
-        tags = run.data.tags
-        if tags["host"] == socket.gethostname() and not psutil.pid_exists(int(tags["process"])):
-            if "outcome" not in tags:
-                Run(run.info.run_id, experiment).tag(outcome="interrupted", verdict="The process was killed.")
-            client().set_terminated(run.info.run_id, "KILLED")
+        if _is_abandoned(run):
+            if "outcome" not in run.data.tags:
+                Run(run.info.run_id, experiment).tag(outcome="interrupted", verdict=KILLED)
+            _end_early(run.info.run_id, "KILLED")
+
+
+def _is_abandoned(run: Any) -> bool:
+    tags = run.data.tags
+    return tags["host"] == socket.gethostname() and not psutil.pid_exists(int(tags["process"]))
+
+
+def _end_early(run_id: str, status: str) -> None:
+    """A model that was uploaded and never registered would stay on disk for ever."""
+    client().set_terminated(run_id, status)
+    if client().list_artifacts(run_id, MODEL) and not client().search_model_versions(f"run_id = '{run_id}'"):
+        files(client().get_run(run_id).info.artifact_uri).delete_artifacts(MODEL)
 
 
 def _flat(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -59,7 +59,8 @@ def _run_problems(runs: list[PastRun]) -> list[str]:
     last = next((run for run in runs if run.outcome != "running"), None)
     if last is None:
         return []
-    return [last.stale] * bool(last.stale) + [f"The last retrain failed: {last.verdict}"] * (last.outcome == "failed")
+    unfinished = last.outcome in ("failed", "interrupted")
+    return [last.stale] * bool(last.stale) + [f"The last retrain did not finish. {last.verdict}"] * unfinished
 
 
 def _disk_use() -> dict[str, int]:

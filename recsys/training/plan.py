@@ -90,7 +90,8 @@ def wish(recipe: Recipe, shape: Shape, strategy: Strategy, tuned: Mapping[str, M
     offered = {name: method for members in listed.values() for name, method in members.items()}
     place = {name: rank for members in listed.values() for rank, name in enumerate(members)}
     names = recipe.members or [*sorted(offered, key=place.__getitem__), *recipe.member]
-    methods = {name: _method(name, offered.get(name), tuned.get(name, {}), recipe) for name in names}
+    defined = {name: _method(name, offered.get(name), tuned.get(name, {}), recipe) for name in (*names, *recipe.member)}
+    methods = {name: defined[name] for name in names}
 
     def serves(name: str, objective: str, kind: type) -> bool:
         by_preset = name in offered and not recipe.members

@@ -2,6 +2,9 @@
 
 import hashlib
 import json
+import os
+import shutil
+import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -49,12 +52,13 @@ class Store:
         entry = self.local / key
         if self.remote and not self._files.exists(self._far(key, COMPLETE)):
             return None  # even if it is mirrored here, since a worker would not find it
-        if self.remote and not entry.exists():
+        if self.remote and not (entry / COMPLETE).exists():
             with self._drafting(key) as draft:
                 self._files.get(self._far(key, ""), str(draft), recursive=True)
-        if not entry.exists():
+        try:
+            os.utime(entry / COMPLETE)
+        except FileNotFoundError:
             return None
-        (entry / COMPLETE).touch()
         return entry
 
     def open(self, key: str) -> Path:
@@ -71,24 +75,26 @@ class Store:
                 self._files.put(f"{draft}/", self._far(key, ""), recursive=True)
                 self._files.pipe(self._far(key, COMPLETE), b"\n")
 
-    def trim(self, limit: float) -> None:
-        """Delete unfinished entries, then the least recently used down to `limit` bytes. No run may be using it."""
-        from fsspec.core import url_to_fs
-
-        files, root = url_to_fs(self.url, use_listings_cache=False)
-        sizes: dict[str, int] = defaultdict(int)
-        used: dict[str, float] = defaultdict(float)
+    def trim(self, limit: float, spare_seconds: float = 0) -> None:
+        """Delete unfinished entries, then the least recently used down to `limit` bytes, sparing any used lately."""
+        files, root = _file_system(self.url)
+        entries: dict[str, dict[str, int]] = defaultdict(dict)
         for path, about in files.find(root, detail=True).items():
             key, _, name = path.removeprefix(root).lstrip("/").partition("/")
             if name and key.startswith(("entry-", "draft-")):
-                sizes[key] += about["size"]
-                if name == COMPLETE:
-                    used[key] = files.modified(path).timestamp()
-        total = sum(sizes.values())
-        for key in sorted(sizes, key=used.__getitem__):
-            if total > limit or not used[key]:
-                files.rm(f"{root}/{key}", recursive=True)
-                total -= sizes[key]
+                entries[f"{root}/{key}"][name] = about["size"]
+        used = {
+            entry: files.modified(f"{entry}/{COMPLETE if COMPLETE in sizes else min(sizes)}").timestamp()
+            for entry, sizes in entries.items()
+        }
+        total = sum(sum(sizes.values()) for sizes in entries.values())
+        for entry in sorted(entries, key=lambda entry: (COMPLETE in entries[entry], used[entry])):
+            complete = COMPLETE in entries[entry]
+            if (total > limit or not complete) and not (spare_seconds and used[entry] > time.time() - spare_seconds):
+                if complete:
+                    files.rm_file(f"{entry}/{COMPLETE}")  # first, so that what a kill leaves of it does not count
+                files.rm(entry, recursive=True)
+                total -= sum(entries[entry].values())
 
     @contextmanager
     def _drafting(self, key: str) -> Iterator[Path]:
@@ -97,6 +103,8 @@ class Store:
             (draft := Path(scratch, key)).mkdir()
             yield draft
             (draft / COMPLETE).touch()
+            if not (self.local / key / COMPLETE).exists():
+                shutil.rmtree(self.local / key, ignore_errors=True)
             try:
                 draft.rename(self.local / key)
             except OSError:
@@ -108,9 +116,13 @@ class Store:
 
     @property
     def _files(self) -> Any:
-        from fsspec.core import url_to_fs
+        return _file_system(self.url)[0]
 
-        return url_to_fs(self.url, use_listings_cache=False)[0]
+
+def _file_system(url: str) -> tuple[Any, str]:
+    from fsspec.core import url_to_fs
+
+    return url_to_fs(url, use_listings_cache=False)
 
 
 def entry_key(*parts: object) -> str:

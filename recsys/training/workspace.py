@@ -10,6 +10,7 @@ from typing import NamedTuple
 from filelock import ReadWriteLock, Timeout
 
 from recsys.config import Resources
+from recsys.events import DAY
 from recsys.home import folder
 from recsys.training.plan import GB
 from recsys.training.store import Store
@@ -34,13 +35,17 @@ def mirror(store: Store, resources: Resources) -> AbstractContextManager[None]:
 
 @contextmanager
 def tidied(stores: Iterable[Store], resources: Resources) -> Iterator[None]:
-    """Runs share a lock, and the last one to leave tidies up: after itself, and after any that were killed."""
-    lock = ReadWriteLock(folder("locks") / "workspace.lock", is_singleton=False)
+    """Runs share a lock, and the last one to leave tidies up: after itself, and after any that were killed.
+
+    The day's entries stay after a failure, for the next try, and in a store that other machines may be using.
+    """
+    lock, finished = ReadWriteLock(folder("locks") / "workspace.lock", is_singleton=False), False
     try:
         with lock.read_lock():
             yield
+        finished = True
     finally:
         with closing(lock), suppress(Timeout), lock.write_lock(blocking=False):
             shutil.rmtree(folder("scratch"))
             for store in stores:
-                store.trim(resources.store_gb * GB)
+                store.trim(resources.store_gb * GB, 0 if finished and store.url != resources.store else DAY)

@@ -39,11 +39,14 @@ def test_ten_fresher_cuts_are_all_promoted_and_old_versions_are_deleted(project)
 def test_better_settings_are_promoted_and_crippled_ones_become_the_challenger(project):
     project.retrain(project.export(sample()))
     assert project.retrain(members=FULL).outcome == "promoted"
+    project.configure("resources.minutes = 0.0001")
+    assert project.retrain(members=FULL).outcome == "refused"
+    project.configure("")
     crippled = project.retrain(members=["baseline"])
-    assert (crippled.outcome, project.aliases) == ("refused", {"champion": 2, "challenger": 3})
+    assert (crippled.outcome, project.aliases) == ("refused", {"champion": 2, "challenger": 4})
     assert project.retrain(members=["baseline"]).outcome == "unchanged"
     assert project.retrain(members=["baseline"], accept_change=True).outcome == "promoted"
-    assert project.aliases == {"champion": 4}
+    assert project.aliases == {"champion": 5}
 
 
 def test_broken_exports_fail_and_name_what_changed(project):

@@ -1,6 +1,7 @@
 """Faults, made with real signals, disks and servers."""
 
 import os
+import shutil
 import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -66,6 +67,7 @@ def test_a_retrain_killed_at_any_stage_leaves_the_champion_whole_and_its_work_is
         progress = read_until(process, "Judging")
         process.kill()
     assert "took" not in progress
+    assert "was killed" in project.run("status", "--check").output
     assert project.retrain(members=MEMBERS[1].split(",")).outcome == "promoted"
     assert {run.info.status for run in project.runs("retrain")} == {"FINISHED", "KILLED"}
     assert not any((project.home / "scratch").glob("*"))
@@ -91,6 +93,21 @@ def test_scoring_sees_one_version_through_a_promotion(project):
     project.retrain(members=["ease"], accept_change=True)
     assert pd.concat(scorer.recommend(users)).equals(before)
     assert not pd.concat(Scorer(Config.load()).recommend(users)).equals(before)
+
+
+def test_a_copied_home_keeps_to_itself_and_a_damaged_champion_is_replaced(project, monkeypatch):
+    project.retrain()
+    shutil.copytree(project.home, copy := project.folder / "copy")
+    monkeypatch.setenv("RECSYS_HOME", str(copy))
+    files = project.registry.require().folder()
+    assert files.is_relative_to(copy)
+    shutil.rmtree(files / "data")
+    assert project.retrain().outcome == "promoted"
+    shutil.rmtree(project.registry.require().folder())
+    with pytest.raises(RecsysError, match=r"version 2 are missing.*--accept-change"):
+        project.retrain()
+    assert project.retrain(accept_change=True).version == 3
+    assert len(list(project.home.glob("artifacts/**/model.json"))) == 1
 
 
 def test_a_full_disk_is_named_and_the_champion_stays(project, tmp_path_factory):

@@ -83,6 +83,8 @@ def test_real_data_replaces_the_sample_and_a_bare_retrain_then_repeats_it(projec
         project.retrain(None, scheduled=True)
     assert project.retrain(None).outcome == "promoted"
     assert project.retrain(members=["baseline"]).outcome == "promoted"
+    with pytest.raises(RecsysError, match="learned from the sample"):
+        project.run("rollback")
     project.export(EVENTS[:6200])
     project.retrain(None, members=None)
     lineage = project.registry.require().lineage()

@@ -54,6 +54,7 @@ def test_a_time_budget_is_met_and_each_objective_keeps_a_member():
     ("recipe", "message"),
     [
         ({"members": ["svd"], "member": {"svd": {"rnak": 3}}}, "Unknown setting `rnak` in member.svd"),
+        ({"members": ["svd"], "member": {"svdd": {"rank": 3}}}, "no member called 'svdd'"),
         ({"member": {"blend": {"method": "svd"}}}, "cannot be called 'blend'"),
         ({"members": ["svd"], "budget": Budget(0, math.inf)}, "No member can be trained.*memory"),
     ],

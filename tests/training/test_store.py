@@ -1,5 +1,6 @@
 import os
 import shutil
+import time
 
 import pytest
 
@@ -21,6 +22,10 @@ def test_an_entry_counts_only_once_it_is_complete(tmp_path):
     put(store, A, b"first")
     put(store, A, b"second")
     assert (store.open(A) / "file").read_bytes() == b"first"
+    (tmp_path / A / COMPLETE).unlink()
+    assert store.find(A) is None
+    put(store, A, b"third")
+    assert (store.open(A) / "file").read_bytes() == b"third"
 
 
 def test_trimming_drops_drafts_and_the_least_recently_used_and_nothing_of_the_users(tmp_path):
@@ -32,6 +37,8 @@ def test_trimming_drops_drafts_and_the_least_recently_used_and_nothing_of_the_us
         (tmp_path / name).mkdir()
         (tmp_path / name / "file").write_text("x")
     store.find(A)
+    store.trim(2500, spare_seconds=time.time())
+    assert len(list(tmp_path.iterdir())) == 5
     store.trim(2500)
     assert {path.name for path in tmp_path.iterdir()} == {A, C, "holiday photos"}
 
