@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+from uuid import uuid4
 
 import mlflow
 
@@ -76,7 +77,7 @@ def _interfaces(bench: Bench, label: str) -> Figures:
     model, served, one = unpack(folder), mlflow.pyfunc.load_model(str(folder)), later[["user_id"]][:1]
     calls = {
         "Python: load": lambda: unpack(folder),
-        "Python: save": lambda: (shutil.rmtree(saved, ignore_errors=True), model.save(saved)),
+        "Python: save": lambda: model.save(saved / uuid4().hex),
         "Python: a million pairs": lambda: model.predict(many),
         "Python: one user's list": lambda: model.recommend([user]),
         "pyfunc: a million pairs": lambda: served.predict(many),

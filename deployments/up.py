@@ -97,9 +97,10 @@ def _runner(options: dict[str, Any]) -> AbstractContextManager[Service]:
 
 def _report(services: list[Service]) -> dict[str, Any]:
     runner = services[-1]
-    assert runner.process.stdout
-    watch(services[:-1], until=lambda: select.select([runner.process.stdout], [], [], 0)[0])
-    if not (line := runner.process.stdout.readline()):
+    output = runner.process.stdout
+    assert output
+    watch(services[:-1], until=lambda: select.select([output], [], [], 0)[0])
+    if not (line := output.readline()):
         watch([runner])
     if "error" in (report := json.loads(line)):
         raise RecsysError(report["error"])

@@ -20,10 +20,11 @@ from recsys.training import stages, tuning
 from recsys.validation.checks import Validation
 
 log = logging.getLogger(__name__)
-P, R = ParamSpec("P"), TypeVar("R")
+P = ParamSpec("P")
+R = TypeVar("R")
 
 
-def step(work: Callable[P, R], name: str | None = None) -> Task[P, R]:
+def step(work: Callable[P, R], name: str | None = None) -> Callable[P, R]:
     """Prefect neither hashes nor keeps a step's data: the store caches what is worth caching."""
     name = name or work.__name__
     return Task(work, name=name, task_run_name=name, cache_policy=NO_CACHE, persist_result=False)

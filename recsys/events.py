@@ -38,12 +38,12 @@ class Events:
     ) -> Self:
         n = len(user)
         return cls(
-            np.require(user, np.int32, "CW"),
-            np.require(item, np.int32, "CW"),
-            np.require(np.full(n, np.nan, np.float32) if rating is None else rating, np.float32, "CW"),
-            np.require(np.ones(n, np.float32) if weight is None else weight, np.float32, "CW"),
-            np.require(np.zeros(n) if time is None else time, np.float64, "CW"),
-            np.require(np.arange(1, n + 1, dtype=np.int32) if row is None else row, np.int32, "CW"),
+            np.require(user, np.int32, ["C", "W"]),
+            np.require(item, np.int32, ["C", "W"]),
+            np.require(np.full(n, np.nan, np.float32) if rating is None else rating, np.float32, ["C", "W"]),
+            np.require(np.ones(n, np.float32) if weight is None else weight, np.float32, ["C", "W"]),
+            np.require(np.zeros(n) if time is None else time, np.float64, ["C", "W"]),
+            np.require(np.arange(1, n + 1, dtype=np.int32) if row is None else row, np.int32, ["C", "W"]),
         )
 
     def __len__(self) -> int:

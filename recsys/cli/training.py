@@ -3,7 +3,7 @@
 import json
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
@@ -129,14 +129,14 @@ def retrain(
 
     sources = {"data": data, "item_features": item_features, "user_features": user_features}
     names = None if members is None else [name.strip() for name in members.split(",") if name.strip()]
-    options = {name: source and hide_password(source, name) for name, source in sources.items()}
+    options: dict[str, Any] = {name: source and hide_password(source, name) for name, source in sources.items()}
     options |= {"model": model, "preset": preset, "split": split, "members": names}
     Config.load(config, **options)  # a mistyped setting need not wait for a server
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     with progress(), prefect_api():
         from recsys.flows.retrain import retrain as flow
 
-        summary = flow(**options, config=config and str(config), accept_change=accept_change)
+        summary = flow(**options, config=str(config) if config else None, accept_change=accept_change)
     _show(summary, model, config)
 
 

@@ -164,7 +164,7 @@ def _end_early(run_id: str, status: str) -> None:
 
 def _flat(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Users' own keys, such as event kinds, may hold characters that MLflow refuses in a name: those stay nested."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in values.items():
         if isinstance(value, Mapping) and all(key.replace("-", "_").isidentifier() for key in value):
             flat |= _flat(value, f"{prefix}{name}.")

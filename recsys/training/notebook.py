@@ -3,11 +3,10 @@
 from tempfile import TemporaryDirectory
 from typing import Any
 
-import pandas as pd
-
 from recsys.blending.answers import BLEND
 from recsys.config import Config, checked
 from recsys.data.read import read_dataset
+from recsys.data.sources import Source
 from recsys.evaluation.evaluate import evaluate
 from recsys.model.recommender import Recommender
 from recsys.split import Split
@@ -18,11 +17,9 @@ from recsys.training.store import Store
 from recsys.training.tuning import tune
 from recsys.validation.checks import validate
 
-Table = pd.DataFrame | str
-
 
 def fit(
-    events: Table, *, item_features: Table | None = None, user_features: Table | None = None, **settings: Any
+    events: Source, *, item_features: Source | None = None, user_features: Source | None = None, **settings: Any
 ) -> Recommender:
     """Train and blend as a retrain does. `settings` are those of the config, such as `preset="fast"`.
 

@@ -111,7 +111,7 @@ def tune(fitter: Fitter, plan: Plan) -> Tuned:
 
 def _quotas(fitter: Fitter, plan: Plan, seconds: float) -> dict[Search, int]:
     """The most valuable member is served first, with a larger part; what it cannot use goes to the next."""
-    searches = {}
+    searches: dict[str, Search] = {}
     for objective, (members, wish) in plan.objectives.items():  # a member that serves both is tuned for its lists
         for fold in fitter.split.holdouts(wish)[:1]:
             searches |= {
