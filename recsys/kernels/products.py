@@ -1,4 +1,4 @@
-"""Products of sparse matrices whose result is dense."""
+"""Matrix products with a dense result."""
 
 import numpy as np
 from scipy import sparse
@@ -6,6 +6,25 @@ from scipy import sparse
 from recsys.arrays import Array
 from recsys.kernels.parallel import in_parallel, kernel
 from recsys.kernels.similarity import parts
+
+ROWS = 16
+SINGLE_THREADED = 2**18  # multiplications: OpenBLAS starts no threads for a product up to this size
+
+
+def multiply(left: Array, right: Array) -> Array:
+    """`left @ right` in float32, for callers that are threads themselves.
+
+    It is done in blocks too small for BLAS to use its own threads, which would fight ours and slow both many times.
+    """
+    (n_rows, depth), n_columns = left.shape, right.shape[1]
+    blocks = np.zeros((-(-n_rows // ROWS), ROWS, depth), np.float32)
+    blocks.reshape(-1, depth)[:n_rows] = left
+    product = np.empty((len(blocks), ROWS, n_columns), np.float32)
+    width = max(1, SINGLE_THREADED // (ROWS * ROWS * depth)) * ROWS
+    for first in range(0, n_columns, width):
+        columns = slice(first, first + width)
+        np.matmul(blocks, np.ascontiguousarray(right[:, columns]), out=product[:, :, columns])
+    return product.reshape(-1, n_columns)[:n_rows]
 
 
 def gram(matrix: sparse.csr_array) -> Array:

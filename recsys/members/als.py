@@ -14,6 +14,7 @@ from scipy import sparse
 
 from recsys.arrays import Array, Arrays, nest, unnest
 from recsys.events import History
+from recsys.kernels.products import multiply
 from recsys.machine import cores
 from recsys.members.approximate import REQUIREMENT, Indexed, build_index
 from recsys.members.contract import CompactRanker, Cost, Fitting, Rater, Span
@@ -103,6 +104,6 @@ class Als(CompactRanker, Rater):
             rows = self._confidences(query.history.take(new), query.scale, query.now, state["half_life"])
             for row, start, stop in zip(new, rows.indptr, rows.indptr[1:], strict=False):
                 items, confidence = state["items"][rows.indices[start:stop]], rows.data[start:stop]
-                normal = state["gram"] + items.T * (np.abs(confidence) - 1) @ items
+                normal = state["gram"] + multiply(items.T * (np.abs(confidence) - 1), items)
                 vectors[row] = np.linalg.solve(normal, confidence.clip(min=0) @ items)
         return vectors

@@ -50,7 +50,8 @@ class Indexed(Factored):
     def _search_index(self, items: Array) -> sparse.csr_array:
         import faiss
 
-        settings = faiss.SearchParametersIVF(nprobe=int(self.index["probes"]))
+        settings = faiss.SearchParametersIVF()
+        settings.nprobe = int(self.index["probes"])
         places = _load(self.index["bytes"]).search(self.users, FOUND, params=settings)[1]
         indptr, item = offsets((places >= 0).sum(axis=1)), items[places[places >= 0]]
         return sparse.csr_array((self.at(indptr, item), item, indptr), (len(self.users), len(self.items)))
@@ -90,7 +91,7 @@ def _cluster(vectors: Array, seed: int) -> tuple[Array, int]:
     import faiss
 
     cells = max(1, min(int(2 * len(vectors) ** 0.5), len(vectors) // 50))
-    index = faiss.index_factory(vectors.shape[1], f"IVF{cells},SQ8", faiss.METRIC_INNER_PRODUCT)
+    index: Any = faiss.index_factory(vectors.shape[1], f"IVF{cells},SQ8", faiss.METRIC_INNER_PRODUCT)
     index.cp.seed, index.cp.min_points_per_centroid, index.cp.max_points_per_centroid = seed % 2**31, 1, 64
     index.train(vectors)
     index.add(vectors)

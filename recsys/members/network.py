@@ -1,5 +1,6 @@
 """The network of the `neural` member: its layers, the gradient of its loss, and its optimiser."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -29,7 +30,7 @@ class Batch(NamedTuple):
 
 def initial(n_items: int, factors: int, hidden: int, rng: np.random.Generator) -> Arrays:
     pooled = SCALES * factors
-    spreads = {
+    spreads: dict[str, tuple[int | tuple[int, int], float]] = {
         "vectors": ((n_items, factors), 0.1),
         "bias": (n_items, 0),
         "direct": ((pooled, factors), pooled**-0.5),
@@ -40,10 +41,10 @@ def initial(n_items: int, factors: int, hidden: int, rng: np.random.Generator) -
     return {name: rng.normal(0, spread, shape).astype(np.float32) for name, (shape, spread) in spreads.items()}
 
 
-def forward(weights: Arrays, pooled: Array) -> tuple[Array, Array]:
+def forward(weights: Arrays, pooled: Array, times: Callable[[Array, Array], Array] = np.matmul) -> tuple[Array, Array]:
     """The hidden units, and the vector that items are scored against."""
-    hidden = np.maximum(pooled @ weights["inward"] + weights["threshold"], 0)
-    return hidden, pooled @ weights["direct"] + hidden @ weights["outward"]
+    hidden = np.maximum(times(pooled, weights["inward"]) + weights["threshold"], 0)
+    return hidden, times(pooled, weights["direct"]) + times(hidden, weights["outward"])
 
 
 def gradients(weights: Arrays, batch: Batch, kept: Array) -> tuple[float, Arrays]:

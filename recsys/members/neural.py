@@ -18,6 +18,7 @@ from pydantic import Field
 from recsys.arrays import Array, Arrays, nest, unnest
 from recsys.events import History
 from recsys.kernels.pooling import SCALES, Windows
+from recsys.kernels.products import multiply
 from recsys.members.contract import CompactRanker, Cost, Fitting, Span
 from recsys.members.head import Head
 from recsys.members.inputs import Query, Shape, Training, liked
@@ -102,7 +103,7 @@ class Neural(CompactRanker):
     def _train(self, history: History, wanted: Array, pause: float, fitting: Fitting) -> Arrays:
         rng = np.random.default_rng(fitting.seed)
         optimiser = Adam(initial(history.n_items, self.factors, self.hidden, rng), self.weight_decay)
-        if not (n := np.count_nonzero(wanted)):
+        if not (n := int(wanted.sum())):
             return optimiser.weights
         examples, size = min(self.epochs * n, self.max_examples), int(np.clip(n // 100, 32, BATCH))
         epochs = -(-examples // n)
@@ -141,7 +142,7 @@ class Neural(CompactRanker):
         start, stop, known = history.indptr[:-1].copy(), history.indptr[1:], history.sizes > 0
         start[known] = moments(history)[0][np.maximum(stop - self.window, start)[known]]
         windows = Windows.of(history.item, history.time, start, stop, self.window, float(state["pause"]))
-        taste = forward(weights, windows.pool(weights["vectors"]))[1]
+        taste = forward(weights, windows.pool(weights["vectors"]), multiply)[1]
         lift = np.column_stack([taste, np.ones(len(taste), np.float32)]) * known[:, None]
         return {
             name: Factored(np.insert(lift, self.factors + 1, crowd, axis=1), state["items"], state["by_length"])

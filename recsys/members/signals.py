@@ -8,6 +8,7 @@ from scipy import sparse
 
 from recsys.arrays import Array
 from recsys.kernels.parallel import in_parallel, kernel
+from recsys.kernels.products import multiply
 from recsys.kernels.selection import Best, Eligible, Offer, Selection
 
 FIRST_TILE, LAST_TILE = 256, 2048
@@ -132,12 +133,12 @@ class Factored:
             still = reach * np.linalg.norm(vectors[0]) >= selection.floor(rows)
             if not len(rows := rows[still]):
                 return
-            selection.consider(0, len(rows), Offer.table(rows, self.users[rows] @ vectors.T, tile))
+            selection.consider(0, len(rows), Offer.table(rows, multiply(self.users[rows], vectors.T), tile))
             reach, first, width = reach[still], first + width, min(2 * width, LAST_TILE)
 
     def at(self, indptr: Array, item: Array) -> Array:
         found = np.empty(len(item), np.float32)
-        in_parallel(_multiply, len(self.users), self.users, self.items, indptr, item, found)
+        in_parallel(_dot, len(self.users), self.users, self.items, indptr, item, found)
         return found
 
     def dense(self) -> Array:
@@ -163,7 +164,7 @@ def _look_up(
 
 
 @kernel
-def _multiply(start: int, stop: int, users: Array, items: Array, indptr: Array, item: Array, found: Array) -> None:
+def _dot(start: int, stop: int, users: Array, items: Array, indptr: Array, item: Array, found: Array) -> None:
     for row in range(start, stop):
         for asked in range(indptr[row], indptr[row + 1]):
             total, user, vector = np.float32(0), users[row], items[item[asked]]

@@ -53,7 +53,7 @@ def _left_out(preset: str, shape: Shape, next_event: bool) -> set[str]:
 def holdouts(preset: str, shape: Shape, strategy: Strategy) -> Holdouts:
     """What is in demand differs from one window of time to the next, so a time split needs the most."""
     if preset == "best":
-        return Holdouts(4 if strategy == "last" else 3)
+        return Holdouts(5 if strategy == "time" else 4)
     if shape.events > LARGE:
         return Holdouts(1 if preset == "fast" else 2)
     return Holdouts(3 if strategy == "time" else 1 if preset == "fast" else 2)

@@ -49,7 +49,7 @@ def choose(
     contribution = {name: full - lessons.ndcg(linear.scores([name])) for name in names}
     kept = linear.worthwhile(names, {leader, *needed})
     if len(kept) < len(names):
-        del lessons, linear
+        del lessons, linear  # or two sets of features would be in memory at once
         linear = CrossFit(Lessons.of(samples, kept, seed))
     lessons, scores = linear.lessons, linear.scores()
     validation[LINEAR] = lessons.ndcg(scores)
@@ -137,7 +137,7 @@ class CrossFit:
 
 @dataclass(frozen=True)
 class Forest:
-    """LambdaRank (Burges, 2010) over the finalists. Trees alone learn a window's hits by heart, so they only add."""
+    """LambdaRank (Burges, 2010) over the finalists. Alone, trees learn a window's hits by heart, so they only add."""
 
     lessons: Lessons
     linear: Array

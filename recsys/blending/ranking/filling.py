@@ -1,5 +1,6 @@
 """Filling lists from one source after another, so that each is as long as the eligible items allow."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,7 +25,7 @@ class Filling:
 
     @classmethod
     def empty(cls, eligible: Eligible, k: int) -> "Filling":
-        shape = eligible.barred.shape[0], min(k, np.count_nonzero(eligible.allowed))
+        shape = eligible.barred.shape[0], min(k, int(np.count_nonzero(eligible.allowed)))
         return cls(eligible, np.zeros(shape, np.int32), np.zeros(shape, np.float32), np.zeros(shape[0], np.int64))
 
     @property
@@ -63,9 +64,7 @@ class Filling:
         return Lists(offsets(self.size), self.item[filled], self.score[filled])
 
 
-def joined(parts: list[Lists]) -> Lists:
+def joined(parts: Sequence[Lists]) -> Lists:
     """One batch of rows after another."""
-    sizes, item, score = (
-        np.concatenate(c) for c in zip(*((np.diff(p.indptr), p.item, p.score) for p in parts), strict=True)
-    )
-    return Lists(offsets(sizes), item, score)
+    indptr = offsets(np.concatenate([np.diff(part.indptr) for part in parts]))
+    return Lists(indptr, np.concatenate([part.item for part in parts]), np.concatenate([part.score for part in parts]))
