@@ -64,7 +64,7 @@ class Choices:
         return Optimum(weights, curvature)
 
     def _penalised(self, weights: Array) -> float:
-        return self.loss(weights) + PENALTY * weights @ weights / 2
+        return self.loss(weights) + PENALTY * float(weights @ weights) / 2
 
     def _log_chances(self, weights: Array) -> Array:
         scores, starts = self.features @ weights.astype(np.float32), self.indptr[:-1]
