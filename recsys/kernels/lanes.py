@@ -22,6 +22,7 @@ class Lanes(types.Type):
     """Supports +, - and * with its own kind."""
 
 
+_instruction: Any = intrinsic  # whose own annotations would have callers pass the typing context
 _lanes = Lanes("lanes")
 register_model(Lanes)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
 
@@ -40,7 +41,7 @@ def _is_matrix(kind: Any) -> bool:
     return (kind.dtype, kind.ndim, kind.layout) == (types.float32, 2, "C")
 
 
-@intrinsic
+@_instruction
 def load(typing: Any, matrix: Any, row: Any, column: Any) -> Any:
     """`matrix[row, column : column + 8]`."""
 
@@ -51,7 +52,7 @@ def load(typing: Any, matrix: Any, row: Any, column: Any) -> Any:
     return (_lanes(matrix, types.intp, types.intp), emit) if _is_matrix(matrix) else None
 
 
-@intrinsic
+@_instruction
 def store(typing: Any, matrix: Any, row: Any, column: Any, value: Any) -> Any:
     """`matrix[row, column : column + 8] = value`."""
 
@@ -62,7 +63,7 @@ def store(typing: Any, matrix: Any, row: Any, column: Any, value: Any) -> Any:
     return (types.void(matrix, types.intp, types.intp, _lanes), emit) if _is_matrix(matrix) else None
 
 
-@intrinsic
+@_instruction
 def repeat(typing: Any, number: Any) -> Any:
     """One number in every lane."""
 
@@ -73,7 +74,7 @@ def repeat(typing: Any, number: Any) -> Any:
     return _lanes(types.float32), emit
 
 
-@intrinsic
+@_instruction
 def total(typing: Any, value: Any) -> Any:
     """The sum of the lanes."""
 
@@ -85,7 +86,7 @@ def total(typing: Any, value: Any) -> Any:
     return types.float32(_lanes), emit
 
 
-@intrinsic
+@_instruction
 def root(typing: Any, value: Any) -> Any:
     """The square root of each lane."""
 
@@ -96,10 +97,10 @@ def root(typing: Any, value: Any) -> Any:
     return _lanes(_lanes), emit
 
 
-def _define(operation: Any, instruction: str) -> None:
+def _define(operation: Any, name: str) -> None:
     type_callable(operation)(lambda typing: lambda left, right: _lanes if left == right == _lanes else None)
     lower_builtin(operation, Lanes, Lanes)(
-        lambda context, builder, signature, arguments: getattr(builder, instruction)(*arguments, flags=_FLAGS)
+        lambda context, builder, signature, arguments: getattr(builder, name)(*arguments, flags=_FLAGS)
     )
 
 

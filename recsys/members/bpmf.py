@@ -115,7 +115,7 @@ class Bpmf(Rater):
         posterior = Posterior(self.sweeps, self.rank, self.covariance, rated)
         for sweep in islice(chain, self.sweeps):
             posterior.add(sweep)
-            fitting.record("noise", scale.spread / np.sqrt(sweep["precision"]))
+            fitting.record("noise", scale.spread / float(sweep["precision"]) ** 0.5)
         mean = posterior.mean.values
         user_vectors, prior = _table(users, user_columns, unnest("users", mean), posterior.left)
         item_vectors, _ = _table(items, item_columns, unnest("items", mean), posterior.right)
@@ -164,7 +164,7 @@ class Bpmf(Rater):
         for _ in range(FOLD_IN_ROUNDS):
             own, _, error = regress(entries, items, belief, state["precision"] * trust, state["trust"])
             users = np.pad(columns.widened(own), ((0, 0), (extra, 0)))
-            trust = (2 + self.user_noise * rated.sizes) / (2 + self.user_noise * state["precision"] * error)
+            trust[:] = (2 + self.user_noise * rated.sizes) / (2 + self.user_noise * state["precision"] * error)
             if timeline:
                 entries.target[:] = rated.rating - _smoothed(state, timeline, rated, users, context)[0]
         return users

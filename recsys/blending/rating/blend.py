@@ -71,7 +71,8 @@ class RatingBlend:
 
     def _signals(self, questions: Questions, names: list[str]) -> Array:
         calibration = self.arrays["calibration"][:, [self.summary["tried"].index(name) for name in names]]
-        return calibrated(questions.signals(names), [questions.on_scale(name) for name in names], calibration)
+        on_scale, known = [questions.on_scale(name) for name in names], questions.situation < Situation.NEW_USER
+        return calibrated(questions.signals(names), on_scale, known, calibration)
 
 
 def _on_scale(standard: Array, scale: Scale) -> Array:

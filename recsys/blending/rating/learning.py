@@ -27,7 +27,10 @@ def learn(holdouts: Sequence[Holdout], names: list[str], seed: int) -> tuple[dic
     on_scale, readers = [sample.on_scale(name) for name in names], _readers(sample.panel, names)
     raw = {key: one.column(lambda part: part.questions.signals(names)) for key, one in evidence.items()}
     calibration = _calibration(raw[usual], evidence[usual].truth)
-    trials = {key: Trial(one, calibrated(raw[key], on_scale, calibration)) for key, one in evidence.items()}
+    trials = {
+        key: Trial(one, calibrated(raw[key], on_scale, key < Situation.NEW_USER, calibration))
+        for key, one in evidence.items()
+    }
 
     used, rises = prune([trial for trial in trials.values() if trial.evidence.validates], readers[Situation.BOTH_NEW])
     leader = next((names[n] for n in sorted(used, key=trials[usual].errors.__getitem__) if on_scale[n]), None)
@@ -77,9 +80,10 @@ def _untested(names: list[str]) -> tuple[dict[str, Any], Arrays]:
     summary = {"form": MEMBER, "weights": dict.fromkeys(names[:1], 1.0), "validation": {}, "contribution": {}}
     situations = {situation.key: MEMBER for situation in Situation}
     arrays = {"weights": weights, "calibration": np.zeros((2, len(names)), np.float32)}
-    uncalibrated = intervals.calibrate(*np.empty((3, 0)), np.empty((0, len(intervals.EXPECTED))))
-    summary |= {"situations": situations, "tried": names, "leader": None, "alone": False}
-    return summary, arrays | nest("intervals", uncalibrated)
+    uncalibrated = intervals.calibrate(np.empty(0), np.empty(0), np.empty(0), np.empty((0, len(intervals.EXPECTED))))
+    return summary | {"situations": situations, "tried": names, "leader": None, "alone": False}, arrays | nest(
+        "intervals", uncalibrated
+    )
 
 
 def _calibration(signals: Array, truth: Array) -> Array:
@@ -87,7 +91,7 @@ def _calibration(signals: Array, truth: Array) -> Array:
     own, rest = signals[:, :-1].astype(float), truth - signals[:, -1]
     middle, rows = own.mean(axis=0), len(rest) + 20
     slope = rest @ (own - middle) / (rows * own.var(axis=0) + 1e-12)
-    return np.array([slope, rest.sum() / rows - slope * middle], np.float32)
+    return np.array([slope, middle], np.float32)
 
 
 def _readers(panel: Panel, names: list[str]) -> dict[Situation, list[int]]:
@@ -102,9 +106,9 @@ def _readers(panel: Panel, names: list[str]) -> dict[Situation, list[int]]:
 def _validation(trials: dict[Situation, Trial], choices: dict[Situation, Choice], names: list[str]) -> dict[str, float]:
     """The RMSE of each member and each form. A situation with too few rows for trees adds its linear blend's."""
     tested = [(trial, choices[situation]) for situation, trial in trials.items() if trial.evidence.validates]
-    errors = dict(zip([*names, BIASES], sum(trial.errors for trial, _ in tested), strict=True))
+    errors = dict(zip([*names, BIASES], np.sum([trial.errors for trial, _ in tested], axis=0), strict=True))
     for form in (form for form in FORMS if any(form in choice.answers for _, choice in tested)):
-        answers = [(trial, choice.answers.get(form, choice.answers.get(LINEAR))) for trial, choice in tested]
+        answers = [(trial, choice.answers[form if form in choice.answers else LINEAR]) for trial, choice in tested]
         errors[form] = sum(trial.evidence.squared_error(answer) for trial, answer in answers)
     errors[BLEND] = sum(trial.evidence.squared_error(choice.answers[choice.form]) for trial, choice in tested)
     rows = sum(len(trial.evidence) for trial, _ in tested)

@@ -9,7 +9,7 @@ import numpy as np
 from recsys.arrays import Array
 
 FOLDS = 4
-PENALTY = 30  # in rows, for signals in standard units
+PENALTY, CONSTANT_PENALTY = 30, 2000  # in independent rows, for signals in standard units
 
 
 @dataclass(frozen=True)
@@ -23,15 +23,16 @@ class Sums:
         table = np.column_stack([signals, np.ones(len(truth)), truth])
         return cls(np.array([table[fold == one].T @ table[fold == one] for one in range(FOLDS)]))
 
-    def weights(self, used: Sequence[int], prior: Array) -> Array:
+    def weights(self, used: Sequence[int], prior: Array, redundancy: float) -> Array:
         """A row of weights for each fold, fitted on the others, and a last row fitted on all. Each ends in a constant.
 
-        Only the `used` signals get any weight.
+        Only the `used` signals get any weight. `redundancy` rows tell as much as one independent row.
         """
         whole = self.products.sum(axis=0)
         systems, free = np.array([*(whole - self.products), whole]), [*used, len(prior)]
-        left = systems[:, free][:, :, free] + PENALTY * np.eye(len(free))
-        right = systems[:, free, -1] + PENALTY * np.append(prior, 0)[free]
+        penalty = redundancy * np.array([PENALTY] * len(used) + [CONSTANT_PENALTY])
+        left = systems[:, free][:, :, free] + np.diag(penalty)
+        right = systems[:, free, -1] + penalty * np.append(prior, 0)[free]
         weights = np.zeros((FOLDS + 1, len(prior) + 1))
         weights[:, free] = np.linalg.solve(left, right[..., None])[..., 0]
         return weights

@@ -95,9 +95,12 @@ class Questions:
         return method
 
 
-def calibrated(signals: Array, on_scale: Sequence[bool], calibration: Array) -> Array:
-    """Make ratings of the signals that are off the scale: the biases, plus a straight line in the signal."""
+def calibrated(signals: Array, on_scale: Sequence[bool], known: Array | bool, calibration: Array) -> Array:
+    """Make ratings of the signals that are off the scale: the biases, plus a straight line in the signal.
+
+    The line is that of `known` users and items, and says nothing of others.
+    """
     for member in np.flatnonzero(np.logical_not(on_scale)):
-        slope, constant = calibration[:, member]
-        signals[:, member] = signals[:, -1] + slope * signals[:, member] + constant
+        slope, middle = calibration[:, member]
+        signals[:, member] = signals[:, -1] + known * slope * (signals[:, member] - middle)
     return signals

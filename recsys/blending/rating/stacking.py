@@ -42,17 +42,26 @@ class Trial:
     def errors(self) -> Array:
         return np.array([self.evidence.squared_error(signal) for signal in self.signals.T])
 
+    @cached_property
+    def redundancy(self) -> float:
+        """A user's errors go together, most of all a new user's, so many rows may tell little: the design effect."""
+        error = self.evidence.truth - self.signals[:, self.errors.argmin()]
+        return max(float(np.square(np.bincount(self.evidence.user, error)).sum() / (error @ error + 1e-9)), 1)
+
     def best(self, used: Sequence[int]) -> Array:
         """Weights that pick the best of these members, or the biases where there is none."""
         return np.eye(len(self.errors))[min(used, key=self.errors.__getitem__, default=-1)]
 
-    def weights(self, used: Sequence[int], prior: Array) -> Array:
-        return self.sums.weights([*used, len(prior) - 1], prior)
+    def weights(self, used: Sequence[int], prior: Array | None = None) -> Array:
+        """Without a prior they are drawn toward a plain average, which is hard to beat on little evidence."""
+        biases = len(self.errors) - 1
+        even = np.bincount(used or [biases], minlength=biases + 1) / max(len(used), 1)
+        return self.sums.weights([*used, biases], even if prior is None else prior, self.redundancy)
 
     def choose(self, used: Sequence[int], prior: Array | None, leader: str | None, seed: int) -> Choice:
         """With a `prior`, the rows are too few to choose by, and only move the linear blend away from it."""
         evidence, best = self.evidence, self.best(used)
-        weights = self.weights(used, best if prior is None else prior)
+        weights = self.weights(used, prior)
         linear = cross_fitted(self.signals, weights, evidence.fold).astype(np.float32)
         answers, trees = {MEMBER: self.signals @ best, LINEAR: linear}, {}
         if worth_trying(evidence.fold):
@@ -73,7 +82,7 @@ class Trial:
         parts = self.evidence.parts
         cuts = np.cumsum([len(part.user) for part in parts])[:-1]
         pieces = zip(parts, np.split(self.signals[:, columns], cuts), np.split(linear, cuts), strict=True)
-        return np.concatenate([context(part.questions, *given, leader) for part, *given in pieces])
+        return np.concatenate([context(part.questions, signals, own, leader) for part, signals, own in pieces])
 
 
 def prune(trials: Sequence[Trial], protected: Sequence[int]) -> tuple[list[int], Array]:
@@ -83,7 +92,7 @@ def prune(trials: Sequence[Trial], protected: Sequence[int]) -> tuple[list[int],
     """
 
     def rmse(used: list[int]) -> float:
-        error = sum(trial.sums.error(trial.weights(used, trial.best(used))) for trial in trials)
+        error = sum(trial.sums.error(trial.weights(used)) for trial in trials)
         return (error / sum(len(trial.evidence) for trial in trials)) ** 0.5
 
     errors = np.sum([trial.errors[:-1] for trial in trials], axis=0)

@@ -8,6 +8,7 @@ from planted import ask, dataset_of, holdout_of, panel_of, planted, training_of
 
 from recsys.arrays import load_arrays, save_arrays
 from recsys.blending.answers import BIASES, BLEND
+from recsys.blending.panel import Holdout
 from recsys.blending.rating import blend as blend_module
 from recsys.blending.rating.blend import RatingBlend
 from recsys.members.bpmf import Bpmf
@@ -48,7 +49,7 @@ class Signal(Oracle):
 METHODS = {"first": Oracle(table=0), "second": Oracle(table=1), "stray": Oracle(table=2), "signal": Signal(table=0)}
 RATINGS = {
     "sum": 3 + (0.8 * FIRST + 0.4 * SECOND)[USER, ITEM] + 0.3 * NOISE,
-    "bent": 3 + (FIRST + 2 * SECOND.clip(min=0))[USER, ITEM] + 0.3 * NOISE,
+    "bent": 3 + 0.8 * np.sign(FIRST)[USER, ITEM] + 0.3 * NOISE,
     "stars": np.round(3.5 + FIRST[USER, ITEM] + np.where(USER % 2, 0.5, 1.0) * NOISE).clip(1, 5),
 }
 
@@ -80,14 +81,23 @@ def test_planted_weights_are_found_and_an_idle_member_is_dropped():
 def test_trees_are_chosen_where_the_truth_is_not_linear():
     blend, test = stacked("bent", "first", "second", "stray")
     assert blend.summary["form"] == "trees"
-    best_linear = np.hypot(0.3, np.abs(SECOND).std())
-    assert rmse(estimates(blend, test).prediction, test) < 0.9 * best_linear
+    best_linear = np.hypot(0.3, 0.8 * (1 - 2 / np.pi) ** 0.5)
+    assert rmse(estimates(blend, test).prediction, test) < 0.75 * best_linear
 
 
 @pytest.mark.parametrize("kind", RATINGS)
 def test_the_blend_is_no_worse_in_validation_than_any_member(kind):
     validation = stacked(kind, "first", "second", "stray")[0].summary["validation"]
     assert validation[BLEND] <= min(validation[name] for name in ("first", "second", "stray"))
+
+
+def test_the_generosity_of_a_few_new_users_is_not_taken_for_a_rule():
+    """Three newcomers each rate everything one star high. They are three pieces of evidence, not hundreds."""
+    dataset = dataset_of(USER, ITEM, 3 + 0.5 * NOISE + (USER < 3))
+    newcomers, training = dataset.events[USER < 3], training_of(dataset, USER >= 3)
+    panel, names = panel_of(training, METHODS), ["first", "second"]
+    blend = RatingBlend.fit([Holdout(panel, newcomers)], names, 0)
+    assert abs(blend.predict(panel, *ask(training, [USERS] * ITEMS, range(ITEMS))).prediction.mean() - 3) < 0.1
 
 
 def test_a_lone_member_is_taken_as_it_is():

@@ -3,7 +3,7 @@ from planted import ask, dataset_of, panel_of, planted, training_of
 
 from recsys.blending.rating import kin
 from recsys.blending.rating.context import context
-from recsys.blending.rating.linear import FOLDS, PENALTY, Sums, cross_fitted
+from recsys.blending.rating.linear import CONSTANT_PENALTY, FOLDS, PENALTY, Sums, cross_fitted
 from recsys.blending.rating.questions import Questions, Situation
 from recsys.kernels.timeline import Timeline
 
@@ -41,10 +41,10 @@ def test_each_fold_is_answered_by_a_ridge_regression_on_the_others():
     rng = np.random.default_rng(0)
     signals, truth, fold = rng.normal(size=(200, 3)), rng.normal(size=200), rng.integers(FOLDS, size=200)
     sums, design, prior = Sums.of(signals, truth, fold), np.c_[signals[:, [0, 2]], np.ones(200)], np.array([1, 0, 0])
-    expected = np.empty(200)
+    expected, root = np.empty(200), np.diag([PENALTY, PENALTY, CONSTANT_PENALTY]) ** 0.5 / 2
     for own in (fold == one for one in range(FOLDS)):
-        rows = np.vstack([design[~own], PENALTY**0.5 * np.eye(3)])
-        expected[own] = design[own] @ np.linalg.lstsq(rows, np.r_[truth[~own], PENALTY**0.5 * prior])[0]
-    weights = sums.weights([0, 2], prior)
+        rows = np.vstack([design[~own], root])
+        expected[own] = design[own] @ np.linalg.lstsq(rows, np.r_[truth[~own], root @ prior])[0]
+    weights = sums.weights([0, 2], prior, redundancy=0.25)
     np.testing.assert_allclose(cross_fitted(signals, weights, fold), expected)
     np.testing.assert_allclose(sums.error(weights), np.square(expected - truth).sum())
