@@ -5,7 +5,7 @@ import re
 import sys
 from pathlib import Path
 
-from benchmarks import accuracy, members, reading, scale, speed
+from benchmarks import accuracy, approximate, members, reading, scale, speed
 from benchmarks.bench import Bench
 
 PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
@@ -15,6 +15,7 @@ TABLES = {
     "retrains": accuracy.retrains,
     "speed": speed.ratios,
     "reading": reading.readers,
+    "approximate": approximate.searches,
     "raters": members.raters,
     "rankers": members.rankers,
     "interfaces": scale.interfaces,

@@ -78,7 +78,7 @@ def _pairs(bench: Bench, name: str, member: str) -> Figures:
 
 def _factor_lists() -> Figures:
     train = generate(2_500_000, 50_000, 20_000, rated=False)
-    ours = recsys.fit(train, members=["als"], split="random", member={"als": {"rank": 64}})
+    ours = recsys.fit(train, members=["als"], split="random", member={"als": {"factors": 64}})
     theirs, seen, users, _ = peers.fit_implicit(train, factors=64, iterations=3)
     return {"ours": quickest(ours.recommend), "theirs": quickest(lambda: theirs.recommend(np.arange(len(users)), seen))}
 
