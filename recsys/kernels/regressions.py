@@ -208,4 +208,4 @@ def _squared_error(gram: Array, solution: Array) -> float:
         for j in range(diagonal, len(gram), LANES):
             times = solution[1, i] if j == diagonal else solution[1, i] + solution[1, i]
             sums = sums + repeat(times) * load(gram, i, j) * load(solution, 1, j)
-    return max(total(sums), np.float32(0))
+    return max(total(sums), 0.0)

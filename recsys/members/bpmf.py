@@ -152,6 +152,11 @@ class Bpmf(Rater):
             values += timeline.around(weights, timeline.locate(pairs.row, pairs.time)) @ state["moods"]
         return query.scale.mean + query.scale.spread * values
 
+    def item_factors(self, state: Arrays) -> Array:
+        """The mean q of each item."""
+        first = state["items"].shape[1] - len(self._given(bool(state["eras"].any()))._columns()[0].free)
+        return state["items"][:, first : first + self.rank]
+
     def _fold_in(self, state: Arrays, query: Query, scale: Scale) -> Array:
         """The posterior mean given the mean items, by turns with the moods and the user's own noise."""
         rated, columns = _standard(query.history, scale), self._columns()[0]

@@ -41,7 +41,7 @@ class RatingBlend:
     def predict(self, panel: Panel, query: Query, pairs: Pairs) -> Estimates:
         questions, intervals = Questions(panel, query, pairs), unnest("intervals", self.arrays)
         if boosted := bool(unnest("trees", self.arrays)):
-            prepare(questions)
+            prepare(panel, self.summary["leader"])
         prediction, lower, upper = np.empty((3, len(pairs)), np.float32)
         for places, batch in questions.batches(BATCH if boosted else PLAIN_BATCH):
             prediction[places] = rating = self._rate(batch)

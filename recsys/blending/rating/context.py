@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from recsys.arrays import Array, Arrays
+from recsys.blending.panel import Panel
 from recsys.blending.rating import kin
 from recsys.blending.rating.questions import Questions
 from recsys.blending.rating.statistics import standard
@@ -40,18 +41,22 @@ def context(questions: Questions, signals: Array, linear: Array, leader: str | N
         *_levels(questions, past.rated, linear),
         *_neighbours(questions.pairs, past, stops, linear),
         *_sittings(questions, past, timeline, stops, linear),
-        *_kin(questions, past, stops, linear),
+        *_kin(questions, past, stops, linear, leader),
     ]
     return np.column_stack([column.astype(np.float32, copy=False) for column in columns])
 
 
-def prepare(questions: Questions) -> Arrays:
+def prepare(panel: Panel, leader: str | None) -> None:
     """Derive all that `context` needs from the training rows, so that it is stored with the model."""
-    kin.likeness(questions.panel)
-    return questions.panel.derive("rating_shares", _shares)
+    kin.likenesses(panel, leader)
+    _shares(panel)
 
 
-def _shares(training: Training) -> Arrays:
+def _shares(panel: Panel) -> Arrays:
+    return panel.derive("rating_shares", _count_shares)
+
+
+def _count_shares(training: Training) -> Arrays:
     rated, scale = training.history.rated, training.rating_scale
     overall = as_shares(tally(np.zeros(len(rated), np.int32), 1, rated.rating, scale) + 1)
     return {"overall": overall, "item_ends": item_shares(rated, scale)[:, [0, -1]].copy()}
@@ -73,14 +78,14 @@ def _support(questions: Questions, past: Past, linear: Array) -> list[Array]:
     )
     return [
         *(column[row] for column in (*questions.users.values(), square - mean**2, fame)),
-        *(column[item] for column in (*questions.items.values(), prepare(questions)["item_ends"])),
+        *(column[item] for column in (*questions.items.values(), _shares(questions.panel)["item_ends"])),
         mean[row] - linear,
     ]
 
 
 def _levels(questions: Questions, rated: History, linear: Array) -> list[Array]:
     """How the user uses the scale around the estimate, and where that would move it."""
-    levels, overall = standard_levels(questions.scale), prepare(questions)["overall"]
+    levels, overall = standard_levels(questions.scale), _shares(questions.panel)["overall"]
     shares = as_shares(tally(rated.user, rated.n_users, rated.rating, questions.scale) + 3 * overall)
     shares, distance = shares[questions.pairs.row], levels - linear[:, None]
     above = np.searchsorted(levels, linear).clip(max=len(levels) - 1)[:, None]
@@ -123,11 +128,12 @@ def _sittings(questions: Questions, past: Past, timeline: Timeline, stops: Stops
     return [count, variance, *((sums - count * own[:, None]) / (count + 0.5) for sums, own in compared)]
 
 
-def _kin(questions: Questions, past: Past, stops: Stops, linear: Array) -> list[Array]:
+def _kin(questions: Questions, past: Past, stops: Stops, linear: Array, leader: str | None) -> list[Array]:
     values = np.ones((len(past.rated), LANES), np.float32)
     values[:, 1], values[:, 2] = past.rating, past.rating - past.expected
     values[:, 3] = past.rating - past.quality - questions.users["bias"][past.rated.user]
-    sums = kin.weighed(kin.likeness(questions.panel), past.rated, values, questions.pairs, stops.place)
+    given = past.rated, values, questions.pairs, stops.place
+    sums = np.hstack([kin.weighed(vectors, *given) for vectors in kin.likenesses(questions.panel, leader)])
     weight = sums[..., 0]
     sums[..., 1] -= weight * linear[:, None]
     return [weight, *(sums[..., column] / (weight + 0.2) for column in (1, 2, 3))]

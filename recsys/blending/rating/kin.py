@@ -7,6 +7,7 @@ from recsys.blending.panel import Panel
 from recsys.events import History
 from recsys.kernels.lanes import LANES, load, padded, repeat, store, total
 from recsys.kernels.parallel import in_parallel, kernel
+from recsys.members.bpmf import Bpmf
 from recsys.members.inputs import Pairs, Training
 from recsys.members.traits import Traits
 
@@ -16,9 +17,13 @@ SITTING = 40  # seconds, within which ratings are taken to be made together
 WEIGHINGS = 5
 
 
-def likeness(panel: Panel) -> Array:
-    """A unit vector for each item, from who touched it."""
-    return panel.derive("rating_likeness", _embed)["items"]
+def likenesses(panel: Panel, leader: str | None) -> list[Array]:
+    """Unit vectors for the items: by who touched them, and by who likes them if the leader has such factors."""
+    found = [panel.derive("rating_audiences", _embed)]
+    if leader and isinstance(method := panel.members[leader].method, Bpmf):
+        factors = method.item_factors(panel.members[leader].state)
+        found.append(panel.derive(f"rating_tastes_{leader}", lambda _: _unit(factors)))
+    return [arrays["items"] for arrays in found]
 
 
 def weighed(vectors: Array, rated: History, values: Array, pairs: Pairs, place: Array) -> Array:
@@ -35,9 +40,13 @@ def weighed(vectors: Array, rated: History, values: Array, pairs: Pairs, place: 
 
 def _embed(training: Training) -> Arrays:
     blocks = Traits.of(training, "items").learn(RANK, 0, np.random.default_rng(0))[1]
-    vectors = np.zeros((training.n_items, padded(RANK)), np.float32)
-    if block := blocks.get("touched"):
-        vectors[:, : len(block.strength)] = block.columns * block.strength ** (1 / 6)
+    block = blocks.get("touched")
+    return _unit(block.columns * block.strength ** (1 / 6) if block else np.zeros((training.n_items, 1)))
+
+
+def _unit(vectors: Array) -> Arrays:
+    width = vectors.shape[1]
+    vectors = np.pad(np.ascontiguousarray(vectors, np.float32), ((0, 0), (0, padded(width) - width)))
     return {"items": vectors / (np.linalg.norm(vectors, axis=1, keepdims=True) + np.float32(1e-9))}
 
 
@@ -62,7 +71,7 @@ def _weigh(
         first, end = max(indptr[row[pair]], place[pair] - REACH), min(indptr[row[pair] + 1], place[pair] + REACH)
         for entry in range(np.uint64(first), np.uint64(end)):
             products = repeat(0)
-            for k in range(0, RANK, LANES):
+            for k in range(0, vectors.shape[1], LANES):
                 products = products + load(vectors, asked, k) * load(vectors, seen[entry], k)
             cosine, value = max(total(products), np.float32(0.01)), load(values, entry, 0)
             if cosine > most:

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from planted import ask, dataset_of, panel_of, planted, training_of
 
 from recsys.blending.rating import kin
@@ -6,12 +7,16 @@ from recsys.blending.rating.context import context
 from recsys.blending.rating.linear import CONSTANT_PENALTY, FOLDS, PENALTY, Sums, cross_fitted
 from recsys.blending.rating.questions import Questions, Situation
 from recsys.kernels.timeline import Timeline
+from recsys.members.bpmf import Bpmf
 
 
 def test_kin_sums_are_those_of_a_plain_loop():
     events = planted().events
     training = training_of(dataset_of(events.user, events.item, events.rating, 1 + events.time % 200))
-    vectors, (query, pairs) = kin.likeness(panel_of(training, {})), ask(training, [3, 3, 8], [0, 7, 7], [5, 90, 300])
+    vectors, (query, pairs) = (
+        kin.likenesses(panel_of(training, {}), None)[0],
+        ask(training, [3, 3, 8], [0, 7, 7], [5, 90, 300]),
+    )
     rated = query.history
     values = np.random.default_rng(0).standard_normal((len(rated), 8), np.float32)
     found = kin.weighed(vectors, rated, values, pairs, Timeline.of(rated).locate(pairs.row, pairs.time).place)
@@ -23,10 +28,13 @@ def test_kin_sums_are_those_of_a_plain_loop():
         np.testing.assert_allclose(found[pair], weights @ values[own], atol=1e-4)
 
 
-def test_items_of_one_taste_are_alike():
-    vectors = kin.likeness(panel_of(training_of(planted()), {}))[:80]
-    nearest = (vectors @ vectors.T - np.eye(80)).argmax(axis=1)
-    assert np.mean(nearest % 4 == np.arange(80) % 4) > 0.9
+@pytest.mark.parametrize("timed", [True, False])
+def test_items_of_one_taste_are_alike_by_audience_and_by_factors(timed):
+    panel = panel_of(training_of(planted(timed=timed)), {"bpmf": Bpmf(rank=5, sweeps=20)})
+    by_audience, by_factors = kin.likenesses(panel, "bpmf")
+    for vectors in by_audience[:80], by_factors[:80]:
+        nearest = (vectors @ vectors.T - np.eye(80)).argmax(axis=1)
+        assert np.mean(nearest % 4 == np.arange(80) % 4) > 0.9
 
 
 def test_situations_are_told_apart_and_each_has_a_finite_context():
