@@ -16,6 +16,7 @@ os.environ.update(
         "GX_ANALYTICS_ENABLED": "false",
         "MLFLOW_DISABLE_TELEMETRY": "true",
         "MLFLOW_MODEL_CATALOG_URI": "",
+        "OMP_WAIT_POLICY": "PASSIVE",  # on a busy machine, LightGBM's spinning threads make it ten times slower
         "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
     }
     | os.environ
