@@ -1,11 +1,16 @@
 """Whole retrains through the command line, beside the peers."""
 
 import shutil
+from functools import partial
+from pathlib import Path
 
 import pandas as pd
 
 from benchmarks import splits
 from benchmarks.bench import Bench, Figures, duration, size, table
+from recsys.blending.panel import Panel
+from recsys.data.read import read_dataset
+from recsys.members.inputs import Training
 
 RATED = ("ml-100k-u1", "ml-1m-random", "ml-1m-time", "tweets-time")
 LISTED = ("ml-1m-next", "ml-1m-time", "tweets-time", "retail-time")
@@ -48,15 +53,25 @@ def lists(bench: Bench) -> str:
     rows = []
     for name in LISTED:
         bench.peer("implicit", split := splits.public(bench, name))
-        gains = [splits.ndcg(split, "implicit.csv"), *(retrained(bench, name, preset)["ndcg"] for preset in PRESETS)]
+        gains = [
+            splits.ndcg(split, "implicit.csv"),
+            bench.once(f"trending on {name}", partial(_trending, split))["ndcg"],
+        ]
+        gains += [retrained(bench, name, preset)["ndcg"] for preset in PRESETS]
         rows.append([name, *(f"{gain:.4f}" for gain in gains)])
-    return table(["NDCG@10", "implicit ALS", "`fast`", "`default`"], rows)
+    return table(["NDCG@10", "implicit ALS", "`trending`", "`fast`", "`default`"], rows)
 
 
 def retrains(bench: Bench) -> str:
     runs = {name: [retrained(bench, name, preset) for preset in PRESETS] for name in dict.fromkeys(RATED + LISTED)}
     rows = [[name, *(f"{duration(run['wall'])}, {size(run['peak'])}" for run in both)] for name, both in runs.items()]
     return table(["Command to champion", "`fast`", "`default`"], rows)
+
+
+def _trending(split: Path) -> Figures:
+    dataset, _ = read_dataset(split / "train.csv")
+    panel = Panel(Training.of(dataset.events, dataset.user_features, dataset.item_features), {})
+    return {"ndcg": splits.ndcg_alone(split, dataset, panel)}
 
 
 def _coverage(train: pd.DataFrame, later: pd.DataFrame, answers: pd.DataFrame) -> Figures:

@@ -1,6 +1,6 @@
 """Each member alone: its accuracy on public data, and its cost at three sizes beside the planner's estimate."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -10,15 +10,12 @@ from benchmarks import splits
 from benchmarks.bench import Bench, Figures, duration, size, table
 from benchmarks.scale import SIZES
 from recsys.blending.panel import Panel
-from recsys.blending.ranking.blend import RankingBlend
 from recsys.config import Resources
 from recsys.data.read import read_dataset
 from recsys.data.synthetic import GENRES
 from recsys.errors import RecsysError
 from recsys.members import METHODS, build, method_class
 from recsys.members.contract import Method, Ranker, Rater
-from recsys.members.inputs import Pairs
-from recsys.model.recommender import Recommender
 from recsys.recipe import Recipe
 from recsys.split import Holdouts, Split
 from recsys.training.fitter import Fitter
@@ -31,7 +28,7 @@ RBM_VARIANTS: dict[str, dict[str, object]] = {
     "Gaussian": {"gaussian": True},
     "factored": {"rank": 32},
 }
-LONGEST_FIT = 60  # estimated CPU seconds; the planner scales a member down to this, or leaves it out
+LONGEST_FIT = 30  # estimated CPU seconds; the planner scales a member down to this, or leaves it out
 FEATURES = {"ml-100k": "ml-100k/u.item", "ml-1m": "ml-1m/movies.dat"}
 
 
@@ -39,7 +36,7 @@ def raters(bench: Bench) -> str:
     names = ("ml-100k-u1", "ml-1m-random")
     methods = {name: build({"method": name}) for name in _serving(Rater) if name != "als"}
     methods |= {f"rbm, {label}": build({"method": "rbm", **settings}) for label, settings in RBM_VARIANTS.items()}
-    results = [_on_public(bench, name, methods, "rmse") for name in names]
+    results = [_on_public(bench, name, methods, splits.rmse_alone) for name in names]
     rows = [
         [f"`{name}`".replace(", ", "`, ").removesuffix("`" * ("," in name)), *_cells(results, name)] for name in methods
     ]
@@ -55,7 +52,7 @@ def raters(bench: Bench) -> str:
 def rankers(bench: Bench) -> str:
     names = ("ml-1m-next", "retail-time")
     methods = {name: build({"method": name}) for name in _serving(Ranker)}
-    results = [_on_public(bench, name, methods, "ndcg") for name in names]
+    results = [_on_public(bench, name, methods, splits.ndcg_alone) for name in names]
     header = ["NDCG@10", *(cell for name in names for cell in (name, "Fit"))]
     return table(header, [[f"`{name}`", *_cells(results, name)] for name in methods])
 
@@ -105,7 +102,7 @@ def _afford(fitter: Fitter, method: Method) -> Method | None:
     return form if form.cost(fitter.shape).seconds <= LONGEST_FIT else None
 
 
-def _on_public(bench: Bench, name: str, methods: Mapping[str, Method], metric: str) -> Figures:
+def _on_public(bench: Bench, name: str, methods: Mapping[str, Method], metric: Callable[..., float]) -> Figures:
     def take() -> Figures:
         split, features = splits.public(bench, name), FEATURES.get(name.rpartition("-")[0])
         fitter = _fitter(bench, split, features and str(bench.data / features))
@@ -113,25 +110,10 @@ def _on_public(bench: Bench, name: str, methods: Mapping[str, Method], metric: s
         for label, row in figures.items():
             member = fitter.member(_afford(fitter, methods[label]) or methods[label], final)
             panel = Panel(fitter.training(final), {"alone": member})
-            row["score"] = (_rmse if metric == "rmse" else _ndcg)(fitter, panel, split)
+            row["score"] = metric(split, fitter.split.dataset, panel)
         return figures
 
     return bench.once(f"members on {name}", take)
-
-
-def _rmse(fitter: Fitter, panel: Panel, split: Path) -> float:
-    dataset, later, (method, state) = fitter.split.dataset, splits.read(split / "later.csv"), panel.members["alone"]
-    assert isinstance(method, Rater)
-    users, items = dataset.users.encode(later["user_id"]), dataset.items.encode(later["item_id"])
-    everyone, scale = panel.training.query(np.arange(dataset.users.size)), panel.training.rating_scale
-    guesses = method.predict(state, everyone, Pairs(users, items, np.array(later["timestamp"], float)))
-    return float(np.sqrt(np.mean((guesses.clip(scale.low, scale.high) - later["rating"]) ** 2)))
-
-
-def _ndcg(fitter: Fitter, panel: Panel, split: Path) -> float:
-    model = Recommender.assemble(fitter.split.dataset, panel, None, RankingBlend.fit([], ["alone"], 0), {})
-    model.recommend(splits.read(split / "users.csv")).to_csv(split / "alone.csv", index=False)
-    return splits.ndcg(split, "alone.csv")
 
 
 def _cells(results: list[Figures], name: str) -> list[str]:

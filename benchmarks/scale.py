@@ -40,7 +40,7 @@ def largest(bench: Bench) -> str:
     theirs, ours = bench.peer("surprise-svd", split), bench.once("largest", take)
     error = splits.rmse(split, "surprise-svd.csv")
     rows = [
-        ["Surprise SVD, the fit alone", duration(theirs["fit_wall"]), duration(theirs["fit_cpu"]), "", ""],
+        ["Surprise SVD, the fit alone", "", duration(theirs["fit_cpu"]), "", ""],
         ["Surprise SVD, file to answers", *_costs(theirs), f"{error:.4f}"],
         ["A whole `fast` retrain", *_costs(ours), f"{ours['rmse']:.4f}"],
     ]

@@ -8,15 +8,16 @@ import pandas as pd
 import recsys
 from benchmarks import accuracy, peers, splits
 from benchmarks.bench import Bench, Figures, duration, quickest, table
+from recsys.blending.panel import Panel
 from recsys.data.read import read_dataset
 from recsys.data.synthetic import generate
 from recsys.members import build
-from recsys.members.contract import Fitting, Rater
-from recsys.members.inputs import Pairs, Training
+from recsys.members.contract import Fitting, Member
+from recsys.members.inputs import Training
 from recsys.tracking.packaging import unpack
 
 PAIRS = 1_000_000
-SWEEPS = (12, 16, 20, 24, 30, 40, 60, 100, 200)
+SWEEPS = (10, 14, 20, 30, 60, 100)
 
 
 def ratios(bench: Bench) -> str:
@@ -28,7 +29,7 @@ def ratios(bench: Bench) -> str:
     ]
     for preset in accuracy.PRESETS:
         ours = accuracy.retrained(bench, "ml-1m-random", preset)["wall"]
-        rows.append((f"A whole `{preset}` retrain", "One myFM fit", myfm["fit_wall"], ours))
+        rows.append((f"A whole `{preset}` retrain", "One myFM fit", myfm["fit_cpu"], ours))
     races = {
         "A million pairs with `svd`, ids included": ("Surprise", lambda: _pairs(bench, "ml-1m-random", "svd")),
         "The same with `knn`, on ml-100k": ("Surprise", lambda: _pairs(bench, "ml-100k-u1", "knn")),
@@ -47,16 +48,13 @@ def ratios(bench: Bench) -> str:
 def _catch_up(bench: Bench, goal: float) -> Figures:
     """The fewest sweeps that reach the peer's error, with every other setting at its default."""
     split = splits.public(bench, "ml-1m-random")
-    (dataset, _), later = read_dataset(str(split / "train.csv")), splits.read(split / "later.csv")
+    dataset, _ = read_dataset(split / "train.csv")
     data = Training.of(dataset.events, dataset.user_features, dataset.item_features)
-    users, items = dataset.users.encode(later["user_id"]), dataset.items.encode(later["item_id"])
-    query, pairs = data.query(np.arange(data.n_users)), Pairs(users, items, np.array(later["timestamp"], float))
     for sweeps in SWEEPS:
         method, started = build({"method": "bpmf", "sweeps": sweeps}), time.process_time()
-        state = method.fit(data, Fitting())
+        member = Member(method, method.fit(data, Fitting()))
         seconds = time.process_time() - started
-        assert isinstance(method, Rater)
-        if np.sqrt(np.mean((method.predict(state, query, pairs).clip(1, 5) - later["rating"]) ** 2)) <= goal:
+        if splits.rmse_alone(split, dataset, Panel(data, {"bpmf": member})) <= goal:
             return {"sweeps": sweeps, "ours": seconds}
     raise SystemExit(f"bpmf did not reach {goal:.4f}.")
 
