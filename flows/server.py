@@ -4,6 +4,7 @@ Prefect's own temporary server starts only when the flow does, answers any local
 This one starts while the flow's libraries are imported, has a password, and ends with its parent.
 """
 
+import gc
 import os
 import secrets
 import socket
@@ -51,6 +52,7 @@ def _flush() -> None:
 
 def _serve(descriptor: int) -> None:
     lifeline.hold()
+    gc.set_threshold(200_000)  # it starts sooner
     import asyncio
 
     import uvicorn

@@ -11,8 +11,9 @@ from recsys.config import Config
 from recsys.data.questions import read_history, read_ids, read_pairs
 from recsys.errors import RecsysError
 from recsys.model.recommender import Recommender
+from recsys.tracking.embedded import look_up
 from recsys.tracking.packaging import unpack
-from recsys.tracking.registry import Registry, Version
+from recsys.tracking.version import Version
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,10 @@ class Scorer:
 
     @cached_property
     def version(self) -> Version:
+        if row := look_up(self.config.model, self.reference):
+            return Version(*row)
+        from recsys.tracking.registry import Registry
+
         return Registry(self.config.model).require(self.reference)
 
     @cached_property

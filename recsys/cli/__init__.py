@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs when it runs, so that the others start quickly."""
 
+import gc
 import os
 import sys
 from typing import NoReturn
@@ -31,12 +32,15 @@ for commands in (training.commands, scoring.commands, operating.commands):
 
 
 def main() -> None:
+    gc.set_threshold(200_000)  # by default, the collector takes a fifth of the time that our libraries need to load
     try:
         app()
     except Exception as error:
         if os.environ.get("RECSYS_DEBUG"):
             raise
         _fail(error)
+    finally:
+        gc.freeze()  # and as long again at exit
 
 
 def _fail(error: Exception) -> NoReturn:

@@ -13,7 +13,8 @@ from recsys.cli.terminal import say, show_table
 from recsys.errors import RecsysError
 
 if TYPE_CHECKING:
-    from recsys.tracking import registry as registries
+    from recsys.tracking.registry import Registry
+    from recsys.tracking.version import Version as Registered
 
 commands = typer.Typer()
 
@@ -81,20 +82,20 @@ def export(
 
 @commands.command(epilog=examples("up"))
 def up(model: Model = None, config: ConfigFile = None) -> None:
-    """Run the Prefect server, the MLflow UI and the schedules, until Ctrl-C."""
+    """Run the schedules and both UIs, until Ctrl-C."""
     from recsys.deployments import up
 
     up.up(config, model)
 
 
-def _registry(config: Path | None, model: str | None) -> "registries.Registry":
+def _registry(config: Path | None, model: str | None) -> "Registry":
     from recsys.config import Config
     from recsys.tracking.registry import Registry
 
     return Registry(Config.load(config, model=model).model)
 
 
-def _vet(version: "registries.Version") -> None:
+def _vet(version: "Registered") -> None:
     from recsys.gate.artifact import check_service
     from recsys.tracking.packaging import unpack
 

@@ -9,8 +9,9 @@ from recsys.evaluation.evaluate import evaluate
 from recsys.gate.verdict import Verdict, judge
 from recsys.retraining.challenger import Challenger
 from recsys.retraining.intake import Champion, Intake, find_champion, validate
-from recsys.tracking.registry import CHALLENGER, Version
+from recsys.tracking.registry import CHALLENGER
 from recsys.tracking.runs import Run
+from recsys.tracking.version import Version
 from recsys.training.plan import Budget, Plan, afford
 from recsys.training.stages import Trained, stack, train
 

@@ -18,7 +18,8 @@ from recsys.home import folder
 from recsys.split import Split
 from recsys.tracking.lineage import Lineage
 from recsys.tracking.packaging import unpack
-from recsys.tracking.registry import Registry, Version
+from recsys.tracking.registry import Registry
+from recsys.tracking.version import Version
 from recsys.training.fitter import Fitter
 from recsys.training.jobs import Runner
 from recsys.training.plan import Plan, afford, wish

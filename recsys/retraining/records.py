@@ -14,8 +14,8 @@ from recsys.retraining.contest import Decision
 from recsys.retraining.intake import Intake
 from recsys.retraining.summary import Summary
 from recsys.tracking.packaging import unpack
-from recsys.tracking.registry import Version
 from recsys.tracking.runs import Run, past_runs
+from recsys.tracking.version import Version
 from recsys.training.jobs import Outcome
 from recsys.training.tuning import Tuned
 from recsys.validation.checks import Validation

@@ -1,72 +1,22 @@
 """The versions of a model, and which of them is the champion."""
 
-import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Any, NamedTuple, Self
+from typing import Any
 
 from filelock import FileLock
 from mlflow.exceptions import MlflowException
-from mlflow.utils.file_utils import local_file_uri_to_path
 
 from recsys.errors import RecsysError
 from recsys.home import folder, tracking_uri
-from recsys.tracking import lineage
-from recsys.tracking.client import client, every_page, files, is_empty
-from recsys.tracking.lineage import Lineage
+from recsys.tracking.client import client, every_page
+from recsys.tracking.embedded import is_empty
+from recsys.tracking.version import Version
 
 CHAMPION, CHALLENGER = "champion", "challenger"
 HOLD, PREDECESSOR, SAMPLE = "hold", "predecessor", "sample"
-CACHED_MODELS = 3
-
-
-class Version(NamedTuple):
-    name: str
-    number: int
-    run_id: str
-    source: str
-    created: datetime
-    tags: dict[str, str]
-
-    @classmethod
-    def of(cls, entry: Any) -> Self:
-        created = datetime.fromtimestamp(entry.creation_timestamp / 1000, UTC)
-        return cls(entry.name, int(entry.version), entry.run_id, entry.source, created, entry.tags)
-
-    @property
-    def uri(self) -> str:
-        return f"models:/{self.name}/{self.number}"
-
-    def folder(self) -> Path:
-        """The model's folder: where it lies or, from a server, a cached copy."""
-        if self.source.startswith(("file:", "/")):
-            return Path(local_file_uri_to_path(self.source))
-        cache = folder("cache", "models")
-        copy = cache / self.run_id
-        with FileLock(folder("locks") / "models.lock"):
-            if not copy.exists():
-                for old in sorted(cache.iterdir(), key=lambda path: -path.stat().st_mtime)[CACHED_MODELS - 1 :]:
-                    shutil.rmtree(old)
-                with TemporaryDirectory(dir=cache) as scratch:
-                    (draft := Path(scratch, "model")).mkdir()
-                    Path(files(self.source).download_artifacts("", str(draft))).rename(copy)
-            copy.touch()
-        return copy
-
-    def lineage(self) -> Lineage:
-        if lineage.FILE not in {file.path for file in files(self.source).list_artifacts(None)}:
-            raise RecsysError(
-                f"The files of version {self.number} are missing from {self.source}. Restore them, "
-                "`recsys promote` another version, or start afresh with `recsys retrain DATA --accept-change`."
-            )
-        with TemporaryDirectory() as scratch:
-            return Lineage.model_validate_json(
-                Path(files(self.source).download_artifacts(lineage.FILE, scratch)).read_bytes()
-            )
 
 
 @dataclass(frozen=True)
@@ -158,7 +108,7 @@ class Registry:
             spared = {*self.aliases().values(), int(champion.tags.get(PREDECESSOR, 0)) if champion else 0}
             doomed = [version for version in self.versions()[keep:] if version.number not in spared]
             for version in doomed:
-                files(version.source).delete_artifacts()  # deleting a version frees no files
+                version.files().delete_artifacts()  # deleting a version frees no files
                 client().delete_model_version(self.name, str(version.number))
             return [version.number for version in doomed]
 

@@ -20,7 +20,8 @@ from mlflow.utils.mlflow_tags import MLFLOW_PARENT_RUN_ID, MLFLOW_RUN_NAME, MLFL
 
 from recsys.failures import explain
 from recsys.home import folder, tracking_uri
-from recsys.tracking.client import client, files, is_empty, is_served
+from recsys.tracking.client import client, files, is_served
+from recsys.tracking.embedded import is_empty
 
 MAX_TEXT = 6000  # MLflow's limit on a parameter; a tag may be longer
 KILLED = "The process was killed, perhaps for lack of memory."

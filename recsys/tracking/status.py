@@ -5,8 +5,9 @@ from typing import Any
 
 from recsys.config import Config
 from recsys.home import home
-from recsys.tracking.registry import CHALLENGER, PREDECESSOR, Registry, Version
+from recsys.tracking.registry import CHALLENGER, PREDECESSOR, Registry
 from recsys.tracking.runs import PastRun, past_runs
+from recsys.tracking.version import Version
 from recsys.validation.staleness import staleness
 
 RUNS = 5

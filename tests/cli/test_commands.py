@@ -102,7 +102,7 @@ class TestWithAChampion:
         done = subprocess.run([*COMMAND, "predict", "events.csv"], env=environment, capture_output=True, text=True)
         loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
         assert (done.returncode, "numba" in loaded) == (0, True)
-        assert not loaded & {"prefect", "great_expectations", "surprise", "implicit", "lightgbm"}
+        assert not loaded & {"mlflow", "prefect", "great_expectations", "surprise", "implicit", "lightgbm"}
 
 
 def test_init_writes_a_scheduled_config_that_validate_reads(project):

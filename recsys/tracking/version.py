@@ -1,0 +1,70 @@
+"""One registered version, and its files. Using those on this machine does not import MLflow."""
+
+import shutil
+from datetime import UTC, datetime
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple, Self
+from urllib.parse import unquote
+
+from filelock import FileLock
+
+from recsys.errors import RecsysError
+from recsys.home import folder
+from recsys.tracking import lineage
+from recsys.tracking.lineage import Lineage
+
+CACHED_MODELS = 3
+
+
+class Version(NamedTuple):
+    name: str
+    number: int
+    run_id: str
+    source: str
+    milliseconds: int
+    tags: dict[str, str] = {}
+
+    @classmethod
+    def of(cls, entry: Any) -> Self:
+        return cls(entry.name, int(entry.version), entry.run_id, entry.source, entry.creation_timestamp, entry.tags)
+
+    @property
+    def created(self) -> datetime:
+        return datetime.fromtimestamp(self.milliseconds / 1000, UTC)
+
+    @property
+    def uri(self) -> str:
+        return f"models:/{self.name}/{self.number}"
+
+    def files(self) -> Any:
+        from recsys.tracking.client import files
+
+        return files(self.source)
+
+    def folder(self) -> Path:
+        """The model's folder: where it lies or, from a server, a cached copy."""
+        if self.source.startswith("file://"):
+            return Path(unquote(self.source.removeprefix("file://")))
+        cache = folder("cache", "models")
+        copy = cache / self.run_id
+        with FileLock(folder("locks") / "models.lock"):
+            if not copy.exists():
+                for old in sorted(cache.iterdir(), key=lambda path: -path.stat().st_mtime)[CACHED_MODELS - 1 :]:
+                    shutil.rmtree(old)
+                with TemporaryDirectory(dir=cache) as scratch:
+                    (draft := Path(scratch, "model")).mkdir()
+                    Path(self.files().download_artifacts("", str(draft))).rename(copy)
+            copy.touch()
+        return copy
+
+    def lineage(self) -> Lineage:
+        if lineage.FILE not in {file.path for file in self.files().list_artifacts(None)}:
+            raise RecsysError(
+                f"The files of version {self.number} are missing from {self.source}. Restore them, "
+                "`recsys promote` another version, or start afresh with `recsys retrain DATA --accept-change`."
+            )
+        with TemporaryDirectory() as scratch:
+            return Lineage.model_validate_json(
+                Path(self.files().download_artifacts(lineage.FILE, scratch)).read_bytes()
+            )
