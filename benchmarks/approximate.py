@@ -9,7 +9,7 @@ import numpy as np
 from benchmarks.bench import Bench, Figures, quickest, table
 from recsys.arrays import Array
 from recsys.kernels.selection import Eligible
-from recsys.members.approximate import Indexed, build_index
+from recsys.members.parts.approximate import Indexed, build_index
 from recsys.members.signals import Factored, longest_first
 
 USERS, ITEMS, K, FACTORS, CLUSTERS = 2000, 500_000, 10, 64, 1000

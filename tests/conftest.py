@@ -10,6 +10,7 @@ pytest_plugins = ["projects", "servers"]
 # No test may touch the stores or servers of whoever runs it.
 _home = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
 os.environ.update(RECSYS_HOME=_home.name, PREFECT_HOME=_home.name)
+os.environ["OPENBLAS_NUM_THREADS"] = "1"  # tests run side by side, and its threads would spin waiting for a core
 for _name in ("MLFLOW_TRACKING_URI", "PREFECT_API_URL"):
     os.environ.pop(_name, None)
 

@@ -16,10 +16,10 @@ from recsys.arrays import Array, Arrays, nest, unnest
 from recsys.events import History
 from recsys.kernels.products import multiply
 from recsys.machine import cores
-from recsys.members.approximate import REQUIREMENT, Indexed, build_index
 from recsys.members.contract import CompactRanker, Cost, Fitting, Rater, Span
 from recsys.members.inputs import Pairs, Query, Scale, Shape, Training, liked
-from recsys.members.recency import faded, span_of_newest
+from recsys.members.parts.approximate import REQUIREMENT, Indexed, build_index
+from recsys.members.parts.recency import faded, span_of_newest
 from recsys.members.signals import Factored, Signal, longest_first
 
 

@@ -55,7 +55,7 @@ class Baseline(Rater):
     def _solve(self, rated: History, seed: int) -> tuple[Array, Array]:
         from surprise import BaselineOnly
 
-        from recsys.members.trainset import ArrayTrainset
+        from recsys.members.parts.trainset import ArrayTrainset
 
         als = {"reg_u": self.user_penalty, "reg_i": self.item_penalty}
         sgd = {"reg": self.penalty, "learning_rate": self.learning_rate}

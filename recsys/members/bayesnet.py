@@ -23,7 +23,7 @@ from recsys.kernels.grouping import group
 from recsys.kernels.parallel import in_parallel, kernel
 from recsys.members.contract import Cost, Fitting, ProbabilisticRater, Span
 from recsys.members.inputs import Pairs, Query, Scale, Shape, Training
-from recsys.members.levels import item_shares, standard_levels
+from recsys.members.parts.levels import item_shares, standard_levels
 
 GENEROSITY_PRECISION = 4.0
 NEWTON_STEPS = 4

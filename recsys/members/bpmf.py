@@ -23,12 +23,12 @@ from recsys.kernels import moods
 from recsys.kernels.lanes import padded
 from recsys.kernels.regressions import Belief, evaluate, regress
 from recsys.kernels.timeline import Timeline
-from recsys.members import drift
 from recsys.members.contract import Cost, Fitting, Rater, Span
-from recsys.members.gibbs import Columns, Side, compact, sample
 from recsys.members.inputs import Pairs, Query, Scale, Shape, Training
-from recsys.members.posterior import Posterior
-from recsys.members.traits import Population, Traits
+from recsys.members.parts import drift
+from recsys.members.parts.gibbs import Columns, Side, compact, sample
+from recsys.members.parts.posterior import Posterior
+from recsys.members.parts.traits import Population, Traits
 
 STEADY = {"user_drift": False, "taste_drift": 0, "item_drift": 0, "tenure": False}
 TIMELESS = STEADY | {"moods": False}

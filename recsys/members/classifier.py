@@ -28,7 +28,7 @@ from recsys.arrays import Array, Arrays
 from recsys.events import History
 from recsys.members.contract import Cost, Fitting, ProbabilisticRater, Span
 from recsys.members.inputs import Pairs, Query, Scale, Shape, Training
-from recsys.members.levels import item_shares, standard_levels, tally
+from recsys.members.parts.levels import item_shares, standard_levels, tally
 
 FOLDS = 8
 USER_PRIOR = 5.0  # ratings of no surprise that are added to each history

@@ -19,7 +19,7 @@ from recsys.kernels.grouping import group
 from recsys.kernels.parallel import in_parallel, kernel
 from recsys.members.contract import Cost, Fitting, ProbabilisticRater, Span
 from recsys.members.inputs import Pairs, Query, Shape, Training
-from recsys.members.levels import as_shares, item_shares, votes
+from recsys.members.parts.levels import as_shares, item_shares, votes
 
 
 class Clusters(ProbabilisticRater):

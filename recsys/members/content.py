@@ -27,9 +27,9 @@ from recsys.arrays import Array, Arrays, nest, unnest
 from recsys.events import Events, History
 from recsys.kernels.factors import Factors, fold_in, predict_pairs
 from recsys.members.contract import CompactRanker, Cost, Fitting, Rater, Span
-from recsys.members.embedding import Embedding, with_one
-from recsys.members.feature_prior import Prior
 from recsys.members.inputs import Pairs, Query, Scale, Shape, Training, liked
+from recsys.members.parts.embedding import Embedding, with_one
+from recsys.members.parts.feature_prior import Prior
 from recsys.members.signals import Factored, Signal, longest_first
 
 SWEEPS = 2

@@ -22,7 +22,7 @@ from recsys.kernels.parallel import in_parallel
 from recsys.kernels.selection import Eligible, Offer, Selection
 from recsys.members.contract import CompactRanker, Cost, Fitting, Span
 from recsys.members.inputs import Query, Shape, Training, liked
-from recsys.members.recency import faded, steps_back
+from recsys.members.parts.recency import faded, steps_back
 from recsys.members.signals import Signal, Sparse
 
 BLOCK = 2_000_000  # pairs of items in memory at once, on each core

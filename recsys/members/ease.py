@@ -17,9 +17,9 @@ from recsys.errors import RecsysError
 from recsys.events import History
 from recsys.kernels.products import combine, gram
 from recsys.members.contract import CompactRanker, Cost, Fitting, Span
-from recsys.members.head import Head
 from recsys.members.inputs import Query, Scale, Shape, Training, liked
-from recsys.members.recency import faded, span_of_newest, steps_back
+from recsys.members.parts.head import Head
+from recsys.members.parts.recency import faded, span_of_newest, steps_back
 from recsys.members.signals import Columns, Signal
 
 FAINT = 1e-3  # entries below it are not worth their time

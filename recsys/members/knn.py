@@ -18,7 +18,7 @@ from recsys.machine import memory
 from recsys.members.baseline import BIASES
 from recsys.members.contract import Cost, Fitting, Span
 from recsys.members.inputs import Scale, Shape, Training
-from recsys.members.neighborhood import Neighborhood
+from recsys.members.parts.neighborhood import Neighborhood
 
 SQUARES = {"cosine": 5, "msd": 3, "pearson": 7, "pearson_baseline": 5}  # matrices of 8-byte numbers that Surprise holds
 FEWEST = 1000  # a smaller limit leaves too much to the biases to be worth fitting
@@ -87,7 +87,7 @@ class Knn(Neighborhood):
     def _compare(self, contexts: sparse.csr_array) -> Array:
         from surprise import similarities
 
-        from recsys.members.trainset import Rows
+        from recsys.members.parts.trainset import Rows
 
         n_contexts, n = contexts.shape
         arguments = (n, Rows(contexts), self.min_overlap)

@@ -17,7 +17,7 @@ from recsys.kernels.similarity import COSINE, PEARSON, Measure, strongest
 from recsys.members.baseline import BIASES, shrunk_means
 from recsys.members.contract import CompactRanker, Cost, Fitting, Span
 from recsys.members.inputs import Pairs, Query, Scale, Shape, Training, liked
-from recsys.members.neighborhood import Neighborhood
+from recsys.members.parts.neighborhood import Neighborhood
 from recsys.members.signals import Signal, Sparse
 
 

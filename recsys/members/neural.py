@@ -20,11 +20,11 @@ from recsys.events import History
 from recsys.kernels.pooling import SCALES, Windows
 from recsys.kernels.products import multiply
 from recsys.members.contract import CompactRanker, Cost, Fitting, Span
-from recsys.members.head import Head
 from recsys.members.inputs import Query, Shape, Training, liked
-from recsys.members.network import Adam, Batch, forward, gradients, initial
+from recsys.members.parts.head import Head
+from recsys.members.parts.network import Adam, Batch, forward, gradients, initial
+from recsys.members.parts.recency import moments
 from recsys.members.popular import Popular
-from recsys.members.recency import moments
 from recsys.members.signals import Factored, Signal, longest_first
 
 BATCH, RIVALS, PERIODS, WARM_UP = 512, 256, 16, 30

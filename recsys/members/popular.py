@@ -15,7 +15,7 @@ from pydantic import Field
 from recsys.arrays import Arrays
 from recsys.members.contract import CompactRanker, Cost, Fitting
 from recsys.members.inputs import Query, Shape, Training, liked
-from recsys.members.recency import faded, span_of_newest
+from recsys.members.parts.recency import faded, span_of_newest
 from recsys.members.signals import Shared, Signal
 
 MIN_EVENTS = 300  # a half-life with fewer would follow noise

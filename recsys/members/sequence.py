@@ -17,7 +17,7 @@ from recsys.events import History
 from recsys.kernels.similarity import Measure, strongest
 from recsys.members.contract import CompactRanker, Cost, Fitting, Span
 from recsys.members.inputs import Query, Shape, Training, liked
-from recsys.members.recency import faded, moments, steps_back
+from recsys.members.parts.recency import faded, moments, steps_back
 from recsys.members.signals import Signal, Sparse
 
 HALF_LIVES = 4  # beyond so many, an event is too far away to count

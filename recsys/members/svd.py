@@ -52,7 +52,7 @@ class Svd(Rater):
         return export(data, fitted)
 
     def _descend(self, algorithm: Any, data: Training, seed: int, seen: History | None = None) -> Any:
-        from recsys.members.trainset import ArrayTrainset
+        from recsys.members.parts.trainset import ArrayTrainset
 
         rated, scale = data.history.rated, data.rating_scale
         fitted = algorithm(

@@ -3,7 +3,7 @@ import pytest
 from scipy import sparse
 
 from recsys.kernels.selection import Eligible
-from recsys.members.approximate import Indexed, build_index
+from recsys.members.parts.approximate import Indexed, build_index
 from recsys.members.signals import Factored, longest_first
 
 USERS, ITEMS = 100, 10_000

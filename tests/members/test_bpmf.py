@@ -9,8 +9,8 @@ from recsys.events import DAY, Events, History
 from recsys.kernels.timeline import SPANS
 from recsys.members.bpmf import TIMELESS, Bpmf
 from recsys.members.contract import Fitting
-from recsys.members.gibbs import wishart
-from recsys.members.posterior import Posterior
+from recsys.members.parts.gibbs import wishart
+from recsys.members.parts.posterior import Posterior
 
 USERS, ITEMS, EACH, NOISE = 240, 60, 40, 0.3
 RNG = np.random.default_rng(0)

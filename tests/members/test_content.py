@@ -7,8 +7,8 @@ from scipy import sparse
 
 from recsys.members.content import Content
 from recsys.members.contract import Fitting
-from recsys.members.embedding import Embedding
-from recsys.members.feature_prior import Prior
+from recsys.members.parts.embedding import Embedding
+from recsys.members.parts.feature_prior import Prior
 
 NEW_USERS, NEW_ITEMS = np.arange(20), np.arange(8)
 

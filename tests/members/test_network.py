@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from recsys.kernels.pooling import Windows
-from recsys.members.network import Adam, Batch, gradients, initial
+from recsys.members.parts.network import Adam, Batch, gradients, initial
 
 ITEM = np.int32([0, 1, 2, 3, 4, 2, 5])
 FIRST, CUT = np.array([0, 0, 4]), np.array([1, 3, 6])

@@ -1,7 +1,7 @@
 import numpy as np
 from planted import START, dataset_of, training_of
 
-from recsys.members.recency import faded, span_of_newest, steps_back
+from recsys.members.parts.recency import faded, span_of_newest, steps_back
 
 
 def test_events_of_one_moment_share_their_steps_back():

@@ -12,9 +12,9 @@ from surprise import SVD, SVDpp, Trainset
 from recsys.errors import RecsysError
 from recsys.events import Events
 from recsys.members.contract import Fitting
+from recsys.members.parts.trainset import ArrayTrainset
 from recsys.members.svd import Svd
 from recsys.members.svdpp import SvdPlusPlus
-from recsys.members.trainset import ArrayTrainset
 
 DATASET = planted(users=40, items=20, each=10)
 TRAINING = training_of(DATASET)

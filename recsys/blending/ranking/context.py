@@ -11,7 +11,7 @@ from recsys.blending.panel import Panel
 from recsys.blending.ranking.catalogue import catalogue
 from recsys.events import History
 from recsys.members.inputs import Query, Training, liked
-from recsys.members.recency import MAX_PROBES, steps_back
+from recsys.members.parts.recency import MAX_PROBES, steps_back
 from recsys.members.signals import Sparse
 
 TICKS, PERIODS = 1024, 16

@@ -13,7 +13,7 @@ from recsys.events import History
 from recsys.kernels.lanes import LANES
 from recsys.kernels.timeline import Stops, Timeline
 from recsys.members.inputs import Pairs, Training
-from recsys.members.levels import as_shares, item_shares, standard_levels, tally
+from recsys.members.parts.levels import as_shares, item_shares, standard_levels, tally
 
 SPANS_SEEN = [0, 1, 2, 4, 6]  # of the timeline's: from the same moment to the same week
 LONG_AGO = 1e9  # seconds

@@ -9,7 +9,7 @@ from recsys.kernels.lanes import LANES, load, padded, repeat, store, total
 from recsys.kernels.parallel import in_parallel, kernel
 from recsys.members.bpmf import Bpmf
 from recsys.members.inputs import Pairs, Training
-from recsys.members.traits import Traits
+from recsys.members.parts.traits import Traits
 
 RANK = 64
 REACH = 256  # entries on each side of the moment

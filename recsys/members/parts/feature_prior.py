@@ -6,7 +6,7 @@ import numpy as np
 
 from recsys.arrays import Array
 from recsys.events import History
-from recsys.members.embedding import with_one
+from recsys.members.parts.embedding import with_one
 
 RIDGES = np.logspace(-4, 2, 13)  # for each rating
 PENALTY_RANGE = (1.0, 1e4)

@@ -11,8 +11,8 @@ from scipy import linalg, sparse
 
 from recsys.arrays import Array, Arrays, nest, offsets, unnest
 from recsys.events import History
-from recsys.members.embedding import Embedding
 from recsys.members.inputs import Training
+from recsys.members.parts.embedding import Embedding
 
 KNOTS = np.linspace(0, 1, 4)
 POWER_STEPS = 3

@@ -15,7 +15,7 @@ from recsys.kernels.grouping import distinct, group
 from recsys.kernels.lanes import LANES
 from recsys.kernels.regressions import Belief, Entries, Shake, evaluate, plain, regress
 from recsys.kernels.timeline import Timeline
-from recsys.members.traits import Block
+from recsys.members.parts.traits import Block
 
 EXPLAINED = 0.1  # the share of a column's variance that a block of traits is expected to explain
 RELAXATION = 0.8
