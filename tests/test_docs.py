@@ -14,7 +14,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def examples(page):
-    """`bash` blocks install the project or need outside data. .ci/run takes the README's steps, with a faster installer."""
+    """`bash` blocks install the project or need outside data. .ci/run takes the README's steps."""
     return re.findall(r"(?ms)^```(sh|python)\n(.*?)^```", page.read_text("utf-8"))
 
 
