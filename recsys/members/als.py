@@ -62,7 +62,7 @@ class Als(CompactRanker, Rater):
         from implicit.cpu.als import AlternatingLeastSquares
         from threadpoolctl import threadpool_limits
 
-        half_life = span_of_newest(data, self.half_life) if self.half_life else np.array(np.inf)
+        half_life = span_of_newest(data, self.half_life or 1)
         known = np.count_nonzero(data.history.sizes) * np.count_nonzero(data.item_sizes)
         penalty = self.regularization * (len(data.history) / known**0.5) ** 0.5
         confidences = self._confidences(data.history, data.scale, data.now, half_life)
@@ -80,7 +80,9 @@ class Als(CompactRanker, Rater):
 
     def _confidences(self, history: History, scale: Scale | None, now: float, half_life: Array) -> sparse.csr_array:
         """As `implicit` takes them: negative for a dislike."""
-        strength = np.log2(1 + history.weight.clip(min=0)) * faded(now - history.time, half_life)
+        strength = np.log2(1 + history.weight.clip(min=0)) * faded(
+            now - history.time, half_life if self.half_life else np.inf
+        )
         wanted = liked(history.rating, scale) | (not self.liked_only)
         return history.matrix(np.where(wanted, 1 + self.confidence * strength, -1))
 
