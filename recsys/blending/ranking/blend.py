@@ -16,7 +16,7 @@ from recsys.arrays import Array, Arrays, nest, unnest
 from recsys.blending.answers import TRENDING, Limits, Lists
 from recsys.blending.panel import Holdout, Panel
 from recsys.blending.ranking.batch import CONTENT, Batch
-from recsys.blending.ranking.candidates import LATEST, Candidates, nominate
+from recsys.blending.ranking.candidates import Candidates, nominate
 from recsys.blending.ranking.filling import Filling, joined
 from recsys.blending.ranking.ordering import order
 from recsys.members import method_name
@@ -24,8 +24,6 @@ from recsys.members.inputs import Query
 
 NO_LIMITS = Limits()
 NEWCOMERS = "newcomers"
-# A few windows of time hold only a few hits, however many users they have, and a ranker learns their accidents.
-LEAN = 1.0
 
 
 @dataclass(frozen=True)
@@ -40,8 +38,7 @@ class RankingBlend:
 
         methods = {name: method_name(holdouts[0].panel.members[name].method) if holdouts else name for name in names}
         content = [name for name in names if methods[name] == CONTENT]
-        ahead = all(0 < one.panel.training.now <= one.answers.time.min() for one in holdouts)
-        summary, trees = choose(Sample.draw(holdouts, False, seed), names, content, seed, LEAN * ahead)
+        summary, trees = choose(Sample.draw(holdouts, False, seed), names, content, seed)
         summary[NEWCOMERS], their_trees = choose(Sample.draw(holdouts, True, seed), content, content, seed)
         return cls(summary, nest("trees", trees) | nest(f"{NEWCOMERS}.trees", their_trees))
 
@@ -92,5 +89,4 @@ class RankingBlend:
         return batch.finish(filling, self.members)
 
     def _order(self, candidates: Candidates) -> Array:
-        learned = order(candidates, self.summary["linear"], self.summary["columns"], unnest("trees", self.arrays))
-        return learned + self.summary["lean"] * candidates.extras[LATEST]
+        return order(candidates, self.summary["linear"], self.summary["columns"], unnest("trees", self.arrays))

@@ -18,7 +18,6 @@ from recsys.members.signals import Signal, Sparse
 
 DEPTH = 30  # candidates from each member
 NEW_DEPTH = 10  # and among the items that have no events
-LATEST = "/latest"  # the logarithm of an item's likes, at the shortest half-life
 
 
 def nominate(batch: Batch, names: Sequence[str]) -> tuple[Array, Array]:
@@ -49,7 +48,6 @@ class Candidates:
         items = item_context(batch.panel, batch.query, users, indptr, item)
         features = {f"/{name}": values.astype(np.float32, copy=False) for name, values in items.items()}
         extras = {f"/{name}": np.repeat(values.astype(np.float32), np.diff(indptr)) for name, values in users.items()}
-        extras[LATEST] = catalogue(batch.panel)["latest"][item]
         for name in names:
             logarithmic = getattr(batch.panel.members[name].method, "logarithmic", False)
             for view, signal in batch.signals(name).items():

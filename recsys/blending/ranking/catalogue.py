@@ -17,13 +17,11 @@ def catalogue(panel: Panel) -> Arrays:
 
 
 def _describe(data: Training) -> Arrays:
-    popular = Popular().fit(data, Fitting())
-    trending = popular["score"]
+    trending = Popular().fit(data, Fitting())["score"]
     used = data.item_sizes > 0
     item_of = np.lexsort((-np.arange(data.n_items), data.item_sizes, trending)).astype(np.int32)
     return {
         "trending": trending,
-        "latest": popular["counts"][0],
         "used": used,
         "new": ~used & described(data.item_features),
         "item_of": item_of,

@@ -9,7 +9,7 @@ import numpy as np
 
 from recsys.arrays import Array, Arrays
 from recsys.blending.answers import TRENDING
-from recsys.blending.ranking.candidates import LATEST, source
+from recsys.blending.ranking.candidates import source
 from recsys.blending.ranking.lessons import FOLDS, Lessons, Sample
 from recsys.blending.ranking.linear import Choices, Optimum
 from recsys.blending.ranking.ordering import Finalists
@@ -34,12 +34,9 @@ TREES = {
 
 
 def choose(
-    samples: Sequence[Sample], names: Sequence[str], needed: Collection[str], seed: int, lean: float = 0
+    samples: Sequence[Sample], names: Sequence[str], needed: Collection[str], seed: int
 ) -> tuple[dict[str, Any], Arrays]:
-    """A summary and the trees, if any. The `needed` members stay, whatever they add.
-
-    `lean` is a fixed weight on the latest demand, added to whatever a ranker has learned.
-    """
+    """A summary and the trees, if any. The `needed` members stay, whatever they add."""
     if not samples:
         return _single(next(iter(names), TRENDING), names, needed, {}), {}
     lessons = Lessons.of(samples, names, seed)
@@ -55,11 +52,10 @@ def choose(
         del lessons, linear  # or two sets of features would be in memory at once
         linear = CrossFit(Lessons.of(samples, kept, seed))
     lessons, scores = linear.lessons, linear.scores()
-    leaning = lean * lessons.candidates.extras[LATEST]
-    validation[LINEAR] = lessons.ndcg(scores + leaning)
+    validation[LINEAR] = lessons.ndcg(scores)
     if lessons.instructive.sum() >= MIN_TREES:
         forest = Forest(lessons, scores, seed)
-        validation[BOTH] = lessons.ndcg(forest.scores() + leaning)
+        validation[BOTH] = lessons.ndcg(forest.scores())
     form = max(validation, key=validation.__getitem__)
     if form == leader:
         return _single(leader, names, needed, validation), {}
@@ -71,7 +67,6 @@ def choose(
         "members": kept,
         "leader": leader,
         "linear": linear.weights(),
-        "lean": lean,
         "columns": forest.columns if form == BOTH else [],
     }
     return summary, forest.fit(np.ones(len(lessons.fold), bool)) if form == BOTH else {}
