@@ -15,6 +15,7 @@ from recsys.members.inputs import Training
 RATED = ("ml-100k-u1", "ml-1m-random", "ml-1m-time", "tweets-time")
 LISTED = ("ml-1m-next", "ml-1m-time", "tweets-time", "retail-time")
 RATING_PEERS = {"surprise-svd": "Surprise SVD", "surprise-knn": "Surprise kNN", "myfm": "myFM"}
+TOO_SLOW = {("myfm", "ml-1m-time")}  # a second quarter of an hour
 PRESETS = ("fast", "default")
 
 
@@ -40,12 +41,11 @@ def retrained(bench: Bench, name: str, preset: str) -> Figures:
 def ratings(bench: Bench) -> str:
     rows = []
     for name in RATED:
-        split = splits.public(bench, name)
-        theirs = [splits.rmse(split, f"{peer}.csv") for peer in RATING_PEERS if bench.peer(peer, split)]
+        theirs = [_peer_error(bench, peer, name) for peer in RATING_PEERS]
         fast, default = (retrained(bench, name, preset) for preset in PRESETS)
         thirds = ", ".join(f"{share:.0%}" for share in default["thirds"])
-        errors = [f"{error:.4f}" for error in (*theirs, fast["rmse"], default["rmse"])]
-        rows.append([name, *errors, f"{default['covered']:.1%}", thirds])
+        errors = [f"{error:.4f}" for error in (fast["rmse"], default["rmse"])]
+        rows.append([name, *theirs, *errors, f"{default['covered']:.1%}", thirds])
     return table(["RMSE", *RATING_PEERS.values(), "`fast`", "`default`", "Covered", "Light, middling, heavy"], rows)
 
 
@@ -66,6 +66,13 @@ def retrains(bench: Bench) -> str:
     runs = {name: [retrained(bench, name, preset) for preset in PRESETS] for name in dict.fromkeys(RATED + LISTED)}
     rows = [[name, *(f"{duration(run['wall'])}, {size(run['peak'])}" for run in both)] for name, both in runs.items()]
     return table(["Command to champion", "`fast`", "`default`"], rows)
+
+
+def _peer_error(bench: Bench, peer: str, name: str) -> str:
+    if (peer, name) in TOO_SLOW:
+        return "not run"
+    bench.peer(peer, split := splits.public(bench, name))
+    return f"{splits.rmse(split, f'{peer}.csv'):.4f}"
 
 
 def _trending(split: Path) -> Figures:

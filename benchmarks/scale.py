@@ -41,7 +41,7 @@ def largest(bench: Bench) -> str:
     error = splits.rmse(split, "surprise-svd.csv")
     rows = [
         ["Surprise SVD, the fit alone", "", duration(theirs["fit_cpu"]), "", ""],
-        ["Surprise SVD, file to answers", *_costs(theirs), f"{error:.4f}"],
+        ["Surprise SVD, file to answers", "", *_costs(theirs)[1:], f"{error:.4f}"],
         ["A whole `fast` retrain", *_costs(ours), f"{ours['rmse']:.4f}"],
     ]
     return table(["", "Wall", "CPU", "Peak", "RMSE"], rows)
