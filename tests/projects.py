@@ -3,8 +3,10 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
@@ -45,8 +47,10 @@ class Project:
         return CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False)
 
     def start(self, *words):
-        """A command, as a user starts it."""
-        return subprocess.Popen([*COMMAND, *words], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+        """A command, as a user starts it. A shell's background job ignores SIGINT, and its children inherit that."""
+        streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+        return subprocess.Popen([*COMMAND, *words], preexec_fn=heed, **streams)
 
     @property
     def aliases(self):

@@ -52,7 +52,7 @@ def test_a_retrain_killed_at_any_stage_leaves_the_champion_whole_and_its_work_is
     project.retrain()
     project.export(EVENTS[:6200])
     for stage, how in (("[1/", signal.SIGKILL), ("Stacking", signal.SIGINT), ("Packaging", signal.SIGTERM)):
-        with project.start("retrain", "events.csv", *MEMBERS) as process:
+        with project.start("retrain", "events.csv", *MEMBERS) as process, project.registry.lock():
             read_until(process, stage)
             children = psutil.Process(process.pid).children(recursive=True)
             process.send_signal(how)
