@@ -31,9 +31,6 @@ class Baseline(Rater):
     space: ClassVar = {"user_penalty": Span(0.5, 30.0), "item_penalty": Span(0.5, 30.0)}
     threaded: ClassVar = False
 
-    def obstacle(self, shape: Shape) -> str | None:
-        return None if shape.ratings else "it needs ratings"
-
     def cost(self, shape: Shape) -> Cost:
         if self.solver == "means":
             return Cost(2e-8 * shape.ratings, 16 * shape.ratings)
@@ -68,10 +65,9 @@ class Baseline(Rater):
 
     def user_biases(self, state: Arrays, query: Query) -> Array:
         """One for each row of the query."""
-        assert query.scale is not None
         biases, fresh = state["user_bias"][query.trained], np.flatnonzero(query.trained < 0)
         rated = query.history.take(fresh).rated
-        expected = query.scale.mean if self.solver == "means" else state["item_bias"][rated.item]
+        expected = query.rating_scale.mean if self.solver == "means" else state["item_bias"][rated.item]
         sgd = descent_penalty(rated.sizes, self.penalty, self.learning_rate, self.epochs)
         penalties: dict[str, Array | float] = {"means": 0.0, "als": self.user_penalty, "sgd": sgd}
         biases[fresh] = shrunk_means(rated.user, rated.rating - expected, len(fresh), penalties[self.solver])

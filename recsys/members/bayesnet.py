@@ -23,7 +23,7 @@ from recsys.kernels.grouping import group
 from recsys.kernels.parallel import in_parallel, kernel
 from recsys.members.contract import Cost, Fitting, ProbabilisticRater, Span
 from recsys.members.inputs import Pairs, Query, Scale, Shape, Training
-from recsys.members.parts.levels import item_shares, standard_levels
+from recsys.members.parts.levels import item_shares
 
 GENEROSITY_PRECISION = 4.0
 NEWTON_STEPS = 4
@@ -46,9 +46,6 @@ class BayesNet(ProbabilisticRater):
     """Allow for how highly each user rates in general."""
 
     space: ClassVar = {"depth": Span(1, 6), "penalty": Span(0.5, 10.0), "shrinkage": Span(10.0, 300.0)}
-
-    def obstacle(self, shape: Shape) -> str | None:
-        return None if shape.ratings else "it needs ratings"
 
     def cost(self, shape: Shape) -> Cost:
         candidates = min(self.candidates, shape.items)
@@ -78,11 +75,10 @@ class BayesNet(ProbabilisticRater):
         return state
 
     def distribution(self, state: Arrays, query: Query, pairs: Pairs) -> Array:
-        rated, scale = query.history.rated, query.scale
-        assert scale is not None
+        rated, scale = query.history.rated, query.rating_scale
         leaf = _leaves(state["questions"], _answers(state["candidates"], rated, scale), pairs.row, pairs.item)
         tilt = self._generosity(state, rated, scale)[pairs.row] + state["tilts"][leaf]
-        return softmax(state["log_shares"][pairs.item] + tilt[:, None] * standard_levels(scale), axis=1)
+        return softmax(state["log_shares"][pairs.item] + tilt[:, None] * scale.standard(scale.levels), axis=1)
 
     def _generosity(self, state: Arrays, rated: History, scale: Scale) -> Array:
         if not self.generosity:
@@ -112,7 +108,7 @@ def _fit_tilts(state: Arrays, rated: History, scale: Scale, base: Array, owner: 
 
 def _slopes(state: Arrays, rated: History, scale: Scale, tilt: Array) -> tuple[Array, Array]:
     """The slope and the curvature of each rating's log likelihood in its tilt: z − E[z], and Var[z]."""
-    levels = standard_levels(scale)
+    levels = scale.standard(scale.levels)
     mean, variance = np.empty((2, len(rated)), np.float32)
     in_parallel(_moments, len(rated), state["log_shares"], levels, rated.item, tilt, mean, variance, grain=8192)
     return levels[scale.level(rated.rating)] - mean, variance

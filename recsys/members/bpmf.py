@@ -65,9 +65,6 @@ class Bpmf(Rater):
 
     space: ClassVar = {"rank": Span(6, 62), "user_noise": Span(0.05, 0.5), "item_noise": Span(0.02, 0.3)}
 
-    def obstacle(self, shape: Shape) -> str | None:
-        return None if shape.ratings else "it needs ratings"
-
     def cost(self, shape: Shape) -> Cost:
         model, rows = self._given(shape.timed), shape.users + shape.items
         width = padded(len(model._columns()[0].free) + 1)
@@ -135,11 +132,10 @@ class Bpmf(Rater):
         return (excess + SELECTION_DOUBT * excess.sum() / len(rated)) / (sizes + SELECTION_DOUBT)
 
     def predict(self, state: Arrays, query: Query, pairs: Pairs) -> Array:
-        assert query.scale is not None
-        model, users = self._given(query.now != 0), state["users"][query.trained]
+        model, scale, users = self._given(query.timed), query.rating_scale, state["users"][query.trained]
         if len(fresh := np.flatnonzero(query.trained < 0)):
-            users[fresh] = model._fold_in(state, query.take(fresh), query.scale)
-        rated = _standard(query.history, query.scale) if model._clocks or model.moods else query.history
+            users[fresh] = model._fold_in(state, query.take(fresh))
+        rated = _standard(query.history, scale) if model._clocks or model.moods else query.history
         values = evaluate(
             users, state["items"], pairs.row, pairs.item, model._context(state, rated, pairs.row, pairs.time)
         )
@@ -150,16 +146,16 @@ class Bpmf(Rater):
             timeline, context = Timeline.of(rated), model._context(state, rated, rated.user, rated.time)
             _, weights = _smoothed(state, timeline, rated, users, context)
             values += timeline.around(weights, timeline.locate(pairs.row, pairs.time)) @ state["moods"]
-        return query.scale.mean + query.scale.spread * values
+        return scale.mean + scale.spread * values
 
     def item_factors(self, state: Arrays) -> Array:
         """The mean q of each item."""
         first = state["items"].shape[1] - len(self._given(bool(state["eras"].any()))._columns()[0].free)
         return state["items"][:, first : first + self.rank]
 
-    def _fold_in(self, state: Arrays, query: Query, scale: Scale) -> Array:
+    def _fold_in(self, state: Arrays, query: Query) -> Array:
         """The posterior mean given the mean items, by turns with the moods and the user's own noise."""
-        rated, columns = _standard(query.history, scale), self._columns()[0]
+        rated, columns = _standard(query.history, query.rating_scale), self._columns()[0]
         expected = Traits.of_history(query.history, query.now, query.features).expected(unnest("prior", state))
         belief, trust = Belief(expected, np.linalg.inv(state["covariance"])), np.ones(len(query), np.float32)
         context = self._context(state, rated, rated.user, rated.time)
@@ -199,7 +195,7 @@ class Bpmf(Rater):
 
 
 def _standard(history: History, scale: Scale) -> History:
-    return replace(history.rated, rating=(history.rated.rating - scale.mean) / scale.spread)
+    return replace(history.rated, rating=scale.standard(history.rated.rating))
 
 
 def _table(side: Population, columns: Columns, mean: Arrays, covariance: Array) -> tuple[Array, Arrays]:

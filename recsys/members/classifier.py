@@ -28,7 +28,7 @@ from recsys.arrays import Array, Arrays
 from recsys.events import History
 from recsys.members.contract import Cost, Fitting, ProbabilisticRater, Span
 from recsys.members.inputs import Pairs, Query, Scale, Shape, Training
-from recsys.members.parts.levels import item_shares, standard_levels, tally
+from recsys.members.parts.levels import item_shares, tally
 
 FOLDS = 8
 USER_PRIOR = 5.0  # ratings of no surprise that are added to each history
@@ -57,9 +57,6 @@ class Classifier(ProbabilisticRater):
 
     threaded = False
     space: ClassVar = {"rank": Span(8, 128), "hidden": Span(16, 128), "regularization": Span(0.01, 1.0)}
-
-    def obstacle(self, shape: Shape) -> str | None:
-        return None if shape.ratings else "it needs ratings"
 
     def cost(self, shape: Shape) -> Cost:
         examples, width = min(self.examples, shape.ratings), self.rank + 10
@@ -129,9 +126,9 @@ class Classifier(ProbabilisticRater):
         }
 
     def distribution(self, state: Arrays, query: Query, pairs: Pairs) -> Array:
-        assert query.scale is not None
-        chances = np.empty((len(pairs), len(query.scale.levels)), np.float32)
-        chunks = _inputs(state, query.history.rated, query.scale, pairs.row, pairs.item)
+        scale = query.rating_scale
+        chances = np.empty((len(pairs), len(scale.levels)), np.float32)
+        chunks = _inputs(state, query.history.rated, scale, pairs.row, pairs.item)
         for start, inputs in zip(count(0, CHUNK), chunks):
             hidden = np.maximum(inputs @ state["hidden.weights"] + state["hidden.bias"], 0)
             chances[start : start + CHUNK] = softmax(hidden @ state["output.weights"] + state["output.bias"], axis=1)
@@ -140,7 +137,7 @@ class Classifier(ProbabilisticRater):
 
 def _inputs(items: Arrays, rated: History, scale: Scale, user: Array, item: Array) -> Iterator[Array]:
     """The network's inputs for these pairs, a chunk at a time."""
-    vectors, shares, levels = items["vectors"], items["shares"], standard_levels(scale)
+    vectors, shares, levels = items["vectors"], items["shares"], scale.standard(scale.levels)
     room = (rated.sizes + USER_PRIOR).astype(np.float32)[:, None]
     seen = rated.matrix()
     leaning = (tally(rated.user, rated.n_users, rated.rating, scale) - seen @ shares) / room

@@ -41,9 +41,6 @@ class Clusters(ProbabilisticRater):
     threaded = False
     space: ClassVar = {"classes": Span(4, 64), "smoothing": Span(2.0, 40.0), "tempering": Span(0.05, 0.5)}
 
-    def obstacle(self, shape: Shape) -> str | None:
-        return None if shape.ratings else "it needs ratings"
-
     def cost(self, shape: Shape) -> Cost:
         cells = shape.items * shape.levels * self.classes
         step = shape.ratings * (8 + self.classes * 0.8) * 1e-9 + (cells + shape.users * self.classes) * 8e-9
@@ -89,8 +86,8 @@ class Clusters(ProbabilisticRater):
 
     def membership(self, state: Arrays, query: Query) -> Array:
         """P(c | u), as query rows by runs by classes."""
-        assert query.scale is not None
-        return self._membership(votes(query.history.rated, query.scale), state["log_chances"], state["log_sizes"])
+        given = votes(query.history.rated, query.rating_scale)
+        return self._membership(given, state["log_chances"], state["log_sizes"])
 
     def distribution(self, state: Arrays, query: Query, pairs: Pairs) -> Array:
         n_items, n_levels, runs, classes = state["log_chances"].shape

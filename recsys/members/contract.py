@@ -77,6 +77,9 @@ class Rater(Method):
     on_scale: ClassVar[bool] = True
     """False if `predict` gives a mere signal, which the blend calibrates to ratings."""
 
+    def obstacle(self, shape: Shape) -> str | None:
+        return None if shape.ratings or isinstance(self, Ranker) else "it needs ratings"
+
     @abstractmethod
     def predict(self, state: Arrays, query: Query, pairs: Pairs) -> Array:
         """A finite float32 for each pair, unknown users and items included. The blend clips it to the scale."""
@@ -90,8 +93,7 @@ class ProbabilisticRater(Rater):
         """Pairs by `query.scale.levels`; each row sums to 1."""
 
     def predict(self, state: Arrays, query: Query, pairs: Pairs) -> Array:
-        assert query.scale is not None
-        return self.distribution(state, query, pairs) @ query.scale.levels
+        return self.distribution(state, query, pairs) @ query.rating_scale.levels
 
 
 class Ranker(Method):

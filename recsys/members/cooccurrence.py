@@ -111,7 +111,7 @@ class Cooccurrence(CompactRanker):
 
     def signals(self, state: Arrays, query: Query) -> dict[str, Signal]:
         history = query.history.where(liked(query.history.rating, query.scale) | (not self.liked_only))
-        steps = steps_back(history) if query.now else np.zeros(len(history), np.float32)
+        steps = steps_back(history) if query.timed else np.zeros(len(history), np.float32)
         weights = faded(steps - steps[history.indptr[1:][history.user] - 1], self.half_life)
         kept = weights > FAINT
         return {"score": Sparse(history.where(kept).matrix(weights[kept]) @ unpack("related", state))}

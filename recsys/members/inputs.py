@@ -47,6 +47,10 @@ class Scale:
         numbers = np.array([self.low, self.high, self.mean, self.spread, self.liked_from])
         return {"numbers": numbers, "levels": self.levels}
 
+    def standard(self, ratings: Array) -> Array:
+        """In standard units: less the mean, over the spread."""
+        return (ratings - self.mean) / self.spread
+
     def level(self, ratings: Array) -> Array:
         """The index of the nearest level."""
         return np.searchsorted((self.levels[1:] + self.levels[:-1]) / 2, ratings).astype(np.int32)
@@ -155,12 +159,23 @@ class Training:
 
     def query(self, users: Array, fresh: Events | None = None) -> "Query":
         """Ask about these user codes. `fresh` has events newer than the fit; their `user` is a place in `users`."""
-        history, now = self.history.take(users), self.now
-        trained = np.where(history.sizes > 0, users, -1).astype(np.int32)
+        history = self.history.take(users)
+        trained = _trained(users, history)
         if fresh is not None and len(fresh):
             history = history.extended(fresh)
             trained[fresh.user] = -1
-        return Query(history, trained, self.user_features[users], now, self.scale)
+        return Query(history, trained, self.user_features[users], self.now, self.scale)
+
+    @cached_property
+    def everyone(self) -> "Query":
+        """The query with a row for each user code. It copies no history."""
+        trained = _trained(np.arange(self.n_users), self.history)
+        return Query(self.history, trained, self.user_features, self.now, self.scale)
+
+
+def _trained(users: Array, history: History) -> Array:
+    """A user with no events was not fitted on, even if they have a code."""
+    return np.where(history.sizes > 0, users, -1).astype(np.int32)
 
 
 def liked(ratings: Array, scale: Scale | None) -> Array:
@@ -180,6 +195,16 @@ class Query:
 
     def __len__(self) -> int:
         return len(self.trained)
+
+    @property
+    def timed(self) -> bool:
+        return self.now != 0
+
+    @property
+    def rating_scale(self) -> Scale:
+        """The scale, for code that runs only where there are ratings."""
+        assert self.scale is not None
+        return self.scale
 
     def take(self, rows: Array) -> "Query":
         return Query(self.history.take(rows), self.trained[rows], self.features[rows], self.now, self.scale)

@@ -38,9 +38,6 @@ class Knn(Neighborhood):
     space: ClassVar = {"k": Span(10, 100), "shrinkage": Span(20.0, 1000.0), "damping": Span(0.01, 1.0)}
     threaded: ClassVar = False
 
-    def obstacle(self, shape: Shape) -> str | None:
-        return None if shape.ratings else "it needs ratings"
-
     def cost(self, shape: Shape) -> Cost:
         squares = self._size(shape) ** 2
         overlap = shape.user_overlap if self.based == "user" else shape.item_overlap

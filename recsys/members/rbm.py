@@ -55,9 +55,6 @@ class Rbm(ProbabilisticRater):
     space: ClassVar = {"learning_rate": Span(0.001, 0.01), "penalty": Span(1.0, 50.0), "smoothing": Span(30.0, 1000.0)}
     threaded: ClassVar = False
 
-    def obstacle(self, shape: Shape) -> str | None:
-        return None if shape.ratings else "it needs ratings"
-
     def cost(self, shape: Shape) -> Cost:
         cases, units = (shape.users, shape.items) if self.side == "user" else (shape.items, shape.users)
         width, steps, biases = self.rank or self.hidden, (1 + self.steps) / 2, BIASES.cost(shape)
@@ -91,7 +88,7 @@ class Rbm(ProbabilisticRater):
 
     def _tilt(self, biases: Array, scale: Scale) -> Array:
         """Adding b (r − μ) / σ² to each level's log chance moves the mean rating by about b."""
-        levels = ((scale.levels - scale.mean) / scale.spread).clip(-3, 3)
+        levels = scale.standard(scale.levels).clip(-3, 3)
         return np.outer(self.biased * biases / scale.spread, levels).astype(np.float32)
 
     def _rates(self, cases: Cases) -> Array:
@@ -148,17 +145,17 @@ class Rbm(ProbabilisticRater):
         return fields
 
     def distribution(self, state: Arrays, query: Query, pairs: Pairs) -> Array:
-        assert query.scale is not None
-        users = self._tilt(BIASES.user_biases(unnest("biases", state), query), query.scale)
+        scale = query.rating_scale
+        users = self._tilt(BIASES.user_biases(unnest("biases", state), query), scale)
         if self.side == "user":
             machine = Machine(**unnest("machine", state))
-            fields = self._fields(machine, Cases(*_by_user(query.history, query.scale), users))
+            fields = self._fields(machine, Cases(*_by_user(query.history, scale), users))
             return _chances(machine.weights, machine.visible_bias, fields, users, pairs.row, pairs.item)
         fresh, items = query.trained < 0, (state["fields"], state["tilt"])
         fitted = (state["weights"], state["visible_bias"])
         chances = _chances(*fitted, *items, pairs.item, query.trained.clip(0)[pairs.row])
         if (new := fresh[pairs.row]).any():
-            folded = self._fold_in(state, query.history.take(np.flatnonzero(fresh)).rated, users[fresh], query.scale)
+            folded = self._fold_in(state, query.history.take(np.flatnonzero(fresh)).rated, users[fresh], scale)
             place = np.cumsum(fresh, dtype=np.int32) - 1
             chances[new] = _chances(*folded, *items, pairs.item[new], place[pairs.row[new]])
         return chances

@@ -33,9 +33,6 @@ class Svd(Rater):
     space: ClassVar = {"rank": Span(16, 128), "learning_rate": Span(0.004, 0.03), "penalty": Span(0.02, 0.2)}
     threaded: ClassVar = False
 
-    def obstacle(self, shape: Shape) -> str | None:
-        return None if shape.ratings else "it needs ratings"
-
     def cost(self, shape: Shape) -> Cost:
         seconds = self.epochs * shape.ratings * (6e-8 + 2e-9 * self.rank)
         return Cost(0.3 + seconds, 1e7 + 36 * shape.ratings + 20 * self.rank * (shape.users + shape.items))
@@ -62,14 +59,13 @@ class Svd(Rater):
             reg_all=self.penalty,
             init_std_dev=self.initial_spread,
             random_state=seed,
-        ).fit(ArrayTrainset(rated, (rated.rating - scale.mean) / scale.spread, seed, seen))
+        ).fit(ArrayTrainset(rated, scale.standard(rated.rating), seed, seen))
         if not np.abs(fitted.qi).max() < 1e6:
             raise RecsysError(f"Gradient descent diverged. Set learning_rate below {self.learning_rate}.")
         return fitted
 
     def predict(self, state: Arrays, query: Query, pairs: Pairs) -> Array:
-        assert query.scale is not None
-        spread, fitted = query.scale.spread, Factors.from_arrays("users", state)
+        spread, fitted = query.rating_scale.spread, Factors.from_arrays("users", state)
         users = fitted.select(query.trained, query.history, lambda history: self._fold_in(state, history, spread))
         return predict_pairs(users, Factors.from_arrays("items", state), pairs.row, pairs.item)
 

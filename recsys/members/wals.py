@@ -36,9 +36,6 @@ class Wals(Rater):
 
     space: ClassVar = {"rank": Span(5, 61), "penalty": Span(1.0, 20.0), "growth": [0.0, 0.25, 0.5]}
 
-    def obstacle(self, shape: Shape) -> str | None:
-        return None if shape.ratings else "it needs ratings"
-
     def cost(self, shape: Shape) -> Cost:
         width, rows = padded(self.rank + 3), shape.users + shape.items
         sweep = shape.ratings * (12 + 0.05 * width**2) + rows * 1.5 * width**2
@@ -63,8 +60,7 @@ class Wals(Rater):
         return users.arrays("users") | items.arrays("items")
 
     def predict(self, state: Arrays, query: Query, pairs: Pairs) -> Array:
-        assert query.scale is not None
-        scale, items = query.scale, Factors.from_arrays("items", state)
+        scale, items = query.rating_scale, Factors.from_arrays("items", state)
         users = Factors.from_arrays("users", state).select(
             query.trained, query.history, lambda history: self._solve(self._entries(history.rated, scale), items)[0]
         )
@@ -72,7 +68,7 @@ class Wals(Rater):
 
     def _entries(self, rated: History, scale: Scale) -> Entries:
         confidence = rated.weight.clip(min=0) if self.weighted else None
-        return plain(rated.indptr, rated.item, (rated.rating - scale.mean) / scale.spread, confidence)
+        return plain(rated.indptr, rated.item, scale.standard(rated.rating), confidence)
 
     def _solve(self, entries: Entries, others: Factors) -> tuple[Factors, float]:
         """One side given the other, and the weighted squared error. Less trust in a row is a greater penalty."""

@@ -208,14 +208,8 @@ class Recommender(Stored):
         """A query that has these users, and their rows in it. Asking about most users copies no history."""
         codes, row = distinct(user, audience.size)
         if not len(audience.fresh) and 2 * len(codes) > audience.size == self.users.size:
-            return self._all_users, user
+            return self.panel.training.everyone, user
         return audience.query(codes), row
-
-    @cached_property
-    def _all_users(self) -> Query:
-        training = self.panel.training
-        trained = np.where(training.history.sizes > 0, np.arange(training.n_users), -1).astype(np.int32)
-        return Query(training.history, trained, training.user_features, training.now, training.scale)
 
 
 def _batches(rows: Array, size: int) -> list[Array]:

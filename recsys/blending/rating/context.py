@@ -8,12 +8,11 @@ from recsys.arrays import Array, Arrays
 from recsys.blending.panel import Panel
 from recsys.blending.rating import kin
 from recsys.blending.rating.questions import Questions
-from recsys.blending.rating.statistics import standard
 from recsys.events import History
 from recsys.kernels.lanes import LANES
 from recsys.kernels.timeline import Stops, Timeline
 from recsys.members.inputs import Pairs, Training
-from recsys.members.parts.levels import as_shares, item_shares, standard_levels, tally
+from recsys.members.parts.levels import as_shares, item_shares, tally
 
 SPANS_SEEN = [0, 1, 2, 4, 6]  # of the timeline's: from the same moment to the same week
 LONG_AGO = 1e9  # seconds
@@ -65,9 +64,9 @@ def _count_shares(training: Training) -> Arrays:
 def _past(questions: Questions, leader: str | None) -> Past:
     rated, scale, items = questions.query.history.rated, questions.scale, questions.items
     own = Questions(questions.panel, questions.query, Pairs(rated.user, rated.item, rated.time))
-    expected = standard(own.ask(leader), scale) if leader else own.biases()
+    expected = scale.standard(own.ask(leader)) if leader else own.biases()
     fame = np.log1p(items["count"])[rated.item]
-    return Past(rated, standard(rated.rating, scale), expected, items["bias"][rated.item], fame)
+    return Past(rated, scale.standard(rated.rating), expected, items["bias"][rated.item], fame)
 
 
 def _support(questions: Questions, past: Past, linear: Array) -> list[Array]:
@@ -85,8 +84,9 @@ def _support(questions: Questions, past: Past, linear: Array) -> list[Array]:
 
 def _levels(questions: Questions, rated: History, linear: Array) -> list[Array]:
     """How the user uses the scale around the estimate, and where that would move it."""
-    levels, overall = standard_levels(questions.scale), _shares(questions.panel)["overall"]
-    shares = as_shares(tally(rated.user, rated.n_users, rated.rating, questions.scale) + 3 * overall)
+    scale, overall = questions.scale, _shares(questions.panel)["overall"]
+    levels = scale.standard(scale.levels)
+    shares = as_shares(tally(rated.user, rated.n_users, rated.rating, scale) + 3 * overall)
     shares, distance = shares[questions.pairs.row], levels - linear[:, None]
     above = np.searchsorted(levels, linear).clip(max=len(levels) - 1)[:, None]
     under = (above - 1).clip(min=0)

@@ -14,7 +14,6 @@ from recsys.arrays import Array
 from recsys.blending.panel import Holdout
 from recsys.blending.rating.linear import FOLDS
 from recsys.blending.rating.questions import BATCH, Questions, Situation
-from recsys.blending.rating.statistics import standard
 
 MOST_ROWS, MOST_STAGED = 400_000, 40_000
 ENOUGH = 500  # real rows that make a situation count in validation
@@ -58,7 +57,7 @@ class Evidence:
 
     @cached_property
     def truth(self) -> Array:
-        return self.column(lambda part: standard(part.rating, part.questions.scale))
+        return self.column(lambda part: part.questions.scale.standard(part.rating))
 
     @cached_property
     def limits(self) -> Array:
@@ -66,7 +65,7 @@ class Evidence:
 
         def of(part: Part) -> Array:
             scale = part.questions.scale
-            return np.tile([*standard(np.array([scale.low, scale.high]), scale), scale.spread], (len(part.user), 1))
+            return np.tile([*scale.standard(np.array([scale.low, scale.high])), scale.spread], (len(part.user), 1))
 
         return self.column(of).T
 

@@ -69,7 +69,7 @@ class Questions:
 
     def signals(self, names: Sequence[str]) -> Array:
         """A column for each member, in standard units if it is on the scale, and then one for the biases."""
-        columns = [statistics.standard(self.ask(n), self.scale) if self.on_scale(n) else self.ask(n) for n in names]
+        columns = [self.scale.standard(self.ask(name)) if self.on_scale(name) else self.ask(name) for name in names]
         return np.column_stack([*columns, self.biases()])
 
     def only(self, kept: Array) -> "Questions":

@@ -4,15 +4,10 @@ import numpy as np
 
 from recsys.arrays import Array, Arrays, nest, unnest
 from recsys.blending.panel import Panel
-from recsys.events import History
-from recsys.members.inputs import Query, Scale, Training
+from recsys.members.inputs import Query, Training
 
 SHRINKAGE = 4  # ratings' worth of the average in every statistic
 SWEEPS = 3
-
-
-def standard(ratings: Array, scale: Scale) -> Array:
-    return (ratings - scale.mean) / scale.spread
 
 
 def of_items(panel: Panel) -> Arrays:
@@ -26,15 +21,15 @@ def of_users(panel: Panel, query: Query) -> Arrays:
     found = {name: column[query.trained] for name, column in unnest("users", derived).items()}
     if len(fresh := np.flatnonzero(query.trained < 0)):
         rated = query.history.take(fresh).rated
-        rest = standard(rated.rating, panel.training.rating_scale) - derived["items.bias"][rated.item]
+        rest = query.rating_scale.standard(rated.rating) - derived["items.bias"][rated.item]
         for name, column in _describe(rated.user, rated.n_users, rest, derived["usual"]).items():
             found[name][fresh] = column
     return found
 
 
 def _derive(training: Training) -> Arrays:
-    rated: History = training.history.rated
-    values = standard(rated.rating, training.rating_scale)
+    rated = training.history.rated
+    values = training.rating_scale.standard(rated.rating)
     for_items = for_users = values
     for _ in range(SWEEPS):
         for_users = values - _mean(rated.item, rated.n_items, for_items)[rated.item]

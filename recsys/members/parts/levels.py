@@ -33,7 +33,3 @@ def item_shares(rated: History, scale: Scale) -> Array:
 def as_shares(amounts: Array) -> Array:
     """Scaled to sum to 1 along the second axis."""
     return amounts / amounts.sum(axis=1, keepdims=True)
-
-
-def standard_levels(scale: Scale) -> Array:
-    return (scale.levels - np.float32(scale.mean)) / np.float32(scale.spread)

@@ -87,15 +87,15 @@ class Neighborhood(Rater):
         return Centre.at(base + means)._replace(spread=np.where(spread > 0, spread, np.float32(scale.spread)))
 
     def predict(self, state: Arrays, query: Query, pairs: Pairs) -> Array:
-        assert query.scale is not None
-        rated, user_bias = query.history.rated, BIASES.user_biases(unnest("biases", state), query)
-        users = self._centre("user", rated.user, rated.rating, user_bias, query.scale)
+        rated, scale = query.history.rated, query.rating_scale
+        user_bias = BIASES.user_biases(unnest("biases", state), query)
+        users = self._centre("user", rated.user, rated.rating, user_bias, scale)
         items = Centre(**unnest("items", state))
         if self.based == "item":
             own = _deviations(rated, users, items)
             votes = weighted_deviations(unpack("neighbors", state), own, pairs.item, pairs.row, self._vote())
         else:
-            values = self._values(rated, user_bias, state["biases.item_bias"], query.scale)
+            values = self._values(rated, user_bias, state["biases.item_bias"], scale)
             votes = self._ask_users(state, query.trained, rated.matrix(values), pairs)
         centre = users.offset[pairs.row] + items.offset[pairs.item]
         estimates = centre + users.spread[pairs.row] * items.spread[pairs.item] * votes
