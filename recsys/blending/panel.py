@@ -10,7 +10,7 @@ from scipy import sparse
 from recsys.arrays import Array, Arrays
 from recsys.events import Events
 from recsys.kernels.grouping import distinct
-from recsys.members.contract import Member
+from recsys.members.contract import Member, Rater
 from recsys.members.inputs import Pairs, Query, Training, liked
 
 
@@ -25,6 +25,11 @@ class Panel:
         if name not in self.derived:
             self.derived[name] = compute(self.training)
         return self.derived[name]
+
+    def rater(self, name: str) -> Rater:
+        method = self.members[name].method
+        assert isinstance(method, Rater)
+        return method
 
 
 @dataclass(frozen=True)

@@ -51,6 +51,7 @@ class Content(CompactRanker, Rater):
     popularity_penalty: float = Field(150.0, gt=0)
     """The ridge penalty on how an item's popularity varies with user features."""
 
+    reads_features = True
     space: ClassVar = {"rank": Span(16, 128), "shrinkage": Span(0.3, 3.0), "match_penalty": Span(1.0, 100.0)}
 
     def obstacle(self, shape: Shape) -> str | None:

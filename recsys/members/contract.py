@@ -77,12 +77,19 @@ class Rater(Method):
     on_scale: ClassVar[bool] = True
     """False if `predict` gives a mere signal, which the blend calibrates to ratings."""
 
+    reads_features: ClassVar[bool] = False
+    """Whether it learns from side features. The blend then keeps it for users and items that have nothing else."""
+
     def obstacle(self, shape: Shape) -> str | None:
         return None if shape.ratings or isinstance(self, Ranker) else "it needs ratings"
 
     @abstractmethod
     def predict(self, state: Arrays, query: Query, pairs: Pairs) -> Array:
         """A finite float32 for each pair, unknown users and items included. The blend clips it to the scale."""
+
+    def item_factors(self, state: Arrays) -> Array | None:
+        """A vector for each item, if it has some by which the blend can tell which items the same users like."""
+        return None
 
 
 class ProbabilisticRater(Rater):

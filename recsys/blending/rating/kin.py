@@ -7,7 +7,6 @@ from recsys.blending.panel import Panel
 from recsys.events import History
 from recsys.kernels.lanes import LANES, load, padded, repeat, store, total
 from recsys.kernels.parallel import in_parallel, kernel
-from recsys.members.bpmf import Bpmf
 from recsys.members.inputs import Pairs, Training
 from recsys.members.parts.traits import Traits
 
@@ -20,8 +19,8 @@ WEIGHINGS = 5
 def likenesses(panel: Panel, leader: str | None) -> list[Array]:
     """Unit vectors for the items: by who touched them, and by who likes them if the leader has such factors."""
     found = [panel.derive("rating_audiences", _embed)]
-    if leader and isinstance(method := panel.members[leader].method, Bpmf):
-        factors = method.item_factors(panel.members[leader].state)
+    factors = panel.rater(leader).item_factors(panel.members[leader].state) if leader else None
+    if factors is not None:
         found.append(panel.derive(f"rating_tastes_{leader}", lambda _: _unit(factors)))
     return [arrays["items"] for arrays in found]
 

@@ -12,10 +12,6 @@ from recsys.blending.rating import intervals
 from recsys.blending.rating.evidence import ENOUGH, Evidence, gather
 from recsys.blending.rating.questions import Situation, calibrated
 from recsys.blending.rating.stacking import ALONE, FORMS, LINEAR, MEMBER, Choice, Trial, prune
-from recsys.members import method_name
-
-# The methods that learn from side features.
-READERS = ("bpmf", "content")
 
 
 def learn(holdouts: Sequence[Holdout], names: list[str], seed: int) -> tuple[dict[str, Any], Arrays]:
@@ -96,8 +92,8 @@ def _calibration(signals: Array, truth: Array) -> Array:
 
 def _readers(panel: Panel, names: list[str]) -> dict[Situation, list[int]]:
     """For each situation, the first member of each method that has features to go by where ratings are lacking."""
-    methods = [method_name(panel.members[name].method) for name in names]
-    readers = [methods.index(method) for method in READERS if method in methods]
+    methods = [type(panel.rater(name)) for name in names]
+    readers = [methods.index(method) for method in dict.fromkeys(methods) if method.reads_features]
     users, items = (features.shape[1] for features in (panel.training.user_features, panel.training.item_features))
     described = {Situation.NEW_USER: users, Situation.NEW_ITEM: items, Situation.BOTH_NEW: users or items}
     return {situation: readers if described.get(situation) else [] for situation in Situation}

@@ -11,7 +11,6 @@ from recsys.arrays import Array, Arrays
 from recsys.blending.panel import Panel
 from recsys.blending.rating import statistics
 from recsys.kernels.grouping import distinct
-from recsys.members.contract import Rater
 from recsys.members.inputs import Pairs, Query, Scale
 
 BATCH = 1 << 17  # pairs whose context is held at one time
@@ -61,11 +60,11 @@ class Questions:
         return self.users["bias"].take(self.pairs.row) + self.items["bias"].take(self.pairs.item)
 
     def on_scale(self, name: str) -> bool:
-        return self._rater(name).on_scale
+        return self.panel.rater(name).on_scale
 
     def ask(self, name: str) -> Array:
         """The member's own answer: a rating, or a mere signal."""
-        return self._rater(name).predict(self.panel.members[name].state, self.query, self.pairs)
+        return self.panel.rater(name).predict(self.panel.members[name].state, self.query, self.pairs)
 
     def signals(self, names: Sequence[str]) -> Array:
         """A column for each member, in standard units if it is on the scale, and then one for the biases."""
@@ -88,11 +87,6 @@ class Questions:
         work[indptr[:-1][asked]] += self.query.history.sizes[asked] / ENTRIES_PER_PAIR
         for places in np.split(order, np.flatnonzero(np.diff(np.cumsum(work) // size)) + 1):
             yield places, self.only(places)
-
-    def _rater(self, name: str) -> Rater:
-        method = self.panel.members[name].method
-        assert isinstance(method, Rater)
-        return method
 
 
 def calibrated(signals: Array, on_scale: Sequence[bool], known: Array | bool, calibration: Array) -> Array:
