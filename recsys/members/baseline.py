@@ -29,7 +29,7 @@ class Baseline(Rater):
     """For `sgd`: the weight of the squared biases, for each rating."""
 
     space: ClassVar = {"user_penalty": Span(0.5, 30.0), "item_penalty": Span(0.5, 30.0)}
-    threaded: ClassVar = False
+    threaded = False
 
     def cost(self, shape: Shape) -> Cost:
         if self.solver == "means":

@@ -34,7 +34,7 @@ STEADY = {"user_drift": False, "taste_drift": 0, "item_drift": 0, "tenure": Fals
 TIMELESS = STEADY | {"moods": False}
 TASTES, BIAS, SLOPE = 0.06, 0.09, 0.0005  # the variances expected of p · q, of a bias and of a drift, before any data
 FOLD_IN_ROUNDS = 3
-SELECTION_DOUBT = 30  # ratings
+SELECTION_DOUBT = 30  # ratings' worth of belief that an item's raters are like those of any item
 
 
 class Bpmf(Rater):
@@ -137,11 +137,11 @@ class Bpmf(Rater):
         if len(fresh := np.flatnonzero(query.trained < 0)):
             users[fresh] = model._fold_in(state, query.take(fresh))
         rated = _standard(query.history, scale) if model._clocks or model.moods else query.history
-        values = evaluate(
-            users, state["items"], pairs.row, pairs.item, model._context(state, rated, pairs.row, pairs.time)
-        )
+        clocks = model._context(state, rated, pairs.row, pairs.time)
+        values = evaluate(users, state["items"], pairs.row, pairs.item, clocks)
         if len(fresh):
-            stranger = (query.history.sizes == 0) & (np.diff(query.features.indptr) * self.features == 0)
+            described = (np.diff(query.features.indptr) > 0) & (self.features > 0)
+            stranger = (query.history.sizes == 0) & ~described
             values += stranger[pairs.row] * state["self_selection"][pairs.item]
         if model.moods:
             timeline, context = Timeline.of(rated), model._context(state, rated, rated.user, rated.time)
@@ -151,7 +151,8 @@ class Bpmf(Rater):
 
     def item_factors(self, state: Arrays) -> Array:
         """The mean q of each item."""
-        first = state["items"].shape[1] - len(self._given(bool(state["eras"].any()))._columns()[0].free)
+        model = self._given(timed=bool(state["eras"].any()))
+        first = state["items"].shape[1] - len(model._columns()[0].free)  # the covariance's columns come before
         return state["items"][:, first : first + self.rank]
 
     def _fold_in(self, state: Arrays, query: Query) -> Array:
@@ -172,6 +173,7 @@ class Bpmf(Rater):
         return users
 
     def _given(self, timed: bool) -> Self:
+        """The settings that apply to data with time, or without."""
         return self if timed else self.model_copy(update=TIMELESS)
 
     @property
@@ -188,6 +190,7 @@ class Bpmf(Rater):
         return Columns(users, typical[users]), Columns(items, typical[items])
 
     def _context(self, state: Arrays, rated: History, user: Array, time: Array) -> Array:
+        """Moments by clocks: what multiplies each of the last columns."""
         drifting = self.user_drift + self.taste_drift
         clocks = [drift.deviation(rated, user, time)] * drifting if drifting else []
         clocks += drift.waves(state, time, self.item_drift) if self.item_drift else []

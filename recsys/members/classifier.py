@@ -32,8 +32,8 @@ from recsys.members.parts.levels import item_shares, tally
 
 FOLDS = 8
 USER_PRIOR = 5.0  # ratings of no surprise that are added to each history
-BATCH = 256
-CHUNK = 16_384
+BATCH, FEWEST_BATCHES = 256, 64  # small data gets smaller batches, so that an epoch still takes enough steps
+CHUNK = 16_384  # pairs whose inputs are held at one time
 
 
 class Classifier(ProbabilisticRater):
@@ -84,9 +84,8 @@ class Classifier(ProbabilisticRater):
             kept = np.ones(len(rated), bool)
             kept[asked] = False
             rest = rated.where(kept)
-            inputs += _inputs(
-                self._describe_items(rest, scale, seed), rest, scale, rated.user[asked], rated.item[asked]
-            )
+            items = self._describe_items(rest, scale, seed)
+            inputs += _inputs(items, rest, scale, rated.user[asked], rated.item[asked])
         return np.concatenate(inputs), entries
 
     def _describe_items(self, rated: History, scale: Scale, seed: int) -> Arrays:
@@ -110,7 +109,7 @@ class Classifier(ProbabilisticRater):
         network = MLPClassifier(
             (self.hidden,),
             alpha=self.regularization,
-            batch_size=min(BATCH, -(-len(level) // 64)),
+            batch_size=min(BATCH, math.ceil(len(level) / FEWEST_BATCHES)),
             learning_rate_init=self.learning_rate,
             random_state=np.random.RandomState(fitting.seed),
         )

@@ -18,10 +18,11 @@ from pydantic import Field
 from scipy import sparse
 
 from recsys.arrays import Array, Arrays, offsets, pack, unpack
+from recsys.events import History
 from recsys.kernels.parallel import in_parallel
 from recsys.kernels.selection import Eligible, Offer, Selection
 from recsys.members.contract import CompactRanker, Cost, Fitting, Span
-from recsys.members.inputs import Query, Shape, Training, liked
+from recsys.members.inputs import Query, Scale, Shape, Training, liked
 from recsys.members.parts.recency import faded, steps_back
 from recsys.members.signals import Signal, Sparse
 
@@ -81,12 +82,16 @@ class Cooccurrence(CompactRanker):
     def cheaper(self, shape: Shape) -> Self | None:
         return self.model_copy(update={"stretch": self.stretch // 2}) if self.stretch >= 20 else None
 
+    def _counted(self, history: History, scale: Scale | None) -> History:
+        return history.where(liked(history.rating, scale)) if self.liked_only else history
+
     def stretches(self, data: Training, seed: int = 0) -> Stretches:
-        history = data.history.where(liked(data.history.rating, data.scale) | (not self.liked_only))
+        """Each history is cut into the fewest stretches that will do, whose lengths differ by one at most."""
+        history = self._counted(data.history, data.scale)
         parts = -(-history.sizes // self.stretch)
         lengths = np.repeat(history.sizes // np.maximum(parts, 1), parts)
-        longer = np.arange(len(lengths)) - np.repeat(offsets(parts)[:-1], parts)
-        lengths += longer < np.repeat(history.sizes % np.maximum(parts, 1), parts)
+        place = np.arange(len(lengths)) - np.repeat(offsets(parts)[:-1], parts)
+        lengths += place < np.repeat(history.sizes % np.maximum(parts, 1), parts)
         item = history.item
         if not data.timed:
             item = item[np.argsort(history.user + np.random.default_rng(seed).random(len(item)))]
@@ -110,7 +115,7 @@ class Cooccurrence(CompactRanker):
         return pack("related", sparse.csr_array(kept, (len(items), len(items))))
 
     def signals(self, state: Arrays, query: Query) -> dict[str, Signal]:
-        history = query.history.where(liked(query.history.rating, query.scale) | (not self.liked_only))
+        history = self._counted(query.history, query.scale)
         steps = steps_back(history) if query.timed else np.zeros(len(history), np.float32)
         weights = faded(steps - steps[history.indptr[1:][history.user] - 1], self.half_life)
         kept = weights > FAINT

@@ -36,7 +36,7 @@ class Knn(Neighborhood):
     """Compare only this many users or items, those with the most ratings. Memory grows with its square."""
 
     space: ClassVar = {"k": Span(10, 100), "shrinkage": Span(20.0, 1000.0), "damping": Span(0.01, 1.0)}
-    threaded: ClassVar = False
+    threaded = False
 
     def cost(self, shape: Shape) -> Cost:
         squares = self._size(shape) ** 2

@@ -94,7 +94,7 @@ class Neighbors(Neighborhood, CompactRanker):
         fresh = query.trained < 0
         found = self._cosines(_unit_rows(likes[fresh]), unpack("likers", state))
         both = sparse.vstack([cosines[query.trained[~fresh]], found], format="csr")
-        place = np.argsort(np.argsort(fresh, kind="stable"))
+        place = np.argsort(np.argsort(fresh, kind="stable"))  # of each query row in `both`
         return {"score": Sparse(both[place] @ unpack("likes", state))}
 
 
@@ -104,6 +104,5 @@ def _likes(history: History, scale: Scale | None) -> sparse.csr_array:
 
 def _unit_rows(ones: sparse.csr_array) -> sparse.csr_array:
     sizes = np.diff(ones.indptr)
-    return sparse.csr_array(
-        (ones.data / np.sqrt(sizes.repeat(sizes), dtype=np.float32), ones.indices, ones.indptr), ones.shape
-    )
+    lengths = np.sqrt(sizes.repeat(sizes), dtype=np.float32)
+    return sparse.csr_array((ones.data / lengths, ones.indices, ones.indptr), ones.shape)

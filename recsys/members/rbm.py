@@ -53,7 +53,7 @@ class Rbm(ProbabilisticRater):
     """How strongly they are drawn to a straight line across the levels."""
 
     space: ClassVar = {"learning_rate": Span(0.001, 0.01), "penalty": Span(1.0, 50.0), "smoothing": Span(30.0, 1000.0)}
-    threaded: ClassVar = False
+    threaded = False
 
     def cost(self, shape: Shape) -> Cost:
         cases, units = (shape.users, shape.items) if self.side == "user" else (shape.items, shape.users)

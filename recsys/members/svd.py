@@ -31,7 +31,7 @@ class Svd(Rater):
     """The standard deviation of the random factors that descent starts from."""
 
     space: ClassVar = {"rank": Span(16, 128), "learning_rate": Span(0.004, 0.03), "penalty": Span(0.02, 0.2)}
-    threaded: ClassVar = False
+    threaded = False
 
     def cost(self, shape: Shape) -> Cost:
         seconds = self.epochs * shape.ratings * (6e-8 + 2e-9 * self.rank)
@@ -45,8 +45,7 @@ class Svd(Rater):
     def fit(self, data: Training, fitting: Fitting) -> Arrays:
         from surprise import SVD
 
-        fitted = self._descend(SVD, data, fitting.seed)
-        return export(data, fitted)
+        return export(data, self._descend(SVD, data, fitting.seed))
 
     def _descend(self, algorithm: Any, data: Training, seed: int, seen: History | None = None) -> Any:
         from recsys.members.parts.trainset import ArrayTrainset

@@ -39,9 +39,8 @@ class Wals(Rater):
     def cost(self, shape: Shape) -> Cost:
         width, rows = padded(self.rank + 3), shape.users + shape.items
         sweep = shape.ratings * (12 + 0.05 * width**2) + rows * 1.5 * width**2
-        return Cost(
-            0.01 + (60 * shape.ratings + self.sweeps * sweep) * 1e-9, 1e7 + 28 * shape.ratings + 30 * rows * width
-        )
+        seconds = 0.01 + (60 * shape.ratings + self.sweeps * sweep) * 1e-9
+        return Cost(seconds, 1e7 + 28 * shape.ratings + 30 * rows * width)
 
     def cheaper(self, shape: Shape) -> Self | None:
         return self.model_copy(update={"rank": self.rank // 2 - 1}) if self.rank > 8 else None

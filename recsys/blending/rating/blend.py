@@ -49,6 +49,7 @@ class RatingBlend:
         return Estimates(prediction, lower, upper)
 
     def each(self, panel: Panel, query: Query, pairs: Pairs) -> dict[str, Array]:
+        """The ratings of every member that was tried, on its own, and those of the biases."""
         questions, names = Questions(panel, query, pairs), self.summary["tried"]
         ratings = _on_scale(self._signals(questions, names), questions.scale)
         return dict(zip([*names, BIASES], np.ascontiguousarray(ratings.T), strict=True))
@@ -60,10 +61,8 @@ class RatingBlend:
         signals, weights = self._signals(questions, members), self.arrays["weights"][questions.situation]
         blended = np.einsum("ns,ns->n", signals, weights[:, :-1]) + weights[:, -1]
         for situation in Situation:
-            trees, rows = (
-                unnest(f"trees.{situation.key}", self.arrays),
-                np.flatnonzero(questions.situation == situation),
-            )
+            trees = unnest(f"trees.{situation.key}", self.arrays)
+            rows = np.flatnonzero(questions.situation == situation)
             if trees and len(rows):
                 features = context(questions.only(rows), signals[rows], blended[rows], self.summary["leader"])
                 blended[rows] += predict_trees(trees, features)

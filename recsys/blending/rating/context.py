@@ -38,7 +38,7 @@ def context(questions: Questions, signals: Array, linear: Array, leader: str | N
         signals - linear[:, None],
         *_support(questions, past, linear),
         *_levels(questions, past.rated, linear),
-        *_neighbours(questions.pairs, past, stops, linear),
+        *_adjacent(questions.pairs, past, stops, linear),
         *_sittings(questions, past, timeline, stops, linear),
         *_kin(questions, past, stops, linear, leader),
     ]
@@ -70,6 +70,7 @@ def _past(questions: Questions, leader: str | None) -> Past:
 
 
 def _support(questions: Questions, past: Past, linear: Array) -> list[Array]:
+    """How many ratings the user and the item have, how high and how scattered."""
     row, item, rated = questions.pairs.row, questions.pairs.item, past.rated
     mean, square, fame = (
         np.bincount(rated.user, values, rated.n_users) / rated.sizes.clip(min=1)
@@ -98,7 +99,7 @@ def _levels(questions: Questions, rated: History, linear: Array) -> list[Array]:
     ]
 
 
-def _neighbours(pairs: Pairs, past: Past, stops: Stops, linear: Array) -> list[Array]:
+def _adjacent(pairs: Pairs, past: Past, stops: Stops, linear: Array) -> list[Array]:
     """The ratings just before and just after, and where in the user's history the moment lies."""
     first, sizes = past.rated.indptr[pairs.row], past.rated.sizes[pairs.row]
     ratings = np.append(past.rating, 0)[[stops.place - 1, stops.place]]
@@ -129,6 +130,7 @@ def _sittings(questions: Questions, past: Past, timeline: Timeline, stops: Stops
 
 
 def _kin(questions: Questions, past: Past, stops: Stops, linear: Array, leader: str | None) -> list[Array]:
+    """How much the user rated of like items, and how far above the estimate, the leader's, and the biases."""
     values = np.ones((len(past.rated), LANES), np.float32)
     values[:, 1], values[:, 2] = past.rating, past.rating - past.expected
     values[:, 3] = past.rating - past.quality - questions.users["bias"][past.rated.user]

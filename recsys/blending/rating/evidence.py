@@ -89,11 +89,8 @@ def gather(holdouts: Sequence[Holdout], seed: int) -> dict[Situation, Evidence]:
         validates, parts = situation == usual or counts[situation] >= ENOUGH, real
         if not validates and situation in STAGINGS:
             parts = [STAGINGS[situation](part) for part in _at_most(MOST_STAGED, real, lottery)]
-        parts = [
-            part.only(kept) for part in parts if len(kept := np.flatnonzero(part.questions.situation == situation))
-        ]
-        if parts:
-            found[situation] = Evidence([piece for part in parts for piece in _pieces(part)], bool(validates), lottery)
+        if pieces := [piece for part in parts for piece in _pieces(part, situation)]:
+            found[situation] = Evidence(pieces, bool(validates), lottery)
     return found
 
 
@@ -103,7 +100,11 @@ def _at_most(rows: int, parts: list[Part], lottery: Array) -> list[Part]:
     return parts if len(tickets) <= rows else [part.only(lottery[part.user] <= tickets[rows]) for part in parts]
 
 
-def _pieces(part: Part) -> list[Part]:
+def _pieces(part: Part, situation: Situation) -> list[Part]:
+    """The rows that are in this situation, in batches."""
+    if not len(kept := np.flatnonzero(part.questions.situation == situation)):
+        return []
+    part = part.only(kept)
     return [Part(batch, part.rating[places], part.user[places]) for places, batch in part.questions.batches(BATCH)]
 
 

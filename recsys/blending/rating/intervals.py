@@ -10,6 +10,7 @@ from recsys.arrays import Array, Arrays
 from recsys.blending.rating.questions import Questions, Situation
 
 COVERAGE = 0.9
+NORMAL_END = 1.645  # that share of a normal distribution lies within so many standard deviations
 CELLS = 64  # equal parts of the scale
 MOST_BINS, BIN_ROWS = 12, 1000
 # The log of the variance: a constant, then the user's and the item's log scatter and lack of ratings.
@@ -30,7 +31,8 @@ def calibrate(error: Array, place: Array, situation: Array, doubt: Array) -> Arr
     z = error / np.exp(doubt @ slopes / 2)
     ends = _fit_ends(z, place)
     stretch = (z / ends[:, _cell(place)]).max(axis=0)
-    factors = [np.quantile(np.append(stretch[situation == one], _normal() / 1.645), COVERAGE) for one in Situation]
+    prior = _normal() / NORMAL_END
+    factors = [np.quantile(np.append(stretch[situation == one], prior), COVERAGE) for one in Situation]
     return {"slopes": slopes.astype(np.float32), "ends": ends, "factors": np.array(factors, np.float32)}
 
 
@@ -39,14 +41,9 @@ def bounds(calibration: Arrays, questions: Questions, prediction: Array) -> tupl
     users = scale.spread * np.exp((slopes[0] + _doubts(questions.users) @ slopes[1:3]) / 2)
     items = np.exp(_doubts(questions.items) @ slopes[3:] / 2)
     width = users.take(pairs.row) * items.take(pairs.item) * calibration["factors"].take(questions.situation)
-    cell = _cell(place_of(prediction, questions))
+    cell = _cell((prediction - scale.low) / (scale.high - scale.low or 1))
     lower, upper = ((prediction + width * end.take(cell)).clip(scale.low, scale.high) for end in calibration["ends"])
     return lower, upper
-
-
-def place_of(ratings: Array, questions: Questions) -> Array:
-    scale = questions.scale
-    return (ratings - scale.low) / (scale.high - scale.low or 1)
 
 
 def _cell(place: Array) -> Array:

@@ -30,7 +30,8 @@ def learn(holdouts: Sequence[Holdout], names: list[str], seed: int) -> tuple[dic
 
     used, rises = prune([trial for trial in trials.values() if trial.evidence.validates], readers[Situation.BOTH_NEW])
     leader = next((names[n] for n in sorted(used, key=trials[usual].errors.__getitem__) if on_scale[n]), None)
-    if alone := on_scale == [True]:
+    alone = len(names) == 1 and on_scale[0]
+    if alone:
         choices = {key: trials[key].alone() if key in trials else Choice(MEMBER, ALONE, {}, {}) for key in Situation}
     else:
         choices = _choose(trials, used, readers, leader, seed)
@@ -44,12 +45,14 @@ def learn(holdouts: Sequence[Holdout], names: list[str], seed: int) -> tuple[dic
         "validation": _validation(trials, choices, names),
         "contribution": dict(zip(names, (rises * sample.scale.spread).tolist(), strict=True)),
         "situations": {situation.key: choices[situation].form for situation in Situation},
+        "tried": names,
+        "leader": leader,
+        "alone": alone,
     }
     arrays = {"weights": weights[:, [*used, -2, -1]].copy(), "calibration": calibration}
     for situation, choice in choices.items():
         arrays |= nest(f"trees.{situation.key}", choice.trees)
-    arrays |= nest("intervals", _intervals(evidence, choices))
-    return summary | {"tried": names, "leader": leader, "alone": alone}, arrays
+    return summary, arrays | nest("intervals", _intervals(evidence, choices))
 
 
 def _choose(
@@ -73,13 +76,19 @@ def _choose(
 def _untested(names: list[str]) -> tuple[dict[str, Any], Arrays]:
     """With no rows to go by, the first member is taken at its word."""
     weights = np.tile(np.eye(len(names[:1]) + 2, dtype=np.float32)[0], (len(Situation), 1))
-    summary = {"form": MEMBER, "weights": dict.fromkeys(names[:1], 1.0), "validation": {}, "contribution": {}}
-    situations = {situation.key: MEMBER for situation in Situation}
+    summary = {
+        "form": MEMBER,
+        "weights": dict.fromkeys(names[:1], 1.0),
+        "validation": {},
+        "contribution": {},
+        "situations": {situation.key: MEMBER for situation in Situation},
+        "tried": names,
+        "leader": None,
+        "alone": False,
+    }
     arrays = {"weights": weights, "calibration": np.zeros((2, len(names)), np.float32)}
     uncalibrated = intervals.calibrate(np.empty(0), np.empty(0), np.empty(0), np.empty((0, len(intervals.EXPECTED))))
-    return summary | {"situations": situations, "tried": names, "leader": None, "alone": False}, arrays | nest(
-        "intervals", uncalibrated
-    )
+    return summary, arrays | nest("intervals", uncalibrated)
 
 
 def _calibration(signals: Array, truth: Array) -> Array:
@@ -116,9 +125,7 @@ def _intervals(evidence: dict[Situation, Evidence], choices: dict[Situation, Cho
     for situation, one in evidence.items():
         low, high, _ = one.limits
         prediction = choices[situation].answers[choices[situation].form].clip(low, high)
-        place, doubts = (
-            (prediction - low) / np.maximum(high - low, 1e-9),
-            one.column(lambda part: intervals.doubts(part.questions)),
-        )
+        place = (prediction - low) / np.maximum(high - low, 1e-9)
+        doubts = one.column(lambda part: intervals.doubts(part.questions))
         columns.append((one.truth - prediction, place, np.full(len(one), situation), doubts))
     return intervals.calibrate(*map(np.concatenate, zip(*columns, strict=True)))

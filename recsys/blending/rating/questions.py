@@ -51,6 +51,7 @@ class Questions:
 
     @cached_property
     def situation(self) -> Array:
+        """Each pair's. `unknown` is 0 if both are known, and otherwise one less than the situation's number."""
         new_user, new_item = (self.users["count"] == 0).astype(np.int8), (self.items["count"] == 0).astype(np.int8)
         unknown = new_user.take(self.pairs.row) + 2 * new_item.take(self.pairs.item)
         return unknown + ((unknown > 0) | (self.pairs.time < self.query.now))

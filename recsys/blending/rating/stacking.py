@@ -70,9 +70,8 @@ class Trial:
             answers[TREES], trees = linear + boosted.cross_fitted, boosted.trees
         forms = [MEMBER] * (prior is None) + [LINEAR] + [TREES] * bool(trees)
         form = min(forms, key=lambda form: evidence.squared_error(answers[form]))
-        return Choice(
-            form, np.append(best, 0) if form == MEMBER else weights[-1], trees if form == TREES else {}, answers
-        )
+        final = np.append(best, 0) if form == MEMBER else weights[-1]
+        return Choice(form, final, trees if form == TREES else {}, answers)
 
     def alone(self) -> Choice:
         """The only member, as it is."""

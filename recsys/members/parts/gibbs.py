@@ -34,6 +34,7 @@ class Columns(NamedTuple):
         return np.argsort(~self.free, kind="stable")
 
     def widened(self, own: Array, order: Array | slice = slice(None)) -> Array:
+        """Vectors of the free columns as vectors of all the model's columns, in this order."""
         source = np.where(self.free, np.cumsum(self.free) - 1, own.shape[1])[order]
         return np.column_stack([own, np.ones(len(own), np.float32)]).take(source, axis=1)
 
@@ -66,10 +67,8 @@ class Prior:
     def update(self, vectors: Array, rng: np.random.Generator) -> None:
         rest = vectors - self.mean
         jitter = np.linalg.solve(np.linalg.cholesky(self.precision).T, rng.standard_normal(len(self.centre)))
-        # The centre's own prior is worth one row at 0.
-        shift = (np.ones(len(rest), np.float32) @ rest - self.centre + jitter * (len(rest) + 1) ** 0.5) / (
-            len(rest) + 1
-        )
+        rows = len(rest) + 1  # the centre's own prior is worth one row at 0
+        shift = (np.ones(len(rest), np.float32) @ rest - self.centre + jitter * rows**0.5) / rows
         self.centre += shift
         rest -= shift.astype(np.float32)
         for name, block in self.blocks.items():

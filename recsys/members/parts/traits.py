@@ -4,7 +4,7 @@ A prior mean that is linear in whom or what a row touched is the implicit feedba
 orthonormal columns, such a map is drawn exactly and at once, where one weight for each item would mix slowly.
 """
 
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 from scipy import linalg, sparse
@@ -38,9 +38,8 @@ class Block(NamedTuple):
         energy, turn = np.linalg.eigh((columns.T @ columns).astype(float))
         kept = energy > 1e-5 * np.square(matrix.data).sum()
         turn, strength = (turn[:, kept] / np.sqrt(energy[kept])).astype(np.float32), energy[kept] ** steepness
-        return cls(
-            Embedding(basis @ turn, middle @ basis @ turn), columns @ turn, strength * len(strength) / strength.sum()
-        )
+        embedding = Embedding(basis @ turn, middle @ basis @ turn)
+        return cls(embedding, columns @ turn, strength * len(strength) / strength.sum())
 
 
 class Traits(NamedTuple):
@@ -54,7 +53,7 @@ class Traits(NamedTuple):
         return cls(history.matrix(now - history.time), features)
 
     @classmethod
-    def of(cls, data: Training, side: str) -> Self:
+    def of(cls, data: Training, side: Literal["users", "items"]) -> Self:
         users = cls.of_history(data.history, data.now, data.user_features)
         return users if side == "users" else cls(users.ages.T.tocsr(), data.item_features)
 
@@ -89,12 +88,12 @@ class Traits(NamedTuple):
 
     def _activity(self, knots: Array) -> sparse.csr_array:
         """How much and how lately, as piecewise linear curves that stay level beyond what was seen."""
-        hats = [
-            np.interp(x, at, one) for x, at in zip(self._habits(), knots, strict=True) for one in np.eye(len(KNOTS))
-        ]
+        peaks = np.eye(len(KNOTS))
+        hats = [np.interp(habit, at, peak) for habit, at in zip(self._habits(), knots, strict=True) for peak in peaks]
         return sparse.csr_array((np.stack(hats, axis=1) * (np.diff(self.ages.indptr) > 0)[:, None]).astype(np.float32))
 
     def _habits(self) -> Array:
+        """Each row's log number of events, and their mean age."""
         sizes = np.diff(self.ages.indptr).clip(min=1)
         return np.stack([np.log(sizes), self.ages @ np.ones(self.ages.shape[1], np.float32) / sizes])
 
