@@ -65,11 +65,11 @@ def _alone() -> Iterator[None]:
 
 
 def _start_servers(stack: ExitStack, servers: Servers, prefect: bool, mlflow: bool) -> list[Service]:
-    """Each makes its tables as it starts, so a retrain begun meanwhile waits on these locks."""
+    """MLflow makes its tables as it starts, so a retrain begun meanwhile waits on the lock."""
     services, checks = [], []
-    with FileLock(folder("locks") / "prefect.lock"), FileLock(folder("locks") / "mlflow.lock"):
+    with FileLock(folder("locks") / "mlflow.lock"):
         if prefect:
-            services.append(stack.enter_context(prefect_server.prefect_server(servers)))
+            services.append(stack.enter_context(prefect_server.prefect_server(servers.host, servers.prefect_port)))
             checks.append(f"{os.environ['PREFECT_API_URL']}/health")
         if mlflow:
             services.append(stack.enter_context(mlflow_server.mlflow_server(servers)))

@@ -75,7 +75,7 @@ def fitting(member, parent=None):
 @pytest.fixture(scope="session")
 def shared_home(tmp_path_factory):
     """A home with empty stores, and the variables that reach its Prefect server."""
-    from recsys.flows.server import prefect_api
+    from recsys.deployments.prefect_server import prefect_api
     from recsys.tracking.client import client
 
     home, server = tmp_path_factory.mktemp("home"), prefect_api()

@@ -125,7 +125,7 @@ def retrain(
     """
     from recsys.config import Config
     from recsys.data.secrets import hide_password
-    from recsys.flows.server import prefect_api
+    from recsys.deployments.prefect_server import prefect_api
 
     sources = {"data": data, "item_features": item_features, "user_features": user_features}
     names = None if members is None else [name.strip() for name in members.split(",") if name.strip()]
