@@ -14,17 +14,21 @@ CHAMPION = "the champion's settings"
 
 
 def against_champion(challenger: Evaluation, champion: Evaluation, settings: GateSettings) -> Iterator[Finding]:
+    """Thin evidence favours the challenger, unless it has fewer members: then a loss is what one would expect."""
+    reduced = len(challenger.metrics) < len(champion.metrics)
     for objective, ours, theirs, margin in (
         ("ratings", challenger.rating, champion.rating, settings.rmse_margin),
         ("lists", challenger.ranking, champion.ranking, settings.ndcg_margin),
     ):
         if ours and theirs:
             reference = theirs.tally(BLEND)
-            yield (overall := _compare(ours, reference, CHAMPION, margin, settings.confidence))
+            overall = _compare(ours, reference, CHAMPION, margin, settings.confidence, reduced)
+            yield overall
             # Every model gives new users much the same fallback, so a test that is full of them hides a loss.
             if not overall.fault and len(known := reference.among(ours.known_users)):
-                text, fault = _compare(ours, known, CHAMPION, margin, settings.confidence)
-                yield from [Finding(f"For known users, {text}", fault)] if fault else []
+                text, fault = _compare(ours, known, CHAMPION, margin, settings.confidence, reduced)
+                if fault:
+                    yield Finding(f"For known users, {text}", fault)
         elif theirs:
             yield Finding(f"Only {CHAMPION} gave {objective} for today's test.", f"it gives no {objective}")
 
@@ -40,7 +44,9 @@ def against_baselines(challenger: Evaluation, settings: GateSettings) -> Iterato
         yield Finding("Its lists could not be measured: no user in the test liked an item that a list could hold.")
 
 
-def _compare(test: RatingTest | ListTest, reference: Tally, label: str, margin: float, confidence: float) -> Finding:
+def _compare(
+    test: RatingTest | ListTest, reference: Tally, label: str, margin: float, confidence: float, reduced: bool = False
+) -> Finding:
     metric, answers = (f"NDCG@{test.k}", "lists") if isinstance(test, ListTest) else ("RMSE", "predicted ratings")
     found = Comparison.of(test.tally(BLEND), reference, confidence, higher_is_better=isinstance(test, ListTest))
     text = f"{metric} is {found.value:.4f}, against {found.reference:.4f} for {label}{_change(found)}."
@@ -50,6 +56,9 @@ def _compare(test: RatingTest | ListTest, reference: Tally, label: str, margin: 
         return Finding(text, f"its {answers} are worse than those of {label}")
     if not found.within(allowed):
         text += f" The evidence is thin: {users} cannot settle whether it is within the margin of {_percent(margin)}."
+        if reduced and found.shortfall > allowed:
+            text += " A model with fewer members does not get the benefit of the doubt."
+            return Finding(text, f"it has fewer members, and its {answers} seem worse than those of {label}")
     elif found.shortfall > 0:
         text += f" That is within the margin of {_percent(margin)}."
     return Finding(text)

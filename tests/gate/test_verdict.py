@@ -100,6 +100,18 @@ def test_a_loss_that_rests_on_one_user_is_thin_evidence_unless_little_confidence
     assert not verdict_on(challenger, full, GateSettings(confidence=0.55)).promote
 
 
+def test_thin_evidence_of_a_loss_is_enough_against_fewer_members(full):
+    test = full.evaluation.ranking
+    lists = {name: test.lists[name] for name in test.lists if name != "popular"}
+    reduced = full._replace(evaluation=replace(full.evaluation, ranking=replace(test, lists=lists)))
+    assert verdict_on(reduced, full).promote
+    users = full.evaluation.rating.truth.user
+    verdict = verdict_on(with_errors(reduced, 5, users == np.bincount(users).argmax()), full)
+    assert not verdict.promote
+    assert "it has fewer members" in verdict.headline
+    assert "The evidence is thin" in verdict.evidence[0]
+
+
 def test_a_model_clearly_worse_than_plain_biases_is_refused(full):
     metrics = full.evaluation.metrics
     challenger = with_errors(full, 1.3 * metrics[BIASES]["rmse"] / metrics[BLEND]["rmse"])
