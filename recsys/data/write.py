@@ -1,7 +1,6 @@
 """Writing a table, batch by batch, whole or not at all."""
 
 import json
-import logging
 import tempfile
 from collections.abc import Iterable, Iterator
 from itertools import chain
@@ -15,14 +14,15 @@ from pyarrow import csv
 from recsys.columns import is_text
 from recsys.data.secrets import expand, redact
 from recsys.data.storage import object_store
+from recsys.data.table import listed
 from recsys.errors import RecsysError
 
 RECORD_SUFFIX = ".model.json"
 MAX_SHEET_ROWS = 1_048_575
 
 _FORMULA = r"^\s*([=@]|[-+].*[^\d.])"
-
-logger = logging.getLogger(__name__)
+# A formula that can call a function, a program or another file. Ids such as `-9qZ` and `@ann` are common, and cannot.
+_RUNS = r"(?s)^\s*(=|[-+@].*([\pL_][\pL\d_.]*\s*\(|[|!]))"
 
 
 def write_table(batches: Iterable[pd.DataFrame], destination: str, model: str) -> int:
@@ -81,37 +81,42 @@ def _write_parquet(tables: Iterator[pa.Table], path: Path, model: str) -> int:
 
 
 def _write_csv(tables: Iterator[pa.Table], path: Path, model: str) -> int:
-    rows, risky_ids = 0, 0
+    rows = 0
     with pa.output_stream(path, compression="detect") as stream:
-        for table in tables:
-            table, risky = _defused(table)
+        for table in map(_defused, tables):
+            if path.suffix.lower() == ".csv":  # no spreadsheet opens a .csv.gz
+                _refuse_running_ids(table, path.name)
             text = [pc.unique(column) for column in table.columns if is_text(column)]
-            quoted = any(pc.any(pc.match_substring_regex(values, r'[",;\t\r\n]')).as_py() for values in text)
-            style = "needed" if quoted else "none"
+            style = "needed" if any(_first_match(values, r'[",;\t\r\n]') for values in text) else "none"
             csv.write_csv(
                 table, stream, csv.WriteOptions(include_header=not rows, quoting_style=style, quoting_header="none")
             )
-            rows, risky_ids = rows + len(table), risky_ids + risky
-    if risky_ids:
-        logger.warning(
-            "%s holds ids that a spreadsheet would run as formulas. They are unchanged, so that they join back to "
-            "your tables. For a file to open in a spreadsheet, write .xlsx, where they are text.",
-            path.name,
-        )
+            rows += len(table)
     path.with_name(path.name + RECORD_SUFFIX).write_text(json.dumps({"model": model, "rows": rows}) + "\n")
     return rows
 
 
-def _defused(table: pa.Table) -> tuple[pa.Table, int]:
-    """An apostrophe before text that would run as a formula. Ids must stay exact, so theirs are only counted."""
-    risky_ids = 0
+def _defused(table: pa.Table) -> pa.Table:
+    """With an apostrophe before text that a spreadsheet would take for a formula. Ids must stay exact."""
     for place, (name, column) in enumerate(zip(table.column_names, table.columns, strict=True)):
-        if is_text(column) and pc.any(pc.match_substring_regex(pc.unique(column), _FORMULA)).as_py():
-            if name.endswith("_id"):
-                risky_ids += 1
-            else:
-                table = table.set_column(place, name, pc.replace_substring_regex(column, _FORMULA, r"'\0"))
-    return table, risky_ids
+        if is_text(column) and not name.endswith("_id") and _first_match(pc.unique(column), _FORMULA):
+            table = table.set_column(place, name, pc.replace_substring_regex(column, _FORMULA, r"'\0"))
+    return table
+
+
+def _refuse_running_ids(table: pa.Table, file: str) -> None:
+    """CSV cannot mark a field as text, and an id that was escaped would no longer join back to its table."""
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        if is_text(column) and (found := _first_match(pc.unique(column), _RUNS)):
+            raise RecsysError(
+                f"{file} was not written, because a spreadsheet would run the {name} {listed([found])} as a formula. "
+                "Write .xlsx for people, or .parquet or .csv.gz for programs: these keep every id exact."
+            )
+
+
+def _first_match(text: pa.Array, pattern: str) -> str | None:
+    found = text.filter(pc.match_substring_regex(text, pattern))
+    return found[0].as_py() if len(found) else None
 
 
 def _write_workbook(tables: Iterator[pa.Table], path: Path, model: str) -> int:

@@ -10,7 +10,7 @@ from recsys.data.settings import InputSettings
 from recsys.data.write import write_table
 from recsys.errors import RecsysError
 
-IDS = ["007", "NA", "=1+1", "-5", "@a", 'a,"b"', "two\nlines", "9007199254740993"]
+IDS = ["007", "NA", "-5", "@a", "+1 (555) 010", 'a,"b"', "two\nlines", "9007199254740993", "=1+1"]
 FRAME = pd.DataFrame({"user_id": IDS, "item_id": "x", "score": -1.5})
 SUFFIXES = [".csv", ".csv.gz", ".parquet", ".xlsx"]
 
@@ -18,8 +18,9 @@ SUFFIXES = [".csv", ".csv.gz", ".parquet", ".xlsx"]
 @pytest.mark.parametrize("suffix", SUFFIXES)
 def test_ids_come_back_exactly(tmp_path, suffix):
     path = tmp_path / "new" / f"out{suffix}"
-    assert write_table([FRAME[:0], FRAME[:2], FRAME[2:]], str(path), "recsys/3") == len(IDS)
-    assert read_pairs(path, InputSettings())["user_id"].tolist() == IDS
+    ids = IDS[:-1] if suffix == ".csv" else IDS
+    assert write_table([FRAME[:0], FRAME[:2], FRAME[2 : len(ids)]], str(path), "recsys/3") == len(ids)
+    assert read_pairs(path, InputSettings())["user_id"].tolist() == ids
 
 
 def test_a_csv_is_plain_and_its_model_is_recorded_beside_it(tmp_path):
@@ -34,14 +35,19 @@ def test_parquet_records_its_model_and_keeps_the_columns_of_no_rows(tmp_path):
     assert (schema.names, schema.metadata[b"recsys.model"]) == (list(FRAME), b"recsys/3")
 
 
-def test_in_a_csv_other_text_is_defused_and_ids_that_would_run_are_pointed_out(tmp_path, caplog):
-    write_table(
-        [pd.DataFrame({"item_id": "-5", "title": ["=1+1", "+A1", " @x", "-5", "Up"]})], f"{tmp_path}/a.csv", "m"
-    )
-    assert pd.read_csv(tmp_path / "a.csv")["title"].tolist() == ["'=1+1", "'+A1", "' @x", "-5", "Up"]
-    assert not caplog.text
-    write_table([FRAME], f"{tmp_path}/b.csv", "m")
-    assert "write .xlsx" in caplog.text
+def test_in_a_csv_other_text_than_ids_is_defused(tmp_path):
+    titles = ["=1+1", "+A1", " @x", "-5", "Up"]
+    write_table([pd.DataFrame({"item_id": "-9qZ", "title": titles})], f"{tmp_path}/a.csv", "m")
+    written = pd.read_csv(tmp_path / "a.csv")
+    assert written["title"].tolist() == ["'=1+1", "'+A1", "' @x", "-5", "Up"]
+    assert set(written["item_id"]) == {"-9qZ"}
+
+
+@pytest.mark.parametrize("formula", ["=1+1", "@SUM(A1)", '+HYPERLINK("x")', "-2+cmd|x!A0"])
+def test_a_csv_never_holds_an_id_that_a_spreadsheet_would_run(tmp_path, formula):
+    with pytest.raises(RecsysError, match=r"would run the item_id .* \.xlsx"):
+        write_table([FRAME[:1], FRAME[:1].assign(item_id=formula)], f"{tmp_path}/a.csv", "m")
+    assert not list(tmp_path.iterdir())
 
 
 def test_in_a_workbook_ids_are_text_and_never_formulas(tmp_path):
@@ -54,7 +60,7 @@ def test_in_a_workbook_ids_are_text_and_never_formulas(tmp_path):
 @pytest.mark.parametrize("suffix", SUFFIXES)
 def test_a_failure_part_way_leaves_the_old_file_and_nothing_else(tmp_path, suffix):
     def batches():
-        yield FRAME
+        yield FRAME[:2]
         raise RuntimeError("scoring failed")
 
     (path := tmp_path / f"out{suffix}").write_text("yesterday")
