@@ -9,50 +9,57 @@ from functools import partial
 from itertools import islice
 from operator import methodcaller
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
-from recsys.data.duck import connect
 from recsys.data.header import SAMPLE_ROWS, find_start, named_header
 from recsys.data.limits import MAX_LINE, MB
 from recsys.data.table import Misfit, Request, Table, column_names
-from recsys.data.text import Text
+from recsys.data.text import Text, line_blocks
 from recsys.errors import RecsysError
 
-DELIMITERS = {",": "commas", "\t": "tabs", ";": "semicolons", "|": "bars", "::": "::", " ": "spaces"}
+# The earlier wins a tie: beside semicolons, commas are decimal marks.
+DELIMITERS = {"\t": "tabs", ";": "semicolons", ",": "commas", "::": "::", "|": "bars", " ": "spaces"}
 MAX_MISFITS = 100_000
 
 _UNIT_SEPARATOR = "\x1f"  # stands in for a delimiter of several characters, which Arrow does not take
 
 
+class Dialect(NamedTuple):
+    delimiter: str  # one character
+    quoted: bool
+
+
 def read_delimited(text: Text, name: str, request: Request, scratch: Path) -> Table:
     csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_LINE))
     head = _head(text.path)
-    found = request.layout.delimiter or _find_delimiter(head, request, scratch)
+    found = request.layout.delimiter or _find_delimiter(head, request)
     path, delimiter = _simplified(text.path, head, found, scratch)
-    quoted = request.layout.quoted and len(found) == 1
-    sample = _split(_head(path), delimiter, quoted)
+    # Arrow is quicker where it need not look for quotes.
+    dialect = Dialect(delimiter, quoted=text.has_quotes and request.layout.quoted and len(found) == 1)
+    sample = _split(_head(path), *dialect)
     start, headed = find_start(sample, request)
-    first = sample[start] if sample else []
-    if not any(map(str.strip, first)):
+    if not sample or not any(map(str.strip, sample[start])):
         raise RecsysError(f"{name} is empty. Check the export that wrote it.")
     skipped = start + headed
-    width = _width(first, sample[skipped:])
-    names = column_names([*(first if headed else []), *[""] * width][:width], name)
+    width = _width(sample[start], sample[skipped:])
+    header = sample[start] if headed else []
+    names = column_names(header + [""] * (width - len(header)), name)
     wanted = request.wanted(names, headed)
     if len(sample) > skipped:
-        parsed, misfits = _parse(path, name, names, wanted, delimiter, quoted, skipped)
+        parsed, misfits = _parse(path, name, names, wanted, dialect, skipped)
     else:
         parsed, misfits = pa.table({one: pa.array([], pa.string()) for one in wanted}), []
     last = skipped + len(parsed) + len(misfits)
-    if quoted and last < text.lines:
+    if dialect.quoted and last < _count_lines(path, name):
         _check_quotes(path, name, delimiter)
     rows = np.delete(np.arange(skipped + 1, last + 1, dtype=np.int32), [one.row - skipped - 1 for one in misfits])
-    form = f"{text.encoding} text, separated by {DELIMITERS.get(found, repr(found))}" + f", from row {start + 1}" * (
-        start > 0
-    )
+    form = f"{text.encoding} text, separated by {DELIMITERS.get(found, repr(found))}"
+    if start:
+        form += f", from row {start + 1}"
     misfits = [one for one in misfits if one.text.strip(f'{delimiter} \t"\x1a')]
     columns = dict(zip(wanted, parsed.columns, strict=True))
     return Table(name, form, names, columns, rows, headed, misfits).without_filler()
@@ -70,8 +77,8 @@ def _split(lines: list[str], delimiter: str, quoted: bool = True) -> list[list[s
     return list(islice(rows, SAMPLE_ROWS))
 
 
-def _find_delimiter(head: list[str], request: Request, scratch: Path) -> str:
-    """A header with known names settles it, as does being the only one to split the rows evenly. Else the sniffer."""
+def _find_delimiter(head: list[str], request: Request) -> str:
+    """The one that gives a header of known names, or else that splits the rows evenly into the most fields."""
     samples = {delimiter: _split(head, delimiter) for delimiter in DELIMITERS}
     for delimiter, rows in samples.items():
         header = named_header(rows, request)
@@ -83,33 +90,16 @@ def _find_delimiter(head: list[str], request: Request, scratch: Path) -> str:
     if not lines or (request.knows(lines[0]) and not re.search(r"[,;|\t]|::", lines[0])):
         return ","  # a single column, whose values may hold anything
     widths = {delimiter: _even_width(rows) for delimiter, rows in samples.items() if delimiter != " "}
-    even = [delimiter for delimiter, width in widths.items() if width > 1]
-    if widths["::"] > max(1, widths[","]):
-        return "::"
-    if "\t" in even or widths[";"] >= max(2, *widths.values()):
-        return "\t" if "\t" in even else ";"  # commas beside these are decimal marks
-    if len(even) == 1:
-        return even[0]
-    spaced = not even and _even_width([line.split() for line in lines if re.search(r"\d", line)]) > 1
-    return " " if spaced else _sniff(lines, scratch)
+    widest = "\t" if widths["\t"] > 1 else max(widths, key=widths.__getitem__)  # no value holds a tab
+    if widths[widest] > 1:
+        return widest
+    return " " if _even_width([line.split() for line in lines if re.search(r"\d", line)]) > 1 else ","
 
 
 def _even_width(rows: list[list[str]]) -> int:
     """The number of fields that most rows have, if there is one."""
     widths = Counter(len(row) for row in rows if any(map(str.strip, row)))
     return next((width for width, count in widths.items() if count > 0.7 * widths.total()), 0)
-
-
-def _sniff(lines: list[str], scratch: Path) -> str:
-    import duckdb
-
-    (sample := scratch / "sample").write_text("".join(line.rstrip("\r\n") + "\n" for line in lines), "utf-8")
-    query = """SELECT Delimiter, len(Columns) FROM sniff_csv(
-        ?, quote = '"', escape = '"', comment = '', all_varchar = true, ignore_errors = true)"""
-    with suppress(duckdb.Error), connect() as database:
-        [(delimiter, width)] = database.execute(query, [str(sample)]).fetchall()
-        return delimiter if width > 1 else ","
-    return ","
 
 
 def _simplified(path: Path, head: list[str], delimiter: str, scratch: Path) -> tuple[Path, str]:
@@ -137,7 +127,7 @@ def _width(first: list[str], body: list[list[str]]) -> int:
 
 
 def _parse(
-    path: Path, name: str, names: list[str], wanted: list[str], delimiter: str, quoted: bool, skipped: int
+    path: Path, name: str, names: list[str], wanted: list[str], dialect: Dialect, skipped: int
 ) -> tuple[pa.Table, list[Misfit]]:
     misfits: list[Misfit] = []
 
@@ -153,9 +143,9 @@ def _parse(
                     use_threads=not careful, block_size=MAX_LINE, column_names=names, skip_rows_after_names=skipped
                 ),
                 arrow_csv.ParseOptions(
-                    delimiter=delimiter,
-                    quote_char='"' if quoted else False,
-                    newlines_in_values=quoted,
+                    delimiter=dialect.delimiter,
+                    quote_char='"' if dialect.quoted else False,
+                    newlines_in_values=dialect.quoted,
                     ignore_empty_lines=False,
                     invalid_row_handler=keep if careful else None,
                 ),
@@ -173,8 +163,12 @@ def _parse(
             f"Over {MAX_MISFITS:,} rows of {name}, from row {misfits[0].row}, do not have {len(names)} fields. "
             "Quote the fields that hold the delimiter, or set delimiter under [input]."
         )
-    _check_quotes(path, name, delimiter)
+    _check_quotes(path, name, dialect.delimiter)
     raise RecsysError(f"{name} has a row longer than {MAX_LINE // MB} MB, the limit. Shorten its fields.")
+
+
+def _count_lines(path: Path, name: str) -> int:
+    return sum(block.count(b"\n") or block.count(b"\r") for block in line_blocks(path, name))
 
 
 def _check_quotes(path: Path, name: str, delimiter: str) -> None:

@@ -15,7 +15,6 @@ from typing import IO, Any
 import pyarrow as pa
 
 from recsys.data.delimited import read_delimited
-from recsys.data.duck import connect
 from recsys.data.limits import MAX_LINE, MAX_UNPACKED, MB, check_unpacked
 from recsys.data.table import Request, Table, column_names, listed
 from recsys.data.text import as_utf8
@@ -26,6 +25,7 @@ from recsys.errors import RecsysError
 _PACKED: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b": gzip.open, b"BZh91AY&SY": bz2.open, b"\xfd7zXZ": lzma.open}
 _ZIP, _PARQUET, _OLD_WORKBOOK = b"PK\x03\x04", b"PAR1\x15", b"\xd0\xcf\x11\xe0"
 _JSON = re.compile(rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*"')
+_NO_EXTENSIONS: dict[str, Any] = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
 
 
 def is_table(path: PurePath) -> bool:
@@ -144,7 +144,7 @@ def _read_json(path: Path, name: str, request: Request, scratch: Path) -> Table:
         _copy(source, copy := scratch / "json", path.stat().st_size, name)
     options = f"maximum_object_size = {4 * MAX_LINE}, format = 'auto'"
     try:
-        with connect() as database:
+        with duckdb.connect(config=_NO_EXTENSIONS) as database:
             query = f"""DESCRIBE FROM read_json(?, {options}, records = true, sample_size = -1, maximum_depth = 1,
                 map_inference_threshold = -1, field_appearance_threshold = 0)"""
             keys = [row[0] for row in database.execute(query, [str(copy)]).fetchall()]

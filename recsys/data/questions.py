@@ -1,6 +1,7 @@
 """The tables that scoring and evaluation take: pairs, fresh events, lists of ids, and another system's answers.
 
-They are read as the events are. The config's column names apply where a table has them, and its layout does not.
+They are read as the events are. The config's column names apply where a table has them, and so do its encoding and
+its order of day and month. The rest of its layout does not.
 """
 
 import logging
@@ -13,7 +14,7 @@ from recsys.data.interpret import interpret
 from recsys.data.names import candidates, key
 from recsys.data.numerals import parse_numbers
 from recsys.data.roles import choices, event_roles, find_roles, moments, require
-from recsys.data.settings import InputSettings
+from recsys.data.settings import InputSettings, Layout
 from recsys.data.sieve import Sieve
 from recsys.data.sources import Source, read_table
 from recsys.data.table import Request, Table
@@ -89,7 +90,7 @@ def read_answers(source: Source, settings: InputSettings) -> pd.DataFrame:
 
 def _open(source: Source, settings: InputSettings) -> tuple[Table, dict[str, str | int]]:
     names = {role: one for role, one in choices(settings).items() if isinstance(one, str)}
-    table = read_table(source, Request(names=[one for one in names.values() if one]))
+    table = read_table(source, Request(Layout(encoding=settings.encoding), [one for one in names.values() if one]))
     present = {"", *map(key, table.names)}
     return table, {role: one for role, one in names.items() if key(one) in present}
 

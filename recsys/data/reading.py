@@ -78,6 +78,6 @@ def _span(time: Array) -> str:
 def _repeat_share(events: Events) -> tuple[float, bool]:
     """Of a large log, only the pairs in one residue class are sorted. All of a pair's repeats fall in it or none."""
     step = 1 << (len(events) // MAX_PAIRS_SORTED).bit_length()
-    chosen = (events.user + events.item) & (step - 1) == 0
+    chosen = np.flatnonzero((events.user + events.item) & (step - 1) == 0)
     pairs = np.sort(events.user[chosen].astype(np.int64) << 32 | events.item[chosen])
     return np.count_nonzero(pairs[1:] == pairs[:-1]) / max(len(pairs), 1), step == 1

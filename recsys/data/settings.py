@@ -29,7 +29,7 @@ class Layout(Settings):
     header: bool | None = None
     """Whether the first row names the columns."""
     encoding: Annotated[str, AfterValidator(_known_encoding)] | None = None
-    """A text file's encoding, such as `cp1252`."""
+    """The encoding of text that is not in UTF-8, such as `cp1251`."""
     quoted: bool = True
     """Whether double quotes enclose fields. If false, they are ordinary characters."""
     sheet: str | None = None

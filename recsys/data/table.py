@@ -78,7 +78,7 @@ class Table:
 
     def without_filler(self) -> Self:
         """Without empty rows, and without the header where joining files has repeated it."""
-        empty = self._rows_where(lambda _, column: pc.equal(pc.binary_length(pc.ascii_trim_whitespace(column)), 0))
+        empty = self._rows_where(lambda _, column: pc.or_(pc.equal(column, ""), pc.ascii_is_space(column)))
         filler = empty | self._rows_where(lambda name, column: pc.equal(column, name)) if self.headed else empty
         if not filler.any():
             return self

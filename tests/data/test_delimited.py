@@ -1,6 +1,8 @@
 import pytest
 from tables import CLEAN, CLEAN_ROWS, rows_of
 
+from recsys.data.questions import read_pairs
+from recsys.data.settings import InputSettings
 from recsys.errors import RecsysError
 
 HEADER, BODY = CLEAN.split("\n", 1)
@@ -60,19 +62,36 @@ def test_an_ordinary_file_reads_as_a_clean_one(read, form):
         ("utf-16-be", "Иван"),
         ("cp1252", "Crème brûlée"),
         ("cp1252", "José Muñoz"),
-        ("cp1251", "Война и мир"),
-        ("cp1250", "Zażółć gęślą jaźń"),
-        ("cp932", "千と千尋の神隠し"),
+        ("cp1252", "£5 off"),
     ],
 )
 def test_the_encoding_is_found(read, encoding, name):
     assert read(CLEAN.replace(",b,", f",{name},").encode(encoding))[0].items.ids.to_pylist() == ["007", name]
 
 
+@pytest.mark.parametrize(
+    ("encoding", "name"), [("cp1251", "Война и мир"), ("cp1250", "Zażółć gęślą jaźń"), ("cp932", "千と千尋の神隠し")]
+)
+def test_another_code_page_is_asked_for_and_then_applies_to_files_that_are_not_in_utf_8(read, file, encoding, name):
+    text = CLEAN.replace(",b,", f",{name},")
+    with pytest.raises(RecsysError, match=r"name its code page under \[input\]"):
+        read(text.encode(encoding))
+    assert read(text.encode(encoding), encoding=encoding)[0].items.ids.to_pylist() == ["007", name]
+    for content in (text.encode(encoding), text.encode()):
+        assert read_pairs(file(content), InputSettings(encoding=encoding))["item_id"][1] == name
+
+
+def test_the_run_says_when_it_assumes_the_western_code_page(read, caplog):
+    caplog.set_level("INFO", "recsys")
+    read(CLEAN.replace(",b,", ",café,").encode("cp1252"))
+    assert "read as Western text" in caplog.text
+
+
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
-def test_an_accent_after_a_megabyte_is_read(read, encoding):
-    text = "user,item\n" + f"{'u' * 200},plain\n" * 6000 + "u,Amélie à Paris\n"
-    assert read(text.encode(encoding))[0].items.ids.to_pylist() == ["Amélie à Paris", "plain"]
+@pytest.mark.parametrize("name", ["Amélie à Paris", "Zoë", "20°"])
+def test_an_accent_after_a_megabyte_is_read(read, encoding, name):
+    text = "user,item\n" + f"{'u' * 200},plain\n" * 6000 + f"u,{name}\n"
+    assert read(text.encode(encoding))[0].items.ids.to_pylist() == [name, "plain"]
 
 
 def test_the_config_sets_what_cannot_be_detected(read):
@@ -124,7 +143,7 @@ def test_double_colons_inside_ids_are_not_the_delimiter(read):
     assert rows_of(read("u::1,i::2,5\nu::3,i::4,1\n")[0], "rating") == [("u::1", "i::2", 5), ("u::3", "i::4", 1)]
 
 
-def test_the_sniffer_decides_between_two_even_delimiters(read):
+def test_of_two_even_delimiters_the_one_that_gives_more_fields_wins(read):
     assert rows_of(read("a,x|y,5\nb,y|z,1\n")[0], "rating") == [("a", "x|y", 5), ("b", "y|z", 1)]
 
 
