@@ -33,6 +33,12 @@ def unpack(prefix: str, arrays: Mapping[str, Array]) -> sparse.csr_array:
     return sparse.csr_array((data, indices, indptr), shape=tuple(shape))
 
 
+def csr_parts(matrix: sparse.csr_array) -> tuple[Array, Array, Array]:
+    """`indptr`, `indices` and `data`, in the one set of types that kernels are compiled for."""
+    indptr, indices = matrix.indptr.astype(np.int64), matrix.indices.astype(np.int32, copy=False)
+    return indptr, indices.view(np.uint32), matrix.data.astype(np.float32, copy=False)
+
+
 def offsets(counts: Array) -> Array:
     """Where each of several consecutive runs starts, and where the last one ends."""
     return np.concatenate([[0], np.cumsum(counts, dtype=np.int64)])

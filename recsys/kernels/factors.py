@@ -42,18 +42,15 @@ def predict_pairs(users: Factors, items: Factors, user: Array, item: Array) -> A
     return estimates
 
 
-def fold_in(
-    rated: History, items: Factors, penalty: Array | float, bias_penalty: Array | float, weight: Array | None = None
-) -> Factors:
-    """For each user, minimise Σ w (r − b_u − b_i − p_u · q_i)² + λ ‖p_u‖² + λ_b b_u² over their ratings.
+def fold_in(rated: History, items: Factors, penalty: Array | float, bias_penalty: Array | float) -> Factors:
+    """For each user, minimise Σ (r − b_u − b_i − p_u · q_i)² + λ ‖p_u‖² + λ_b b_u² over their ratings.
 
     A penalty is one number, or one for each user. A user with no ratings gets zeros.
     """
     penalties = np.empty((rated.n_users, items.vectors.shape[1] + 1))
     penalties[:, :-1], penalties[:, -1] = np.reshape(penalty, (-1, 1)), bias_penalty
-    weight = np.ones(len(rated), np.float32) if weight is None else weight.astype(np.float32)
     solved = np.zeros(penalties.shape, np.float32)
-    given = (rated.indptr, rated.item, rated.rating, weight)
+    given = (rated.indptr, rated.item, rated.rating)
     in_parallel(_ridge, rated.n_users, *given, *items, penalties, solved, grain=16)
     return Factors.of(solved[:, :-1], solved[:, -1])
 
@@ -77,13 +74,12 @@ def _ridge(
     indptr: Array,
     item: Array,
     rating: Array,
-    weight: Array,
     q: Array,
     b_item: Array,
     penalties: Array,
     solved: Array,
 ) -> None:
-    """The normal equations are the lower triangle of Σ w x xᵀ, x = (q_i, 1, r − b_i), with their right side last."""
+    """The normal equations are the lower triangle of Σ x xᵀ, x = (q_i, 1, r − b_i), with their right side last."""
     size = penalties.shape[1]
     gram, x = np.empty((size + 1, size + 1)), np.empty(size + 1)
     for user in range(start, stop):
@@ -95,9 +91,9 @@ def _ridge(
                 x[a] = q[item[entry], a]
             x[size - 1], x[size] = 1, rating[entry] - b_item[item[entry]]
             for a in range(size + 1):
-                scaled = weight[entry] * x[a]
+                value = x[a]
                 for b in range(a + 1):
-                    gram[a, b] += scaled * x[b]
+                    gram[a, b] += value * x[b]
         for a in range(size):
             gram[a, a] += penalties[user, a]
         _solve(gram, solved[user])

@@ -19,6 +19,12 @@ def distinct(keys: Array, n_groups: int) -> tuple[Array, Array]:
     return np.flatnonzero(present).astype(np.int32), (np.cumsum(present, dtype=np.int32) - 1)[keys]
 
 
+def shrunk_means(keys: Array, values: Array, n_groups: int, penalty: Array | float = 0.0) -> Array:
+    """Each group's sum over its size plus the penalty; 0 for an empty group."""
+    sizes = np.bincount(keys, minlength=n_groups)
+    return (np.bincount(keys, values, n_groups) / np.maximum(sizes + penalty, 1)).astype(np.float32)
+
+
 @kernel
 def _place(keys: Array, free: Array) -> Array:
     order = np.empty(len(keys), np.int32)

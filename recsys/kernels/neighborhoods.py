@@ -8,10 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from recsys.arrays import Array
+from recsys.arrays import Array, csr_parts
 from recsys.kernels.grouping import group
 from recsys.kernels.parallel import in_parallel, kernel
-from recsys.kernels.similarity import parts
 
 
 class Vote(NamedTuple):
@@ -31,10 +30,9 @@ def weighted_deviations(
     """
     votes = np.empty(len(subject), np.float32)
     _, order = group(context, deviations.shape[0])
-    given = (*parts(neighbors), *parts(deviations), deviations.shape[1], subject, context, order)
-    in_parallel(
-        _vote, len(votes), *given, min(vote.k, deviations.shape[1]), vote.min_k, float(vote.damping), votes, grain=4096
-    )
+    given = (*csr_parts(neighbors), *csr_parts(deviations), deviations.shape[1], subject, context, order)
+    rule = (min(vote.k, deviations.shape[1]), vote.min_k, float(vote.damping))
+    in_parallel(_vote, len(votes), *given, *rule, votes, grain=4096)
     return votes
 
 

@@ -3,9 +3,8 @@
 import numpy as np
 from scipy import sparse
 
-from recsys.arrays import Array
+from recsys.arrays import Array, csr_parts
 from recsys.kernels.parallel import in_parallel, kernel
-from recsys.kernels.similarity import parts
 
 ROWS = 16
 SINGLE_THREADED = 2**18  # multiplications: OpenBLAS starts no threads for a product up to this size
@@ -31,14 +30,14 @@ def gram(matrix: sparse.csr_array) -> Array:
     """The lower triangle of `matrix.T @ matrix`, with zeros above it."""
     by_column = matrix.T.tocsr()
     product = np.zeros((matrix.shape[1], matrix.shape[1]), np.float32)
-    in_parallel(_gram, len(product), *parts(by_column), *parts(by_column.T.tocsr()), product, grain=16)
+    in_parallel(_gram, len(product), *csr_parts(by_column), *csr_parts(by_column.T.tocsr()), product, grain=16)
     return product
 
 
 def combine(weights: sparse.csr_array, rows: Array) -> Array:
     """`weights @ rows`. A row of the result does not depend on the others, not even by rounding."""
     product = np.zeros((weights.shape[0], rows.shape[1]), np.float32)
-    in_parallel(_combine, len(product), *parts(weights), rows, product, grain=32)
+    in_parallel(_combine, len(product), *csr_parts(weights), rows, product, grain=32)
     return product
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from recsys.arrays import Array, offsets
+from recsys.arrays import Array, csr_parts, offsets
 from recsys.kernels.parallel import in_parallel, kernel
 
 PRODUCT, COSINE, PEARSON, MSD = range(4)
@@ -30,7 +30,7 @@ def strongest(left: sparse.csr_array, right: sparse.csr_array, measure: Measure,
     n_rows, n_columns = left.shape[0], right.shape[1]
     keep = min(keep, n_columns)
     measure = measure._replace(shrinkage=float(measure.shrinkage), threshold=float(measure.threshold))  # compiled once
-    given = (*parts(left), *parts(right), n_columns, measure)
+    given = (*csr_parts(left), *csr_parts(right), n_columns, measure)
 
     def select(start: int, stop: int) -> list[sparse.csr_array]:
         blocks, step = [], max(1, BLOCK // keep)
@@ -52,12 +52,6 @@ def ranked(columns: Array, weights: Array, n_columns: int) -> sparse.csr_array:
     kept = weights != 0
     indptr = offsets(kept.sum(axis=1)).astype(np.int32)
     return sparse.csr_array((weights[kept], columns[kept], indptr), (len(weights), n_columns))
-
-
-def parts(matrix: sparse.csr_array) -> tuple[Array, Array, Array]:
-    """`indptr`, `indices` and `data`, in the one set of types that kernels are compiled for."""
-    indptr, indices = matrix.indptr.astype(np.int64), matrix.indices.astype(np.int32, copy=False)
-    return indptr, indices.view(np.uint32), matrix.data.astype(np.float32, copy=False)
 
 
 @kernel

@@ -10,6 +10,7 @@ from pydantic import Field
 
 from recsys.arrays import Array, Arrays
 from recsys.events import History
+from recsys.kernels.grouping import shrunk_means
 from recsys.members.contract import Cost, Fitting, Rater, Span
 from recsys.members.inputs import Pairs, Query, Shape, Training
 
@@ -75,12 +76,6 @@ class Baseline(Rater):
 
 
 BIASES = Baseline(epochs=4)  # for methods that learn what biases leave over
-
-
-def shrunk_means(group: Array, values: Array, n_groups: int, penalty: Array | float = 0.0) -> Array:
-    """Each group's sum over its size plus the penalty; 0 for an empty group."""
-    sizes = np.bincount(group, minlength=n_groups)
-    return (np.bincount(group, values, n_groups) / np.maximum(sizes + penalty, 1)).astype(np.float32)
 
 
 def descent_penalty(sizes: Array, penalty: float, learning_rate: float, epochs: int) -> Array:

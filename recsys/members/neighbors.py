@@ -13,8 +13,9 @@ from scipy import sparse
 
 from recsys.arrays import Array, Arrays, pack, unpack
 from recsys.events import History
+from recsys.kernels.grouping import shrunk_means
 from recsys.kernels.similarity import COSINE, PEARSON, Measure, strongest
-from recsys.members.baseline import BIASES, shrunk_means
+from recsys.members.baseline import BIASES
 from recsys.members.contract import CompactRanker, Cost, Fitting, Span
 from recsys.members.inputs import Pairs, Query, Scale, Shape, Training, liked
 from recsys.members.parts.neighborhood import Neighborhood

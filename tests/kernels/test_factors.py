@@ -22,13 +22,12 @@ def test_a_pair_scores_its_biases_plus_the_dot_product(rank):
 def test_folding_in_solves_each_users_ridge_regression(rank):
     history = training_of(planted(users=20)).history
     items, penalty = random_factors(history.n_items, rank), 1.0 + np.arange(history.n_users)
-    weight = np.random.default_rng(0).uniform(0.5, 2, len(history))
-    users = fold_in(history, items, penalty, 0.5, weight)
+    users = fold_in(history, items, penalty, 0.5)
     for user in range(history.n_users):
         own = history.user == user
         design = np.column_stack([items.vectors[history.item[own]], np.ones(own.sum())])
-        target, weighted = history.rating[own] - items.bias[history.item[own]], design.T * weight[own]
-        expected = np.linalg.solve(weighted @ design + np.diag([penalty[user]] * rank + [0.5]), weighted @ target)
+        target = history.rating[own] - items.bias[history.item[own]]
+        expected = np.linalg.solve(design.T @ design + np.diag([penalty[user]] * rank + [0.5]), design.T @ target)
         np.testing.assert_allclose([*users.vectors[user], users.bias[user]], expected, atol=1e-4)
 
 

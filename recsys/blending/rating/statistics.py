@@ -4,6 +4,7 @@ import numpy as np
 
 from recsys.arrays import Array, Arrays, nest, unnest
 from recsys.blending.panel import Panel
+from recsys.kernels.grouping import shrunk_means
 from recsys.members.inputs import Query, Training
 
 SHRINKAGE = 4  # ratings' worth of the average in every statistic
@@ -30,22 +31,17 @@ def of_users(panel: Panel, query: Query) -> Arrays:
 def _derive(training: Training) -> Arrays:
     rated = training.history.rated
     values = training.rating_scale.standard(rated.rating)
-    for_items = for_users = values
+    for_items = values  # what the other side's biases leave for this side's to explain
     for _ in range(SWEEPS):
-        for_users = values - _mean(rated.item, rated.n_items, for_items)[rated.item]
-        for_items = values - _mean(rated.user, rated.n_users, for_users)[rated.user]
-    for_users = values - _mean(rated.item, rated.n_items, for_items)[rated.item]
+        for_users = values - shrunk_means(rated.item, for_items, rated.n_items, SHRINKAGE)[rated.item]
+        for_items = values - shrunk_means(rated.user, for_users, rated.n_users, SHRINKAGE)[rated.user]
+    for_users = values - shrunk_means(rated.item, for_items, rated.n_items, SHRINKAGE)[rated.item]
     usual = np.array(np.square(for_users + for_items - values).mean() + 1e-3, np.float32)
     users = nest("users", _describe(rated.user, rated.n_users, for_users, usual))
     return users | nest("items", _describe(rated.item, rated.n_items, for_items, usual)) | {"usual": usual}
 
 
 def _describe(owner: Array, n_owners: int, rest: Array, usual: Array) -> Arrays:
-    bias = _mean(owner, n_owners, rest)
-    scatter = 1 + _mean(owner, n_owners, np.square(rest - bias[owner]) / usual - 1)
+    bias = shrunk_means(owner, rest, n_owners, SHRINKAGE)
+    scatter = 1 + shrunk_means(owner, np.square(rest - bias[owner]) / usual - 1, n_owners, SHRINKAGE)
     return {"count": np.bincount(owner, minlength=n_owners).astype(np.float32), "bias": bias, "scatter": scatter}
-
-
-def _mean(owner: Array, n_owners: int, values: Array) -> Array:
-    totals, counts = np.bincount(owner, values, n_owners), np.bincount(owner, minlength=n_owners)
-    return (totals / (counts + SHRINKAGE)).astype(np.float32)

@@ -13,8 +13,9 @@ from scipy import sparse
 
 from recsys.arrays import Array, Arrays, nest, pack, unnest, unpack
 from recsys.events import History
+from recsys.kernels.grouping import shrunk_means
 from recsys.kernels.neighborhoods import Vote, weighted_deviations
-from recsys.members.baseline import BIASES, shrunk_means
+from recsys.members.baseline import BIASES
 from recsys.members.contract import Fitting, Rater
 from recsys.members.inputs import Pairs, Query, Scale, Training
 
