@@ -9,7 +9,7 @@ Numba's cache misses changes to a callee in another file, so a kernel lives in o
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from numba import njit
@@ -21,8 +21,11 @@ MAX_CHUNKS = 64
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile with vector instructions. NaN and infinity keep their meaning."""
-    flags = {"reassoc", "contract", "nsz", "arcp", "afn"}
-    return njit(cache=True, nogil=True, fastmath=flags, error_model="numpy")(function)
+    compiled = partial(njit, nogil=True, fastmath={"reassoc", "contract", "nsz", "arcp", "afn"}, error_model="numpy")
+    try:
+        return compiled(cache=True)(function)
+    except RuntimeError:  # Numba found no folder to write its cache to, as in a read-only container
+        return compiled(cache=False)(function)
 
 
 @cache
