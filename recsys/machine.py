@@ -7,10 +7,12 @@ from pathlib import Path
 
 import psutil
 
+CGROUP = Path("/sys/fs/cgroup")
+
 
 def _limit(*files: str) -> list[int]:
     """The numbers in a cgroup's limit files; none where there is no such limit."""
-    paths = [Path("/sys/fs/cgroup", file) for file in files]
+    paths = [CGROUP / file for file in files]
     words = [word for path in paths if path.exists() for word in path.read_text().split()]
     return [int(word) for word in words] if all(word.isdigit() for word in words) else []
 
