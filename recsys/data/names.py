@@ -83,6 +83,8 @@ ROLES: dict[str, Tiers] = {
         _joined("- item product", "description"),
     ),
     "prediction": (_joined("prediction"), _joined("predicted predictedrating pred estimate est")),
+    "lower": (_joined("lower"),),
+    "upper": (_joined("upper"),),
     "rank": (_joined("rank"), _joined("position")),
     "score": (_joined("score"),),
 }

@@ -22,6 +22,8 @@ from recsys.data.times import parse_times
 from recsys.errors import RecsysError
 from recsys.ids import as_ids
 
+ANSWERS = ("prediction", "rank", "score")
+
 logger = logging.getLogger(__name__)
 
 
@@ -60,26 +62,29 @@ def read_history(source: Source, settings: InputSettings) -> pd.DataFrame:
 
 
 def read_ids(source: Source, settings: InputSettings, need: str | None = None) -> pd.DataFrame:
-    """user_id, item_id or both. `need` is the one that must be there, and that a lone unnamed column is: item_id."""
+    """user_id, item_id or both. `need` is one that must be there; a lone unnamed column is that, or else item_id."""
     table, given = _open(source, settings)
     needed = (need or "item_id").removesuffix("_id")
     roles = find_roles(table, ("user", "item"), given, [needed] if len(table.names) == 1 else ("user", "item"))
     if needed not in roles and (bare := [name for name in table.columns if key(name) == "id"]):
         roles[needed] = bare[0]
-    require(table, roles, [needed])
+    if need or not roles:
+        require(table, roles, [needed])
     Sieve(table, ()).refuse()
-    return _id_frame(table, roles).dropna(subset=f"{needed}_id", ignore_index=True)
+    return _id_frame(table, roles).dropna(how="all", subset=need, ignore_index=True)
 
 
 def read_answers(source: Source, settings: InputSettings) -> pd.DataFrame:
-    """user_id, item_id, and whichever there are of prediction, rank and score."""
+    """user_id, item_id, and whichever there are of prediction, lower, upper, rank and score."""
     table, given = _open(source, settings)
-    roles = find_roles(table, ("user", "item", "prediction", "rank", "score"), given, ("user", "item", "prediction"))
+    roles = find_roles(table, ("user", "item", *ANSWERS, "lower", "upper"), given, ("user", "item", "prediction"))
     require(table, roles, ("user", "item"))
-    if len(roles) == 2 and (rating := candidates("rating", table.columns)):
-        roles["prediction"] = rating[0]
-    if len(roles) == 2:
-        raise RecsysError(f"{table.name} holds no answers. Add a prediction column, or for lists a rank or a score.")
+    if not roles.keys() & ANSWERS:
+        if not (ratings := candidates("rating", table.columns)):
+            raise RecsysError(
+                f"{table.name} holds no answers. Add a prediction column, or for lists a rank or a score."
+            )
+        roles["prediction"] = ratings[0]
     answers, sieve = _id_frame(table, roles), Sieve(table, ())
     for role in (role for role in roles if role not in ("user", "item")):
         answers[role], unreadable, _ = parse_numbers(table.columns[roles[role]], in_doubt=",")

@@ -3,6 +3,7 @@ import gzip
 import io
 import tempfile
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -137,6 +138,6 @@ def test_any_bytes_give_a_table_or_a_clear_error(content):
             assert np.isfinite([events.time, events.weight, np.nan_to_num(events.rating, posinf=np.inf)]).all()
         with suppress(RecsysError):
             assert np.isfinite(read_with(_FRAME, path, items={"min_match": 0})[0].item_features.data).all()
-        for read in (read_pairs, read_history, read_ids, read_answers):
+        for read in (read_pairs, read_history, partial(read_ids, need="item_id"), read_answers):
             with suppress(RecsysError):
                 assert "item_id" in read(path, InputSettings())

@@ -58,6 +58,11 @@ def test_a_deny_list_has_items_and_perhaps_users(file):
     assert read_ids(file("item_id\n"), USUAL).to_dict("list") == {"item_id": []}
 
 
+def test_a_deny_list_may_name_a_user_with_no_item(file):
+    assert read_ids(file("user_id\na\n"), USUAL).to_dict("list") == {"user_id": ["a"]}
+    assert read_ids(file("user,item\na,\n,x\n,\n"), USUAL).fillna("").to_numpy().tolist() == [["a", ""], ["", "x"]]
+
+
 def test_a_list_of_items_is_not_taken_for_users(file):
     with pytest.raises(RecsysError, match="no user column"):
         read_ids(file("item_id\n1\n"), USUAL, need="user_id")
@@ -69,6 +74,11 @@ def test_a_list_of_items_is_not_taken_for_users(file):
 def test_answers_are_predictions_or_lists(file, column, role):
     answers = read_answers(file(f"user,item,{column}\n01,x,2\n"), USUAL)
     assert answers.to_dict("records") == [{"user_id": "01", "item_id": "x", role: 2}]
+
+
+def test_answers_keep_their_intervals(file):
+    answers = read_answers(file("user_id,item_id,prediction,lower,upper,basis\na,x,3,2,4.5,personal\n"), USUAL)
+    assert answers.to_dict("records") == [{"user_id": "a", "item_id": "x", "prediction": 3, "lower": 2, "upper": 4.5}]
 
 
 def test_answers_need_a_column_of_answers(file):
