@@ -22,9 +22,11 @@ from recsys.data.workbook import read_workbook
 from recsys.data.write import RECORD_SUFFIX
 from recsys.errors import RecsysError
 
-_PACKED: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b": gzip.open, b"BZh91AY&SY": bz2.open, b"\xfd7zXZ": lzma.open}
+_PACKED: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b": gzip.open, b"\xfd7zXZ": lzma.open}
+_PACKED |= {b"BZh%d1AY&SY" % level: bz2.open for level in range(1, 10)}
 _ZIP, _PARQUET, _OLD_WORKBOOK = b"PK\x03\x04", b"PAR1\x15", b"\xd0\xcf\x11\xe0"
-_JSON = re.compile(rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*"')
+# With comments above it, so that the JSON parser is the one to refuse them.
+_JSON = re.compile(rb'(\xef\xbb\xbf)?((#|//|```).*\n)*\s*(\[\s*)?\{\s*"')
 _NO_EXTENSIONS: dict[str, Any] = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
 
 

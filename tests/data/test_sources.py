@@ -192,3 +192,12 @@ def test_s3_failures_name_the_remedy_and_not_the_secret(s3_bucket, monkeypatch):
         with pytest.raises(RecsysError, match="AWS") as failure:
             read_with(url)
         assert "hunter2" not in str(failure.value)
+
+
+def test_a_comment_above_json_lines_is_refused_as_bad_json(read):
+    with pytest.raises(RecsysError, match="not valid JSON Lines"):
+        read('# exported today\n{"user": "a", "item": "x", "rating": 1}\n')
+
+
+def test_bzip2_is_known_at_any_level(read):
+    assert rows_of(read(bz2.compress(CLEAN.encode(), 1))[0]) == CLEAN_ROWS
