@@ -78,8 +78,8 @@ class Recommender(Stored):
             raise RecsysError("This model was trained without ratings, so it cannot predict one. Use recommend.")
         user_ids, item_ids = column(pairs, "user_id", "pairs"), column(pairs, "item_id", "pairs")
         audience = self._audience(history)
-        sides = partial(audience.encode, user_ids), partial(self.items.encode, item_ids)
-        user, item = in_parallel(lambda side, _: sides[side](), 2, grain=1)
+        encoders = partial(audience.encode, user_ids), partial(self.items.encode, item_ids)
+        user, item = in_parallel(lambda start, _stop: encoders[start](), len(encoders), grain=1)  # a thread each
         query, row = self._rows(audience, user)
         estimates = self.rating.predict(self.panel, query, Pairs(row, item, self._moments(pairs)))
         basis = self._basis.phrases(audience, user, item)
@@ -207,7 +207,8 @@ class Recommender(Stored):
     def _rows(self, audience: Audience, user: Array) -> tuple[Query, Array]:
         """A query that has these users, and their rows in it. Asking about most users copies no history."""
         codes, row = distinct(user, audience.size)
-        if not len(audience.fresh) and 2 * len(codes) > audience.size == self.users.size:
+        as_trained = not len(audience.fresh) and not len(audience.newcomers)
+        if as_trained and 2 * len(codes) > audience.size:
             return self.panel.training.everyone, user
         return audience.query(codes), row
 

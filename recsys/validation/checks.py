@@ -22,7 +22,6 @@ from recsys.validation.suites import SHIPPED, load_suites, name_of, on_measures,
 
 DRIFT = "drift"
 EXAMPLES = 3
-NANOSECOND_REACH = 9e9  # in seconds from 1970
 
 
 @dataclass(frozen=True)
@@ -131,7 +130,7 @@ def _as_written(values: Array) -> Array:
 
 
 def _moments(seconds: Array) -> Array:
-    return seconds.clip(-NANOSECOND_REACH, NANOSECOND_REACH).astype("datetime64[s]").astype("datetime64[ns]")
+    return seconds.astype("datetime64[s]").astype("datetime64[ns]")
 
 
 def _result(
