@@ -89,14 +89,18 @@ class Servers(Settings):
     """The port of the MLflow UI."""
 
 
-class Resources(Settings):
-    """What a retrain may use."""
+class Budgets(Settings):
+    """The limits that shape a model, as the recipe does."""
 
     memory_gb: float | None = Field(None, gt=0)
     """Members are scaled down or left out to stay within it. By default, 80% of the machine's or container's."""
 
     minutes: float | None = Field(None, gt=0)
     """Likewise, for the time that fitting takes. By default there is no limit."""
+
+
+class Resources(Budgets):
+    """What a retrain may use."""
 
     timeout_minutes: float | None = Field(None, gt=0)
     """A fit that takes longer counts as hung. By default, ten minutes plus twenty times its estimate."""
@@ -152,6 +156,10 @@ class Config(Recipe):
     @property
     def recipe(self) -> Recipe:
         return Recipe(**{name: getattr(self, name) for name in Recipe.model_fields})
+
+    @property
+    def budgets(self) -> Budgets:
+        return Budgets(**{name: getattr(self.resources, name) for name in Budgets.model_fields})
 
     def repeatable(self) -> dict[str, Any]:
         """The source and settings that were given, as JSON: what a later retrain needs to repeat this one."""

@@ -13,7 +13,7 @@ from recsys.validation.profile import Profile, Ratings, Times
 
 LEGEND: dict[Tone, str] = {"main": "today's data", "reference": "the champion's data"}
 MAX_BINS = 11
-MAX_VERSIONS = 60
+MAX_TICKS = 8
 
 
 def drift(today: Profile, champion: Profile | None) -> Iterator[Chart]:
@@ -75,7 +75,7 @@ def _distribution(ratings: dict[Tone, Ratings]) -> Rows:
 
 def history(retrain: Retrain) -> Iterator[Chart]:
     today = Version(retrain.version, retrain.verdict.promote, retrain.evaluation.metrics[BLEND])
-    versions = sorted({one.number: one for one in (*retrain.history, today)}.values())[-MAX_VERSIONS:]
+    versions = sorted({one.number: one for one in (*retrain.history, today)}.values())
     k = retrain.evaluation.ranking.k if retrain.evaluation.ranking else 0
     for title, metric, caption in (("RMSE", "rmse", "Lower"), (f"NDCG@{k}", f"ndcg_at_{k}", "Higher")):
         if len(measured := [version for version in versions if metric in version.metrics]) < 2:
@@ -83,7 +83,8 @@ def history(retrain: Retrain) -> Iterator[Chart]:
         promoted, refused = (
             [(one.number, one.metrics[metric]) for one in measured if one.promoted == side] for side in (True, False)
         )
-        ticks = {float(one.number): f"v{one.number}" for one in measured[:: -(len(measured) // 8 + 1)]}
+        stride = len(measured) // MAX_TICKS + 1
+        ticks = {float(one.number): f"v{one.number}" for one in measured[::-stride]}  # today's always has one
         yield Plot(
             f"{title} by version",
             f"{caption} is better. Each was measured on the test of its own day.",

@@ -36,7 +36,7 @@ def render(retrain: Retrain) -> str:
         likeness=list(members.likeness(evaluation)),
         activity=list(groups.activity(evaluation)),
         calibration=list(groups.calibration(evaluation)),
-        drift=list(changes.drift(retrain.profile, retrain.champion_profile)),
+        drift=list(changes.drift(retrain.validation.profile, retrain.champion_profile)),
         history=list(changes.history(retrain)),
         examples=examples(retrain.model),
     )
@@ -55,4 +55,4 @@ def _figures(retrain: Retrain) -> Iterator[Figure]:
         if not retrain.evaluation.rating:
             yield Figure("Coverage", f"{blend[f'catalogue_coverage_at_{ranking.k}']:.1%}", "of items were in some list")
     users, items = (training.history.sizes > 0).sum(), (training.item_sizes > 0).sum()
-    yield Figure("Events", f"{retrain.profile.events:,}", f"{users:,} users, {items:,} items")
+    yield Figure("Events", f"{retrain.validation.profile.events:,}", f"{users:,} users, {items:,} items")

@@ -19,7 +19,7 @@ class Version(NamedTuple):
     """An earlier version of the model."""
 
     number: int
-    promoted: bool  # whether it was ever the champion
+    promoted: bool  # by the gate, on its day
     metrics: Mapping[str, float]  # of its blend, on the test of its day
 
 
@@ -31,11 +31,10 @@ class Retrain:
     split: str
     verdict: Verdict
     evaluation: Evaluation
-    model: Recommender  # refitted; it has the blends' summaries, and gives the example lists
+    model: Recommender  # it has the blends' summaries, and gives the example lists
     fits: Mapping[str, Mapping[str, Any]]  # by member: `seconds` and `peak_memory` in bytes, of its fit for the test
     facts: Mapping[str, str]  # about the data, by label
     validation: Validation
-    profile: Profile
     champion_profile: Profile | None = None
     notes: Mapping[str, str] = field(default_factory=dict)  # by member: what the planner changed, and why
     failures: Mapping[str, str] = field(default_factory=dict)  # by member

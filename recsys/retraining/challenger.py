@@ -1,9 +1,10 @@
 """A finished model that has yet to face the gate."""
 
-import json
 import logging
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from recsys.blending.answers import BLEND
 from recsys.data.secrets import redact
@@ -28,12 +29,29 @@ class Challenger:
     lineage: Lineage
     folder: Path  # an MLflow model, refitted on all rows
 
+    @cached_property
     def evaluated(self) -> Recommender:
         """The model that took the test."""
         return assemble(self.trained, self.blends, self.trained.fitter.split.test)
 
+    @cached_property
     def refitted(self) -> Recommender:
+        """The packaged model, loaded as a user would load it."""
         return packaging.unpack(self.folder)
+
+    @cached_property
+    def metrics(self) -> dict[str, dict[str, float]]:
+        """Accuracy and cost, by member, blend and reference. The blend costs what its members do."""
+        metrics = {name: dict(row) for name, row in self.evaluation.metrics.items()}
+        for name in self.trained.plan.methods:
+            facts, row = self.trained.facts(name), metrics.setdefault(name, {})
+            row.update(fit_seconds=facts["seconds"], peak_memory_mb=facts["peak_memory"] / 2**20)
+        kept = [metrics[name] for name in self.blends.members]
+        metrics[BLEND].update(
+            fit_seconds=sum(row["fit_seconds"] for row in kept),
+            peak_memory_mb=max((row["peak_memory_mb"] for row in kept), default=0),
+        )
+        return metrics
 
 
 def package(
@@ -52,7 +70,8 @@ def package(
         fingerprint=intake.dataset.fingerprint,
         profile=validation.profile,
         settings=without_secrets(intake.config.repeatable()),
-        recipe=intake.recipe,
+        recipe=intake.config.recipe,
+        budgets=intake.config.budgets,
         code=code_version(),
         plan=trained.plan.as_json(),
         tuned={name: intake.tuned.get(name, {}) | tuned.found.get(name, {}) for name in intake.tuned | tuned.found},
@@ -66,9 +85,7 @@ def package(
     return Challenger(trained, blends, evaluation, origin, folder)
 
 
-def without_secrets(settings: dict[str, object]) -> dict[str, object]:
-    return json.loads(json.dumps(settings), object_hook=lambda table: {key: _safe(one) for key, one in table.items()})
-
-
-def _safe(value: object) -> object:
-    return redact(value) if isinstance(value, str) else value
+def without_secrets(settings: Any) -> Any:
+    if isinstance(settings, dict):
+        return {name: without_secrets(value) for name, value in settings.items()}
+    return redact(settings) if isinstance(settings, str) else settings

@@ -2,13 +2,17 @@
 
 import logging
 from dataclasses import replace
+from operator import attrgetter
 from typing import NamedTuple
+
+from pydantic import ValidationError
 
 from recsys.errors import RecsysError
 from recsys.evaluation.evaluate import evaluate
 from recsys.gate.verdict import Verdict, judge
 from recsys.retraining.challenger import Challenger
 from recsys.retraining.intake import Champion, Intake, find_champion, validate
+from recsys.tracking.lineage import Lineage
 from recsys.tracking.registry import CHALLENGER
 from recsys.tracking.runs import Run
 from recsys.tracking.version import Version
@@ -26,11 +30,11 @@ class Decision(NamedTuple):
 def gate(intake: Intake, challenger: Challenger) -> Verdict:
     log.info("Judging the challenger")
     rival = intake.rival
-    replay = _replay(rival, challenger) if rival and not intake.accept_change else None
+    replay = _replay(rival.lineage, challenger) if rival and not intake.accept_change else None
     verdict = judge(
         challenger.evaluation,
-        challenger.evaluated(),
-        challenger.refitted,
+        challenger.evaluated,
+        lambda: challenger.refitted,
         intake.config.gate,
         has_champion=rival is not None,
         champion_recipe=evaluate(replay.test(), *stack(replay)) if replay else None,
@@ -38,17 +42,21 @@ def gate(intake: Intake, challenger: Challenger) -> Verdict:
     )
     if not (verdict.promote or intake.champion):
         raise RecsysError(f"{verdict.headline} {verdict.evidence[0]} Nothing was registered; try other --members.")
-    if verdict.promote and rival and replay and (lost := replay.failures.keys() & set(rival.lineage.members)):
-        return _refuse(
-            verdict,
-            f"the champion's {', '.join(sorted(lost))} failed on today's data, so the challenger may be worse",
-            "--accept-change goes on without it",
-        )
-    if verdict.promote and rival and rival.lineage.source and not intake.source:
-        return _refuse(verdict, "the sample never replaces real data", "name your data, or another --model")
-    if verdict.promote and rival and rival.lineage.read_at > intake.read_at:
-        return _refuse(verdict, "the champion read its data after this retrain did", "the next retrain catches up")
+    if verdict.promote and rival and (objection := _objection(intake, rival.lineage, replay)):
+        return _refuse(verdict, *objection)
     return verdict
+
+
+def _objection(intake: Intake, champion: Lineage, replay: Trained | None) -> tuple[str, str] | None:
+    """A reason to keep the champion that no metric shows, and its remedy."""
+    if replay and (lost := ", ".join(sorted(replay.failures.keys() & champion.members))):
+        reason = f"the champion's {lost} failed on today's data, so the challenger may be worse"
+        return reason, "--accept-change goes on without it"
+    if champion.source and not intake.source:
+        return "the sample never replaces real data", "name your data, or another --model"
+    if champion.read_at > intake.read_at:
+        return "the champion read its data after this retrain did", "the next retrain catches up"
+    return None
 
 
 def register(intake: Intake, challenger: Challenger, verdict: Verdict, run: Run) -> Decision:
@@ -83,20 +91,31 @@ def _enter(intake: Intake, challenger: Challenger, verdict: Verdict, run: Run, s
     return Decision(version, verdict)
 
 
-def _replay(champion: Champion, challenger: Challenger) -> Trained | None:
+def _replay(champion: Lineage, challenger: Challenger) -> Trained | None:
     """The champion's members, settings and budgets on today's folds, unless the challenger already is just that."""
-    ours, theirs, fitter = challenger.lineage, champion.lineage, challenger.trained.fitter
-    if ours.plan == theirs.plan:
-        return None
-    kept_all = set(theirs.members) <= challenger.trained.plan.methods.keys() - challenger.trained.plan.notes
-    if kept_all and (ours.recipe, ours.code, ours.tuned) == (theirs.recipe, theirs.code, theirs.tuned):
+    if _is_repeat(champion, challenger):
         return None
     log.info("Fitting the champion's settings on today's folds, to compare like with like")
-    plan = Plan.from_json(theirs.plan)
-    shared = {name: plan.objectives.get(name, own) for name, own in challenger.trained.plan.objectives.items()}
-    methods = challenger.trained.plan.methods | plan.methods
-    budget = Budget.of(fitter.resources.model_copy(update=theirs.recipe["budgets"]), fitter.shape)
-    return train(fitter, afford(Plan(methods, shared), fitter.shape, budget))
+    fitter, ours = challenger.trained.fitter, challenger.trained.plan
+    try:
+        theirs = Plan.from_json(champion.plan)
+    except (RecsysError, ValidationError) as error:
+        raise RecsysError(
+            "The champion has a method or a setting that this release lacks, so the two cannot be compared. "
+            "Retrain once with --accept-change."
+        ) from error
+    # Today's data may have an objective that the champion's had not. There, the challenger's members stand in.
+    objectives = {name: theirs.objectives.get(name, own) for name, own in ours.objectives.items()}
+    budget = Budget.of(fitter.resources.model_copy(update=champion.budgets.model_dump()), fitter.shape)
+    return train(fitter, afford(Plan(ours.methods | theirs.methods, objectives), fitter.shape, budget))
+
+
+def _is_repeat(champion: Lineage, challenger: Challenger) -> bool:
+    """Presets follow the data's size, so the same settings may give another plan. That is no change of recipe."""
+    origin, plan = challenger.lineage, challenger.trained.plan
+    settings = attrgetter("recipe", "budgets", "code", "tuned")
+    kept_all = set(champion.members) <= plan.methods.keys() - plan.notes
+    return origin.plan == champion.plan or (kept_all and settings(origin) == settings(champion))
 
 
 def _refuse(verdict: Verdict, reason: str, remedy: str) -> Verdict:

@@ -1,7 +1,7 @@
 """What a retrain starts from: its data, checked, and the champion that it may replace."""
 
 import logging
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
@@ -37,11 +37,15 @@ class Champion(NamedTuple):
 
 
 def find_champion(config: Config, accept_change: bool = False) -> Champion | None:
-    """Accepting a change goes on without a champion whose files are lost."""
-    version = Registry(config.model).find()
-    with suppress(RecsysError) if accept_change else nullcontext():
-        return Champion(version, version.lineage()) if version else None
-    return None
+    """Accepting a change goes on without a champion whose files are lost or damaged."""
+    if (version := Registry(config.model).find()) is None:
+        return None
+    try:
+        return Champion(version, version.lineage())
+    except RecsysError:
+        if not accept_change:
+            raise
+        return None
 
 
 @dataclass(frozen=True)
@@ -68,15 +72,10 @@ class Intake:
         return self.champion if self.champion and (self.champion.lineage.source or not self.source) else None
 
     @property
-    def recipe(self) -> dict[str, Any]:
-        """With the budgets, which shape the model too."""
-        budgets = self.config.resources.model_dump(include={"memory_gb", "minutes"})
-        return self.config.recipe.model_dump(mode="json") | {"budgets": budgets}
-
-    @property
     def key(self) -> str:
         """The same for two retrains that would give the same model."""
-        return key_of(self.dataset.fingerprint, self.recipe, code_version())
+        settings = self.config.recipe.model_dump(mode="json"), self.config.budgets.model_dump()
+        return key_of(self.dataset.fingerprint, settings, code_version())
 
     @property
     def refusal_key(self) -> str:
@@ -89,10 +88,10 @@ class Intake:
         if not self.rival or self.accept_change:
             return {}
         earlier = self.rival.lineage
-        if earlier.recipe["preset"] != self.config.preset:
+        if earlier.recipe.preset != self.config.preset:
             return {}
         methods = {name: own.get("method") for name, own in self.config.member.items()}
-        before = {name: own.get("method") for name, own in earlier.recipe["member"].items()}
+        before = {name: own.get("method") for name, own in earlier.recipe.member.items()}
         return {name: found for name, found in earlier.tuned.items() if methods.get(name) == before.get(name)}
 
 

@@ -22,7 +22,7 @@ from recsys.validation.checks import Validation
 
 log = logging.getLogger(__name__)
 
-HISTORY = 60  # runs
+HISTORY = 60  # the runs that the report looks back on
 
 
 def record_data(run: Run, intake: Intake, validation: Validation) -> None:
@@ -47,7 +47,7 @@ def record_live(run: Run, intake: Intake) -> dict[str, float]:
 
 
 def record_members(run: Run, challenger: Challenger, tuned: Tuned) -> None:
-    trained, metrics, now = challenger.trained, _metrics(challenger), time.time()
+    trained, metrics, now = challenger.trained, challenger.metrics, time.time()
     for trial in tuned.trials:
         run.child(f"{trial.member} trial {trial.number}", "trial", *trial.outcome).log(trial.settings, trial.metrics)
     for name, method in tuned.plan.methods.items():
@@ -72,27 +72,7 @@ def record_decision(
     run: Run, intake: Intake, validation: Validation, challenger: Challenger, decision: Decision, live: dict[str, float]
 ) -> Summary:
     (version, verdict), trained = decision, challenger.trained
-    earlier = [past for past in past_runs(version.name, HISTORY) if past.version and past.outcome != "unchanged"]
-    html = page.render(
-        story.Retrain(
-            name=version.name,
-            version=version.number,
-            trained_at=version.created,
-            split=trained.fitter.split.strategy,
-            verdict=verdict,
-            evaluation=challenger.evaluation,
-            model=challenger.refitted() if verdict.promote else challenger.evaluated(),
-            fits={name: trained.facts(name) for name in trained.plan.methods},
-            facts=intake.reading.facts(),
-            validation=validation,
-            profile=validation.profile,
-            champion_profile=intake.rival.lineage.profile if intake.rival else None,
-            notes=trained.plan.notes,
-            failures=trained.failures,
-            live=live,
-            history=[story.Version(one.version or 0, one.outcome == "promoted", one.metrics) for one in earlier[::-1]],
-        )
-    )
+    html = page.render(_story(intake, validation, challenger, decision, live))
     run.write("report.html", html)
     (latest := folder("reports") / f"{version.name}.html").write_text(html, "utf-8")
     summary = Summary(
@@ -101,7 +81,7 @@ def record_decision(
         version=version.number,
         headline=verdict.headline,
         evidence=verdict.evidence,
-        metrics=_metrics(challenger),
+        metrics=challenger.metrics,
         members=challenger.lineage.members,
         notes=[f"{name} is {note}." for name, note in trained.plan.notes.items()]
         + [f"{name} failed: {error}." for name, error in trained.failures.items()],
@@ -110,21 +90,35 @@ def record_decision(
     return _conclude(run, summary)
 
 
+def _story(
+    intake: Intake, validation: Validation, challenger: Challenger, decision: Decision, live: dict[str, float]
+) -> story.Retrain:
+    (version, verdict), trained = decision, challenger.trained
+    history = [
+        story.Version(past.version, past.outcome == "promoted", past.metrics)
+        for past in reversed(past_runs(version.name, HISTORY))
+        if past.version and past.outcome != "unchanged"
+    ]
+    return story.Retrain(
+        name=version.name,
+        version=version.number,
+        trained_at=version.created,
+        split=trained.fitter.split.strategy,
+        verdict=verdict,
+        evaluation=challenger.evaluation,
+        model=challenger.refitted if verdict.promote else challenger.evaluated,  # a refused refit may not even load
+        fits={name: trained.facts(name) for name in trained.plan.methods},
+        facts=intake.reading.facts(),
+        validation=validation,
+        champion_profile=intake.rival.lineage.profile if intake.rival else None,
+        notes=trained.plan.notes,
+        failures=trained.failures,
+        live=live,
+        history=history,
+    )
+
+
 def _conclude(run: Run, summary: Summary) -> Summary:
     run.tag(outcome=summary.outcome, verdict=summary.headline, version=str(summary.version))
     run.describe(f"v{summary.version} {summary.outcome}", summary.markdown())
     return summary
-
-
-def _metrics(challenger: Challenger) -> dict[str, dict[str, float]]:
-    """Accuracy and cost. The blend costs what its members do."""
-    metrics = {name: dict(row) for name, row in challenger.evaluation.metrics.items()}
-    for name in challenger.trained.plan.methods:
-        facts = challenger.trained.facts(name)
-        metrics.setdefault(name, {}).update(fit_seconds=facts["seconds"], peak_memory_mb=facts["peak_memory"] / 2**20)
-    kept = [metrics[name] for name in challenger.blends.members]
-    metrics[BLEND].update(
-        fit_seconds=sum(row["fit_seconds"] for row in kept),
-        peak_memory_mb=max((row["peak_memory_mb"] for row in kept), default=0),
-    )
-    return metrics

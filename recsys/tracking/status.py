@@ -1,7 +1,10 @@
 """How a model is doing."""
 
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any
+
+from fsspec.implementations.local import LocalFileSystem
 
 from recsys.config import Config
 from recsys.home import home
@@ -17,13 +20,10 @@ def status(config: Config) -> dict[str, Any]:
     """As JSON. `problems` lists what should wake somebody up."""
     registry, now = Registry(config.model), datetime.now(UTC)
     champion, runs = registry.find(), past_runs(config.model, RUNS)
-    problems = _run_problems(runs)
-    about = None
     if champion:
-        about, reasons = _champion(champion, config, now)
-        problems += [reason for reason in reasons if not any(reason[:30] in problem for problem in problems)]
+        about, problems = _champion(champion, config, now)
     else:
-        problems.append("There is no champion yet. Run `recsys retrain DATA`.")
+        about, problems = None, ["There is no champion yet. Run `recsys retrain DATA`."]
     return {
         "model": config.model,
         "champion": about,
@@ -34,7 +34,7 @@ def status(config: Config) -> dict[str, Any]:
             for run in runs
         ],
         "disk_bytes": _disk_use(),
-        "problems": problems,
+        "problems": [*_run_problems(runs, champion), *problems],
     }
 
 
@@ -48,25 +48,25 @@ def _champion(version: Version, config: Config, now: datetime) -> tuple[dict[str
         "age_days": (now - version.created).total_seconds() / 86_400,
         "source": lineage.source,
         "fingerprint": lineage.fingerprint,
-        "preset": lineage.recipe["preset"],
+        "preset": lineage.recipe.preset,
         "predecessor": int(version.tags.get(PREDECESSOR, 0)) or None,
         "run_id": version.run_id,
     }
     return about, staleness(lineage.profile, version.created, now, config.checks) if lineage.source else []
 
 
-def _run_problems(runs: list[PastRun]) -> list[str]:
-    """The newest finished run saw data that the champion's own profile may know nothing of."""
+def _run_problems(runs: list[PastRun], champion: Version | None) -> Iterator[str]:
+    """What the newest run that has ended saw, unless that is what the champion's own profile and age now tell."""
     last = next((run for run in runs if run.outcome != "running"), None)
-    if last is None:
-        return []
-    unfinished = last.outcome in ("failed", "interrupted")
-    return [last.stale] * bool(last.stale) + [f"The last retrain did not finish. {last.verdict}"] * unfinished
+    if last is None or (champion and last.version == champion.number):
+        return
+    if last.stale:
+        yield f"The last retrain warned: {last.stale}"
+    if last.outcome in ("failed", "interrupted"):
+        yield f"The last retrain did not finish. {last.verdict}"
 
 
 def _disk_use() -> dict[str, int]:
     """By folder or file of the home."""
-    from fsspec.implementations.local import LocalFileSystem
-
     parts = sorted(home().glob("[!.]*"))
     return {part.name: LocalFileSystem().du(str(part), on_error="omit") for part in parts}

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 from urllib.parse import unquote
 
 from filelock import FileLock
+from pydantic import ValidationError
 
 from recsys.errors import RecsysError
 from recsys.home import folder
@@ -15,6 +16,7 @@ from recsys.tracking import lineage
 from recsys.tracking.lineage import Lineage
 
 CACHED_MODELS = 3
+REMEDY = "Restore its files, `recsys promote` another version, or start afresh: `recsys retrain DATA --accept-change`."
 
 
 class Version(NamedTuple):
@@ -22,7 +24,7 @@ class Version(NamedTuple):
     number: int
     run_id: str
     source: str
-    milliseconds: int
+    created_ms: int
     tags: dict[str, str] = {}
 
     @classmethod
@@ -31,7 +33,7 @@ class Version(NamedTuple):
 
     @property
     def created(self) -> datetime:
-        return datetime.fromtimestamp(self.milliseconds / 1000, UTC)
+        return datetime.fromtimestamp(self.created_ms / 1000, UTC)
 
     @property
     def uri(self) -> str:
@@ -59,12 +61,15 @@ class Version(NamedTuple):
         return copy
 
     def lineage(self) -> Lineage:
-        if lineage.FILE not in {file.path for file in self.files().list_artifacts(None)}:
-            raise RecsysError(
-                f"The files of version {self.number} are missing from {self.source}. Restore them, "
-                "`recsys promote` another version, or start afresh with `recsys retrain DATA --accept-change`."
-            )
+        files = self.files()
+        if lineage.FILE not in {file.path for file in files.list_artifacts(None)}:
+            raise RecsysError(f"The files of version {self.number} are missing from {self.source}. {REMEDY}")
         with TemporaryDirectory() as scratch:
-            return Lineage.model_validate_json(
-                Path(self.files().download_artifacts(lineage.FILE, scratch)).read_bytes()
-            )
+            stored = Path(files.download_artifacts(lineage.FILE, scratch)).read_bytes()
+        try:
+            return Lineage.model_validate_json(stored)
+        except ValidationError as error:
+            raise RecsysError(
+                f"The {lineage.FILE} of version {self.number}, in {self.source}, is damaged or comes from "
+                f"another release. {REMEDY}"
+            ) from error

@@ -1,9 +1,11 @@
 """Faults, made with real signals, disks and servers."""
 
+import json
 import os
 import shutil
 import signal
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pandas as pd
@@ -28,6 +30,10 @@ def read_until(process, words):
     raise AssertionError(f"The run ended before {words!r}:\n{''.join(lines)}")
 
 
+def until_yesterday(events):
+    return events.assign(timestamp=events.timestamp + int(time.time() - events.timestamp.max()) - 86_400)
+
+
 def test_members_that_fail_hang_or_are_killed_are_reported_and_the_rest_go_on(project):
     project.configure(
         """
@@ -42,9 +48,8 @@ def test_members_that_fail_hang_or_are_killed_are_reported_and_the_rest_go_on(pr
         summary = project.retrain(members=["diverging", "hanging", "killed", "baseline"])
     errors = {run.info.run_name: run.data.tags["error"] for run in project.runs("member") if "error" in run.data.tags}
     assert set(errors) == {"diverging", "hanging", "killed"}
-    assert ("diverged" in errors["diverging"], "hung" in errors["hanging"], "SIGKILL" in errors["killed"]) == (
-        True,
-    ) * 3
+    for name, words in {"diverging": "diverged", "hanging": "hung", "killed": "SIGKILL"}.items():
+        assert words in errors[name]
     assert (summary.outcome, len(summary.notes)) == ("promoted", 3)
 
 
@@ -110,6 +115,20 @@ def test_a_copied_home_keeps_to_itself_and_a_damaged_champion_is_replaced(projec
     assert len(list(project.home.glob("artifacts/**/model.json"))) == 1
 
 
+def test_a_champion_that_cannot_be_compared_with_is_named_and_can_be_replaced(project):
+    project.retrain(members=["baseline"])
+    file = project.registry.require().folder() / "lineage.json"
+    lineage = json.loads(file.read_text())
+    lineage["plan"]["methods"]["baseline"]["retired_setting"] = 1
+    file.write_text(json.dumps(lineage))
+    with pytest.raises(RecsysError, match=r"this release lacks.*--accept-change"):
+        project.retrain(members=["baseline"], split="random")
+    file.write_text("{")
+    with pytest.raises(RecsysError, match=r"lineage\.json of version 1.*damaged.*--accept-change"):
+        project.retrain(members=["baseline"])
+    assert project.retrain(members=["baseline"], split="random", accept_change=True).version == 2
+
+
 def test_a_full_disk_is_named_and_the_champion_stays(project, tmp_path_factory):
     small = tmp_path_factory.mktemp("small")
     if os.geteuid() or subprocess.run(["mount", "-t", "tmpfs", "-o", "size=256k", "tmpfs", small]).returncode:
@@ -133,13 +152,20 @@ def test_an_mlflow_server_that_is_down_is_named(project, monkeypatch):
 
 
 def test_a_dead_export_is_reported_by_a_scheduled_run_and_fails_the_status_check(project):
-    now = pd.Timestamp.now().timestamp()
-    project.export(
-        EVENTS[:6000].assign(timestamp=lambda rows: rows.timestamp + int(now - rows.timestamp.max()) - 86_400)
-    )
+    project.export(until_yesterday(EVENTS[:6000]))
     project.retrain(scheduled=True)
     assert project.run("status", "--check").exit_code == 0
     project.configure("checks.max_event_age_days = 0.5")
     assert project.retrain(scheduled=True).outcome == "unchanged"
     assert "newest event" in project.runs("retrain")[0].data.tags["stale"]
     assert project.run("status", "--check").exit_code == 1
+
+
+def test_an_old_champion_is_no_problem_once_the_run_that_told_of_it_has_replaced_it(project):
+    events = until_yesterday(EVENTS[:6100])
+    project.retrain(project.export(events[:6000]))
+    project.configure("checks.max_champion_age_days = 1e-9")
+    project.retrain(project.export(events), scheduled=True)
+    assert "The champion is" in project.runs("retrain")[0].data.tags["stale"]
+    project.configure("")
+    assert json.loads(project.run("status", "--json").stdout)["problems"] == []

@@ -56,7 +56,6 @@ def retrain_of(events, members=MEMBERS):
         fits={name: {"seconds": 1.5, "peak_memory": 2**28} for name in members},
         facts=reading.facts(),
         validation=validation,
-        profile=validation.profile,
     )
 
 
@@ -66,7 +65,7 @@ def retrain():
     first = retrain_of(events.assign(title=HOSTILE, user_id=HOSTILE + events["user_id"].astype(str)))
     return replace(
         first,
-        champion_profile=first.profile,
+        champion_profile=first.validation.profile,
         facts={HOSTILE: HOSTILE},
         notes={"knn": f"left out: {HOSTILE}"},
         failures={"rbm": HOSTILE},
