@@ -1,3 +1,4 @@
+import pytest
 from projects import EVENTS
 
 import recsys
@@ -12,3 +13,8 @@ def test_a_frame_is_fitted_with_no_stores_and_the_same_seed_gives_the_same_model
     assert not first.predict(pairs).equals(other.predict(pairs))
     assert first.about["metrics"]["rmse"] < EVENTS.rating.std()
     assert list(tmp_path.iterdir()) == []
+
+
+def test_settings_that_only_a_retrain_obeys_are_refused():
+    with pytest.raises(recsys.RecsysError, match=r"no use for resources\.store, scoring\."):
+        recsys.fit(EVENTS, scoring={"k": 5}, resources={"minutes": 1, "store": "elsewhere"})
