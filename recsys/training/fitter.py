@@ -90,28 +90,38 @@ class Fitter:
         return self._folds[fold]
 
     def _jobs(self, work: Work) -> list[Job]:
-        """A job gets more than one core only where the others could not keep the rest busy meanwhile."""
-        each = {name: max(method.cost(self.shape).seconds, 0.01) for name, (method, _) in work.items()}
-        total = sum(each[name] * len(folds) for name, (_, folds) in work.items())
-        cores = 1 if self.resources.dask else machine.cores()
+        total = sum(self._seconds(method) * len(folds) for method, folds in work.values())
         queue = []
         for name, (method, folds) in work.items():
-            size, memory = max(1, int(JOB_SECONDS / each[name])), footprint(method, self.shape)
-            for batch in (folds[start : start + size] for start in range(0, len(folds), size)):
-                seconds, limit = each[name] * len(batch), self.resources.timeout_minutes
-                share = max(seconds / total, memory / self.budget.memory) if seconds > JOB_SECONDS / 4 else 0
-                queue.append(
-                    Job(
-                        label=f"{name} on {batch[0].name if len(batch) == 1 else f'{len(batch)} folds'}",
-                        member=name,
-                        method=describe(method),
-                        seed=self.recipe.seed,
-                        store=self.store.url,
-                        units={self._stored(fold)[0]: self._unit(method, fold) for fold in batch},
-                        seconds=seconds,
-                        memory=memory,
-                        timeout=60 * limit * len(batch) if limit else 600 + 20 * seconds,
-                        threads=min(max(round(share * cores + 0.2), 1), cores) if method.threaded else 1,
-                    )
-                )
+            size = max(1, int(JOB_SECONDS / self._seconds(method)))
+            queue += [self._job(name, method, folds[n : n + size], total) for n in range(0, len(folds), size)]
         return queue
+
+    def _job(self, name: str, method: Method, folds: Sequence[Fold], total_seconds: float) -> Job:
+        seconds, memory = self._seconds(method) * len(folds), footprint(method, self.shape)
+        limit = self.resources.timeout_minutes
+        return Job(
+            label=f"{name} on {folds[0].name if len(folds) == 1 else f'{len(folds)} folds'}",
+            member=name,
+            method=describe(method),
+            seed=self.recipe.seed,
+            store=self.store.url,
+            units={self._stored(fold)[0]: self._unit(method, fold) for fold in folds},
+            seconds=seconds,
+            memory=memory,
+            timeout=60 * limit * len(folds) if limit else 600 + 20 * seconds,
+            threads=self._threads(seconds, memory, total_seconds) if method.threaded else 1,
+        )
+
+    def _threads(self, seconds: float, memory: float, total_seconds: float) -> int:
+        """A long job gets as large a share of the cores as it has of the work or the memory.
+
+        So it has more than one only where the other jobs could not keep the rest busy meanwhile.
+        """
+        if self.resources.dask or seconds <= JOB_SECONDS / 4:
+            return 1
+        share, cores = max(seconds / total_seconds, memory / self.budget.memory), machine.cores()
+        return min(max(round(share * cores + 0.2), 1), cores)  # 1.3 cores' worth already gets a second
+
+    def _seconds(self, method: Method) -> float:
+        return max(method.cost(self.shape).seconds, 0.01)

@@ -48,14 +48,14 @@ def run(job: Job) -> Outcome:
     environment = os.environ | dict.fromkeys(THREAD_LIMITS, str(job.threads))
     streams = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
     with lifeline.spawn("recsys.training.child", json.dumps(asdict(job)), env=environment, **streams) as child:
-        line, child.stdin = child.stdin, None  # `communicate` would close it
+        tether, child.stdin = child.stdin, None  # `communicate` would close it, which tells the child to end
         try:
             error = _failure(child.communicate(timeout=job.timeout)[1], child.returncode)
         except subprocess.TimeoutExpired:
             error = f"it hung, and was stopped after {job.timeout:.0f} s"
         finally:
             child.kill()
-            child.stdin = line
+            child.stdin = tether
     if child.returncode == errno.ENOSPC:
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), job.store)
     return Outcome(started, time.time(), error)

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, NamedTuple
 
 import recsys
 from recsys.home import folder
@@ -26,11 +26,25 @@ def key_of(*parts: object) -> str:
 
 @cache
 def code_version() -> str:
-    """A hash of the library's source, less the parts that only show results."""
+    """A hash of the source that turns a data set into a model. A change in reading shows in the data's fingerprint."""
     root = Path(recsys.__file__).parent
     shaping = ("blending", "kernels", "members", "model", "presets", "training")
     files = [*root.glob("*.py"), *(file for name in shaping for file in (root / name).rglob("*.py"))]
     return key_of([file.read_text("utf-8") for file in sorted(files)])
+
+
+def entry_key(*parts: object) -> str:
+    """The prefix lets `trim` tell entries from anything else that a user keeps in the same place."""
+    return f"entry-{key_of(code_version(), *parts)}"
+
+
+class Entry(NamedTuple):
+    """Entries sort in the order in which they are deleted."""
+
+    complete: bool
+    used: float
+    path: str
+    size: int
 
 
 @dataclass(frozen=True)
@@ -77,24 +91,27 @@ class Store:
 
     def trim(self, limit: float, spare_seconds: float = 0) -> None:
         """Delete unfinished entries, then the least recently used down to `limit` bytes, sparing any used lately."""
+        entries = sorted(self._entries())
+        total = sum(entry.size for entry in entries)
+        for entry in entries:
+            spared = spare_seconds and entry.used > time.time() - spare_seconds
+            if spared or (entry.complete and total <= limit):
+                continue
+            if entry.complete:  # the mark goes first, so that what a kill leaves of the entry does not count
+                self._files.rm_file(f"{entry.path}/{COMPLETE}")
+            self._files.rm(entry.path, recursive=True)
+            total -= entry.size
+
+    def _entries(self) -> Iterator[Entry]:
         files, root = _file_system(self.url)
-        entries: dict[str, dict[str, int]] = defaultdict(dict)
+        folders: dict[str, dict[str, int]] = defaultdict(dict)
         for path, about in files.find(root, detail=True).items():
             key, _, name = path.removeprefix(root).lstrip("/").partition("/")
             if name and key.startswith(("entry-", "draft-")):
-                entries[f"{root}/{key}"][name] = about["size"]
-        used = {
-            entry: files.modified(f"{entry}/{COMPLETE if COMPLETE in sizes else min(sizes)}").timestamp()
-            for entry, sizes in entries.items()
-        }
-        total = sum(sum(sizes.values()) for sizes in entries.values())
-        for entry in sorted(entries, key=lambda entry: (COMPLETE in entries[entry], used[entry])):
-            complete = COMPLETE in entries[entry]
-            if (total > limit or not complete) and not (spare_seconds and used[entry] > time.time() - spare_seconds):
-                if complete:
-                    files.rm_file(f"{entry}/{COMPLETE}")  # first, so that what a kill leaves of it does not count
-                files.rm(entry, recursive=True)
-                total -= sum(entries[entry].values())
+                folders[f"{root}/{key}"][name] = about["size"]
+        for path, sizes in folders.items():
+            used = files.modified(f"{path}/{COMPLETE if COMPLETE in sizes else min(sizes)}")
+            yield Entry(COMPLETE in sizes, used.timestamp(), path, sum(sizes.values()))
 
     @contextmanager
     def _drafting(self, key: str) -> Iterator[Path]:
@@ -123,8 +140,3 @@ def _file_system(url: str) -> tuple[Any, str]:
     from fsspec.core import url_to_fs
 
     return url_to_fs(url, use_listings_cache=False)
-
-
-def entry_key(*parts: object) -> str:
-    """The prefix lets `trim` tell entries from anything else that a user keeps in the same place."""
-    return f"entry-{key_of(code_version(), *parts)}"
