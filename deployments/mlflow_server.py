@@ -19,7 +19,9 @@ def mlflow_server(servers: Servers) -> AbstractContextManager[Service]:
     url = url_of(host, port)
     arguments = [f"--host={host}", f"--port={port}", "--workers=1", f"--backend-store-uri={tracking_uri()}"]
     arguments += ["--no-serve-artifacts", f"--default-artifact-root={folder('artifacts').as_uri()}"]
-    arguments += ["--uvicorn-opts=--no-access-log"] + ["--app-name=basic-auth"] * bool(os.environ.get(PASSWORD))
+    arguments.append("--uvicorn-opts=--no-access-log")
+    if os.environ.get(PASSWORD):
+        arguments.append("--app-name=basic-auth")
     defaults = {
         "MLFLOW_ENABLE_AI_GATEWAY": "false",
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",  # several more processes, for features that we do not use

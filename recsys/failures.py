@@ -1,11 +1,15 @@
 """Putting any failure into one plain message."""
 
 import errno
+import re
 from collections.abc import Iterator
 
 from recsys.data.secrets import redact
 from recsys.errors import RecsysError
 from recsys.home import home, tracking_uri
+
+# SQLite, DuckDB and NumPy say so in words only.
+_DISK_FULL = re.compile(r"database or disk is full|No space left on device|\d+ requested and \d+ written")
 
 
 def explain(error: BaseException) -> str:
@@ -33,9 +37,7 @@ def explain(error: BaseException) -> str:
 
 
 def is_disk_full(error: BaseException) -> bool:
-    """SQLite, and NumPy when it writes an array, say so in words only."""
-    words = ("database or disk is full", "No space left on device", "requested and")
-    return getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT) or any(w in str(error) for w in words)
+    return getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT) or bool(_DISK_FULL.search(str(error)))
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:

@@ -24,7 +24,7 @@ RESCORE = "Lists that were written earlier have not changed. To write them again
 @commands.command(epilog=examples("status", "status --check || page-someone"))
 def status(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
-    check: Annotated[bool, typer.Option("--check", help="Exit with 1 if anything is stale or has failed.")] = False,
+    check: Annotated[bool, typer.Option("--check", help="Exit with 1 on staleness or a failed retrain.")] = False,
     model: Model = None,
     config: ConfigFile = None,
 ) -> None:

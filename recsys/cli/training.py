@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -90,7 +91,7 @@ def validate(
         read = intake.read(settings)
         validation = intake.validate(read)
     show_table(["", ""], [[label, fact] for label, fact in read.reading.facts().items()])
-    if features := read.reading.features():
+    if features := read.reading.feature_columns:
         say()
         show_table(list(features[0]), [list(feature.values()) for feature in features])
     say()
@@ -165,7 +166,8 @@ def _show(summary: "Summary", model: str | None, config: Path | None) -> None:
 
 
 def _suggest(steps: dict[str, str], model: str | None = None, config: Path | None = None) -> None:
-    options = f" --model {model}" * bool(model) + f" --config {config}" * bool(config)
+    given = {"--model": model, "--config": config}
+    options = "".join(f" {flag} {shlex.quote(str(value))}" for flag, value in given.items() if value)
     width = max(map(len, steps)) + len(options)
     for command, purpose in steps.items():
         say(f"  recsys {command + options:{width}}  # {purpose}")

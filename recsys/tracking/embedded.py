@@ -40,7 +40,7 @@ def follow_home() -> None:
 
 def look_up(name: str, reference: str) -> tuple[str, int, str, str, int] | None:
     """A version's row, by number or alias. Loading MLflow's store for it would take longer than most scoring does."""
-    if tracking_uri() != f"sqlite:///{_database()}" or not (home() / "location").exists():
+    if tracking_uri() != f"sqlite:///{_database()}" or not _database().exists():
         return None
     follow_home()
     with closing(sqlite3.connect(f"{_database().as_uri()}?mode=rw", uri=True, timeout=30)) as connection:

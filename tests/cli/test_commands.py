@@ -122,6 +122,13 @@ def test_status_in_an_empty_folder_has_no_champion_and_makes_no_files(project, m
     assert not (project.folder / "nowhere").exists()
 
 
+def test_scoring_after_the_registry_was_deleted_says_that_there_is_no_model(project):
+    project.run("status")
+    (project.home / "mlflow.db").unlink()
+    with pytest.raises(RecsysError, match="no model 'recsys'"):
+        project.run("recommend")
+
+
 def test_a_mistyped_setting_gets_one_line_and_a_failing_status(project):
     project.configure("[scoring]\ndenny = 'x.csv'")
     process = project.start("retrain")
