@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 
-from prefect import runtime
+from prefect import get_run_logger, runtime
 from prefect.artifacts import create_markdown_artifact
 
 from recsys.config import Config, alerts_in
@@ -14,7 +14,6 @@ from recsys.failures import explain
 from recsys.flows.alerts import alert
 from recsys.retraining.summary import Summary
 
-log = logging.getLogger(__name__)
 logging.getLogger("recsys").setLevel(logging.INFO)
 
 
@@ -34,7 +33,10 @@ def supervised(config: str | None) -> Iterator[None]:
 
 
 def announce(summary: Summary, config: Config) -> Summary:
-    log.info("Version %d: %s", summary.version, summary.outcome)
+    log = get_run_logger()  # for Prefect's UI and the terminal of `up`; `recsys retrain` prints the summary itself
+    log.info("Version %d: %s", summary.version, summary.headline)
+    if summary.report:
+        log.info("Report: %s", summary.report)
     create_markdown_artifact(summary.markdown(), key="verdict", description=summary.headline)
     if summary.outcome == "refused":
         alert(config.alerts, f"Version {summary.version} of {summary.model} was refused", summary.markdown())

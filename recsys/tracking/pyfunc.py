@@ -65,6 +65,8 @@ class Pyfunc:
         if "item_id" not in frame or (history is not None and frame["item_id"].isna().all()):
             users = history if frame.empty and history is not None else frame
             return self.model.recommend(users, params["k"], history, *filters)
+        if self.model.rating is None:
+            raise RecsysError("This model was trained without ratings. Leave out item_id, and it gives lists.")
         if any(one is not None for one in filters):
             raise RecsysError("allow, deny and where shape lists, but rows with an item_id ask for ratings. Drop one.")
         return self.model.predict(self._with_items(frame), history)

@@ -70,6 +70,8 @@ def test_the_project_that_it_is_run_in_stays_out_of_the_folder(tmp_path, monkeyp
     assert not {"uv.lock", "pyproject.toml"} & {path.name for path in Path("model").iterdir()}
     model = mlflow.pyfunc.load_model("model")
     assert len(model.predict(model.input_example)) == 10
+    with pytest.raises(mlflow.MlflowException, match="Leave out item_id"):
+        model.predict(pairs(["u9"], ["i5"]))
 
 
 def test_two_versions_score_from_the_bundled_code_without_the_project_or_unlisted_libraries(folder, tmp_path):

@@ -40,9 +40,14 @@ def post(folder):
             return response.status == 200
 
     def send(body):
-        kind, text = ("text/csv", body) if isinstance(body, str) else ("application/json", json.dumps(body))
+        if isinstance(body, pd.DataFrame):
+            kind, data = "application/vnd.apache.parquet", body.to_parquet()
+        elif isinstance(body, str):
+            kind, data = "text/csv", body.encode()
+        else:
+            kind, data = "application/json", json.dumps(body).encode()
         try:
-            with fetch(Request(f"{url}/invocations", text.encode(), {"Content-Type": kind})) as response:
+            with fetch(Request(f"{url}/invocations", data, {"Content-Type": kind})) as response:
                 return pd.DataFrame(json.load(response)["predictions"])
         except HTTPError as error:
             raise MlflowException(json.load(error)["message"]) from error
@@ -92,11 +97,15 @@ def test_dataframe_json_and_csv_give_the_model_s_own_answers(model, post, asked)
 )
 def test_ids_that_csv_loses_are_refused_there_and_answered_elsewhere(model, post, users, message):
     asked = pairs(users, "i5")
-    for found in model.predict(asked), *map(post, as_json(asked)):
+    for found in model.predict(asked), post(asked), *map(post, as_json(asked)):
         assert_same(found, shop().predict(asked))
         assert set(found["basis"]) == {"personal"}
     with pytest.raises(MlflowException, match=message):
         post(asked.to_csv(index=False))
+
+
+def test_parquet_keeps_the_spelling_of_an_unknown_id(post):
+    assert post(pairs(["042", "42"], "i5"))["basis"].tolist() == ["unknown user", "personal"]
 
 
 def test_long_ids_that_became_floats_are_refused(post):
