@@ -18,7 +18,7 @@ class Reading:
     dropped: dict[str, int]  # rows by reason, those that were set aside included
     set_aside: pd.DataFrame  # the rows that could not be read: row, reason, values, file
     described: dict[str, str] = field(default_factory=dict)
-    feature_columns: list[dict[str, str]] = field(default_factory=list)
+    feature_columns: list[dict[str, str]] = field(default_factory=list)  # a row for each column of the feature files
 
     def facts(self) -> dict[str, str]:
         """Plain text by label. It quotes names from the data, so escape it for wherever it is shown."""
@@ -30,10 +30,6 @@ class Reading:
             facts["Set aside"] = f"{aside:,} unreadable, at row {rows}{', ...' * (aside > 10)}"
         lead = {label: self.described[label] for label in ("Source", "Columns") if label in self.described}
         return lead | facts | self.described
-
-    def features(self) -> list[dict[str, str]]:
-        """A row for each column of the feature files."""
-        return self.feature_columns
 
 
 def describe(events: Events, weighed_by: list[str], same_rating: float | None, untimed: int) -> dict[str, str]:

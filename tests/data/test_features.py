@@ -33,7 +33,7 @@ COLUMNS = {
 def test_columns_with_no_names_get_sensible_types(file):
     rows = zip(IDS, *COLUMNS.values(), strict=True)
     dataset, reading = read_with(EVENTS, file("".join("::".join(row) + "\n" for row in rows)))
-    assert [column["type"] for column in reading.features()] == list(COLUMNS)
+    assert [column["type"] for column in reading.feature_columns] == list(COLUMNS)
     assert dataset.titles.to_pylist() == COLUMNS["title"]
     assert dataset.attributes["year"][3].as_py() == "1953"
     assert dataset.item_features.dtype == np.float32
@@ -55,7 +55,7 @@ def test_columns_with_no_names_get_sensible_types(file):
     ],
 )
 def test_the_report_shows_what_was_assumed(name, values, kind, note):
-    [column] = items_with(**{name: values})[1].features()
+    [column] = items_with(**{name: values})[1].feature_columns
     assert (column["type"], column["ids matched"]) == (kind, "100%")
     assert note in column["note"]
 
@@ -63,8 +63,8 @@ def test_the_report_shows_what_was_assumed(name, values, kind, note):
 def test_zip_codes_keep_their_zeros_and_neighbours_share_features(file):
     codes = ["02139", "02140", *(str(90_000 + 7 * n) for n in range(N - 2))]
     dataset, reading = read_with(EVENTS, None, file("".join(f"{a}|{b}\n" for a, b in zip(IDS, codes, strict=True))))
-    assert reading.features()[0]["type"] == "category"
-    assert reading.features()[0]["examples"].startswith("02139")
+    assert reading.feature_columns[0]["type"] == "category"
+    assert reading.feature_columns[0]["examples"].startswith("02139")
     first, second, far = dataset.user_features[:3].toarray()
     assert first @ second > 0 == first @ far
 
