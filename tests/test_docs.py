@@ -38,5 +38,5 @@ def test_links_lead_to_files_and_headings(page):
 
 
 def test_the_configuration_page_is_that_of_the_settings():
-    page = runpy.run_path(ROOT / "docs/configuration.py")["page"]()
+    page = runpy.run_path(str(ROOT / "docs/configuration.py"))["page"]()
     assert (ROOT / "docs/configuration.md").read_text("utf-8") == page, "run `python docs/configuration.py`"

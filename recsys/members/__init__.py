@@ -34,6 +34,10 @@ def method_class(name: str) -> type[Method]:
     return getattr(import_module(f"{__name__}.{name}"), METHODS[name])
 
 
+def methods_of(kind: type[Method]) -> list[str]:
+    return [name for name in METHODS if issubclass(method_class(name), kind)]
+
+
 def method_name(method: Method) -> str:
     return type(method).__module__.rpartition(".")[2]
 

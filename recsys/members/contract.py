@@ -51,6 +51,9 @@ class Method(Settings):
     folds_in: ClassVar[bool] = True
     """Whether a user who was not fitted on gets personal scores from their history."""
 
+    reads_features: ClassVar[bool] = False
+    """Whether it learns from side features. A blend then keeps it for users and items that have nothing else."""
+
     def obstacle(self, shape: Shape) -> str | None:
         """Why this method cannot learn from such data, if so: a phrase such as "it needs timestamps"."""
         return None
@@ -76,9 +79,6 @@ class Rater(Method):
 
     on_scale: ClassVar[bool] = True
     """False if `predict` gives a mere signal, which the blend calibrates to ratings."""
-
-    reads_features: ClassVar[bool] = False
-    """Whether it learns from side features. The blend then keeps it for users and items that have nothing else."""
 
     def obstacle(self, shape: Shape) -> str | None:
         return None if shape.ratings or isinstance(self, Ranker) else "it needs ratings"

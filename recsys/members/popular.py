@@ -1,10 +1,12 @@
 """What many users have liked of late.
 
     count_h(i) = Σ 2^(−age / h) over the users who liked item i
-    score(i)   = the mean of log(count_h(i) + ½) over the half-lives h
+    seen_h(i)  = the share of that fading period in which the item was on offer
+    rate_h(i)  = (count_h(i) + κ) / (traffic_h · seen_h(i) + κ / the rate at the next longer half-life)
+    score(i)   = log rate_h(i) at the shortest half-life
 
-The half-lives come from the pace of the data, and a blend weighs each of them, and the count of all time, apart.
-Unless lists may repeat, an item's regulars count for little: they say nothing of its draw on those who lack it.
+So an item in great demand is judged by its latest days, one in little demand by a longer past, and a new one by the
+time since its launch. The half-lives come from the pace of the data.
 """
 
 from typing import Annotated
@@ -12,18 +14,25 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
-from recsys.arrays import Arrays
+from recsys.arrays import Array, Arrays
+from recsys.events import DAY
 from recsys.members.contract import CompactRanker, Cost, Fitting
 from recsys.members.inputs import Query, Shape, Training, liked
 from recsys.members.parts.recency import faded, span_of_newest
 from recsys.members.signals import Shared, Signal
 
 MIN_EVENTS = 300  # a half-life with fewer would follow noise
+FIRST_DAY = 0.3
+SPREE = 30  # events
+LEAST_SEEN = 0.25  # so that the first minutes of an item do not make it a hit
 
 
 class Popular(CompactRanker):
     half_lives: tuple[Annotated[float, Field(gt=0, le=1)], ...] = (0.005, 0.02, 0.08)
     """Each is the time in which this share of the events, the newest, came about. With none, all time counts alike."""
+
+    shrinkage: float = Field(10.0, gt=0)
+    """κ: with this many events in a half-life, they count as much as the longer past."""
 
     liked_only: bool = True
     """Leave out events with a low rating."""
@@ -33,20 +42,39 @@ class Popular(CompactRanker):
     logarithmic = True
 
     def cost(self, shape: Shape) -> Cost:
-        return Cost(shape.events * 6e-9 * (2 + len(self.half_lives)), shape.events * 30)
+        return Cost(shape.events * 6e-9 * (5 + len(self.half_lives)), shape.events * 30)
 
     def fit(self, data: Training, fitting: Fitting) -> Arrays:
         history = data.history
         counted = liked(history.rating, data.scale) | (not self.liked_only)
-        item, ages = history.item[counted], data.now - history.time[counted]
-        weight = 1 if data.repeats else history.count[counted] ** -2
-        ever = np.bincount(item, minlength=data.n_items)
-        spans = span_of_newest(data, np.maximum(self.half_lives, min(1, MIN_EVENTS / len(history))))
-        recent = [np.bincount(item, weight * faded(ages, span), data.n_items) if data.timed else ever for span in spans]
-        counts = np.log(np.array([*recent, ever]) + 0.5, dtype=np.float32)
-        return {"score": counts[: len(recent) or 1].mean(axis=0), "counts": counts}
+        if not (data.timed and self.half_lives):
+            return {"score": np.log(np.bincount(history.item[counted], minlength=data.n_items) + 0.5, dtype=np.float32)}
+        ages = data.now - history.time
+        # Twice the mean age of an item's events, since the age of its first would be thrown by one preview.
+        lives = 2 * np.bincount(history.item, ages, data.n_items) / data.item_sizes.clip(min=1)
+        shares = np.maximum(sorted(self.half_lives, reverse=True), min(1, MIN_EVENTS / len(history)))
+        spans = span_of_newest(data, shares)
+        weight = counted * _weights(data, faded(ages, spans[0]))
+        counts = np.array([np.bincount(history.item, weight * faded(ages, span), data.n_items) for span in spans])
+        seen = 1 - (1 - LEAST_SEEN) * faded(lives, spans[:, None])
+        traffic = counts.sum(axis=1, keepdims=True) / (counts[0].sum() or 1)
+        rate = counts[0] / seen[0] + 0.5
+        for count, exposure in zip(counts[1:], (traffic * seen)[1:], strict=True):
+            rate = (count + self.shrinkage) / (exposure + self.shrinkage / rate)
+        return {"score": np.log(rate, dtype=np.float32)}
 
     def signals(self, state: Arrays, query: Query) -> dict[str, Signal]:
-        names = ["score", *(f"half-life {n + 1}" for n in range(len(self.half_lives))), "ever"]
-        views = zip(names, [state["score"], *state["counts"]], strict=True)
-        return {name: Shared(scores, len(query)) for name, scores in views}
+        return {"score": Shared(state["score"], len(query))}
+
+
+def _weights(data: Training, freshness: Array) -> Array:
+    """Some events say little of what others will take.
+
+    Those are a user's first day, which is often a campaign or a catching up; a spree, since each user gets one list
+    however much they take; and, unless lists may repeat, those of an item's regulars.
+    """
+    history = data.history
+    settled = history.time - history.time[history.indptr[:-1][history.user]] > DAY
+    pace = np.bincount(history.user, freshness, data.n_users)
+    weights = np.where(settled, 1, FIRST_DAY) / np.sqrt(1 + pace / SPREE)[history.user]
+    return weights if data.repeats else weights / history.count**2

@@ -1,7 +1,7 @@
 """Which members make the lists under each preset, and how much their blend learns from."""
 
-from recsys.members import build
-from recsys.members.contract import Method
+from recsys.members import build, methods_of
+from recsys.members.contract import Method, Ranker
 from recsys.members.inputs import Shape
 from recsys.split import Holdouts, Strategy
 
@@ -12,6 +12,11 @@ Choices = dict[str, dict[str, object]]
 
 # After a cut in time, a user's next visit may be far off: the network looks further back and ahead, and is kept small.
 NEXT_VISIT = {"factors": 32, "hidden": 32, "window": 128, "horizon": 30, "weight_decay": 0.5, "dropout": 0.2}
+SECOND_OPINIONS: Choices = {
+    "als_wide": {"method": "als", "factors": 128, "regularization": 2, "iterations": 10},
+    "als_narrow": {"method": "als", "factors": 16, "half_life": 0.1},
+    "ease_lasting": {"method": "ease", "half_life": None, "liked_only": False, "regularization": 4},
+}
 EXAMPLES = {"fast": (400_000, 200_000), "default": (2_500_000, 400_000), "best": (8_000_000, 1_500_000)}
 
 
@@ -30,6 +35,8 @@ def members(preset: str, shape: Shape, strategy: Strategy) -> dict[str, Method]:
     if preset == "best":
         chosen["ease"] |= {"max_items": 8000}
         chosen["als"] |= {"iterations": 12}
+        chosen |= {name: {} for name in methods_of(Ranker) if name not in chosen}
+        chosen |= {} if next_event else SECOND_OPINIONS
     if preset == "fast" and shape.events > LARGE:
         chosen["sequence"], chosen["cooccurrence"] = {"max_events": 1_500_000}, {"stretch": 20}
     left_out = _left_out(preset, shape, next_event)

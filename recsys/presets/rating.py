@@ -2,13 +2,12 @@
 
 from typing import Any
 
-from recsys.members import build
-from recsys.members.contract import Method
+from recsys.members import build, methods_of
+from recsys.members.contract import Method, Rater
 from recsys.members.inputs import Shape
 from recsys.split import Holdouts, Strategy
 
 SMALL, MIDDLING, LARGE = 30_000, 300_000, 3_000_000  # ratings
-THE_REST = ["neighbors", "wals", "svdpp", "bayesnet", "clusters", "baseline"]
 
 
 def members(preset: str, shape: Shape, strategy: Strategy) -> dict[str, Method]:
@@ -55,7 +54,8 @@ def _bpmf(preset: str, shape: Shape) -> dict[str, Any]:
 
 def _companions(preset: str, shape: Shape) -> list[str]:
     if preset == "best":
-        return ["rbm", "classifier", "knn", "svd", "als", *THE_REST]
+        first = ["rbm", "classifier", "knn", "svd", "als", "neighbors", "wals", "svdpp"]
+        return first + [name for name in methods_of(Rater) if name not in (*first, "bpmf", "content")]
     return ["rbm", *["classifier"] * (SMALL < shape.ratings <= MIDDLING), "knn", "svd", "als"]
 
 

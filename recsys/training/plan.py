@@ -123,9 +123,8 @@ def _method(name: str, offered: Method | None, tuned: Mapping[str, Any], recipe:
 def afford(plan: Plan, shape: Shape, budget: Budget) -> Plan:
     """Scale members down, or leave them out, until the plan suits the data and the budget."""
     wished, reasons = plan.methods, {}
-    serving = {name for members, _ in plan.objectives.values() for name in members}
     for name, method in wished.items():
-        if obstacle := method.obstacle(shape) or (None if name in serving else "it needs ratings"):
+        if obstacle := method.obstacle(shape):
             plan, reasons[name] = plan.without([name]), obstacle
         while name in plan.methods and footprint(plan.methods[name], shape) > budget.memory:
             needs = f"{footprint(method, shape) / GB:,.1f} GB"

@@ -18,8 +18,38 @@ def test_without_time_the_score_counts_distinct_users():
 
 
 def test_an_event_that_is_one_half_life_old_counts_half():
+    """Two lone events of first days; the older item was on offer for 1 − ¾ · ¼ of the period, and the newer for ¼."""
     dataset = dataset_of([0, 1], [0, 1], time=[START, START + DAY])
-    np.testing.assert_allclose(np.exp(scores(dataset, half_lives=(1,))), [1, 1.5, 0.5], rtol=1e-6)
+    older, newer = 0.5 * 0.3 / np.sqrt(1 + 0.5 / 30), 0.3 / np.sqrt(1 + 1 / 30)
+    expected = [older / (13 / 16) + 0.5, newer / 0.25 + 0.5, 0.5]
+    np.testing.assert_allclose(np.exp(scores(dataset, half_lives=(1,))), expected, rtol=1e-6)
+
+
+def steady(days, each, item, last=100):
+    """So many users a day take the item, each for the first time, over the days that end with the last."""
+    return np.full(days * each, item), START + DAY * np.linspace(last - days, last, days * each)
+
+
+def strangers(*runs):
+    item, time = map(np.concatenate, zip(*runs, strict=True))
+    return dataset_of(np.arange(len(item)), item, time=time)
+
+
+def test_a_launch_is_judged_by_its_rate_before_its_count_catches_up():
+    dataset = strangers(steady(100, 20, 0), steady(4, 35, 1))
+    assert scores(dataset, half_lives=(0.15,)).argmax() == 1
+
+
+def test_shrinkage_decides_how_soon_a_surge_is_believed():
+    dataset = strangers(steady(100, 200, 0), steady(100, 100, 1), steady(1, 300, 1))
+    assert scores(dataset).argmax() == 1
+    assert scores(dataset, shrinkage=1e4, half_lives=(0.005, 0.5)).argmax() == 0
+
+
+def test_a_campaign_by_new_accounts_does_not_outrank_what_returning_users_take():
+    user = np.concatenate([np.arange(100), np.arange(300)])
+    item = np.repeat([0, 1, 2], [100, 100, 200])
+    assert scores(dataset_of(user, item, time=START + 30 * DAY * (item > 0))).argmax() == 1
 
 
 @pytest.mark.parametrize("unit", [1, DAY])

@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from recsys.members import METHODS, method_class
+from recsys.members import METHODS, method_class, method_name
 from recsys.members.contract import Ranker
 from recsys.members.inputs import Shape
 from recsys.presets.ranking import holdouts, members
@@ -21,7 +21,8 @@ def test_default_has_als_and_popular_and_content_where_there_are_features(shape,
 
 
 def test_best_has_every_ranker():
-    assert set(members("best", LARGE, "time")) == {name for name in METHODS if issubclass(method_class(name), Ranker)}
+    rankers = {name for name in METHODS if issubclass(method_class(name), Ranker)}
+    assert set(map(method_name, members("best", LARGE, "time").values())) == rankers
 
 
 @pytest.mark.parametrize("strategy", ["time", "last", "random"])

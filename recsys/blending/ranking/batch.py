@@ -15,12 +15,10 @@ from recsys.blending.ranking.catalogue import catalogue, described, eligibility
 from recsys.blending.ranking.filling import Filling
 from recsys.kernels.selection import Eligible
 from recsys.machine import cores
-from recsys.members import method_name
 from recsys.members.contract import CompactRanker, Ranker
 from recsys.members.inputs import Query
 from recsys.members.signals import Shared, Signal
 
-CONTENT = "content"  # the method that knows users and items by their features
 MAX_ROWS = 1024
 MAX_AT_ONCE = 4
 MAX_CELLS = 2**24  # in one table of scores or of lists
@@ -83,7 +81,7 @@ class Batch:
         return next(iter(self.signals(name).values()))
 
     def reads_features(self, name: str) -> bool:
-        return name != TRENDING and method_name(self.panel.members[name].method) == CONTENT
+        return name != TRENDING and self.panel.members[name].method.reads_features
 
     def scope(self, name: str) -> Array:
         """A mask of the items that a member can judge."""

@@ -5,6 +5,8 @@ best member's further items; and with what is trending. Newcomers, who have feat
 their own, so that however many there are in the hold-outs, they do not bend the one for users with a history.
 """
 
+import json
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -15,12 +17,13 @@ import numpy as np
 from recsys.arrays import Array, Arrays, nest, unnest
 from recsys.blending.answers import TRENDING, Limits, Lists
 from recsys.blending.panel import Holdout, Panel
-from recsys.blending.ranking.batch import CONTENT, Batch
-from recsys.blending.ranking.candidates import Candidates, nominate
+from recsys.blending.ranking.balance import likely_visitors, shifts
+from recsys.blending.ranking.batch import Batch
+from recsys.blending.ranking.candidates import DEPTH, Candidates, nominate
 from recsys.blending.ranking.filling import Filling, joined
 from recsys.blending.ranking.ordering import order
-from recsys.members import method_name
-from recsys.members.inputs import Query
+from recsys.members import METHODS, method_class, method_name
+from recsys.members.inputs import Query, Training
 
 NO_LIMITS = Limits()
 NEWCOMERS = "newcomers"
@@ -34,12 +37,13 @@ class RankingBlend:
     @classmethod
     def fit(cls, holdouts: Sequence[Holdout], names: Sequence[str], seed: int) -> Self:
         from recsys.blending.ranking.choice import choose
-        from recsys.blending.ranking.lessons import Sample
+        from recsys.blending.ranking.lessons import Sample, balances
 
         methods = {name: method_name(holdouts[0].panel.members[name].method) if holdouts else name for name in names}
-        content = [name for name in names if methods[name] == CONTENT]
-        summary, trees = choose(Sample.draw(holdouts, False, seed), names, content, seed)
-        summary[NEWCOMERS], their_trees = choose(Sample.draw(holdouts, True, seed), content, content, seed)
+        content = [name for name in names if methods[name] in METHODS and method_class(methods[name]).reads_features]
+        samples = Sample.draw(holdouts, False, seed)
+        summary, trees = choose(samples, names, content, balances(samples), seed)
+        summary[NEWCOMERS], their_trees = choose(Sample.draw(holdouts, True, seed), content, content, [0.0], seed)
         return cls(summary, nest("trees", trees) | nest(f"{NEWCOMERS}.trees", their_trees))
 
     @property
@@ -47,7 +51,8 @@ class RankingBlend:
         return list(self.summary["members"])
 
     def top(self, panel: Panel, query: Query, k: int, limits: Limits = NO_LIMITS) -> Lists:
-        return joined(Batch(self._needed(panel), query, limits).map(partial(self._top, k=k), k))
+        work = partial(self._top, k=k, shift=self._shift(panel))
+        return joined(Batch(self._needed(panel), query, limits).map(work, k))
 
     def each(self, panel: Panel, query: Query, k: int) -> dict[str, Lists]:
         """The lists of every member that was tried, alone, and of trending."""
@@ -60,14 +65,14 @@ class RankingBlend:
         user = Batch(panel, query.take(np.arange(1)))
         blend = self if user.known[0] else self._newcomers
         form = blend.summary["form"] if user.known[0] or user.newcomers[0] else TRENDING
-        items = np.array([item], np.int32)
+        items, shift = np.array([item], np.int32), blend._shift(panel)[item]
         if blended := form != TRENDING and blend.summary["linear"]:
             items = np.union1d(nominate(user, blend.members)[1], items)
 
         def score(batch: Batch) -> Array:
             asked = np.arange(len(batch.query) + 1) * len(items), np.tile(items, len(batch.query))
             if blended:
-                return blend._order(Candidates.of(batch, blend.members, *asked))[asked[1] == item]
+                return blend._order(Candidates.of(batch, blend.members, *asked))[asked[1] == item] + shift
             return batch.score(form).at(*asked)
 
         return np.concatenate(Batch(self._needed(panel), query).map(score, len(items)))
@@ -79,14 +84,32 @@ class RankingBlend:
     def _needed(self, panel: Panel) -> Panel:
         return replace(panel, members={name: panel.members[name] for name in self.members})
 
-    def _top(self, batch: Batch, k: int) -> Lists:
+    def _top(self, batch: Batch, k: int, shift: Array) -> Lists:
         filling = Filling.empty(batch.eligible, k)
         for blend, rows in ((self, batch.known), (self._newcomers, batch.newcomers)):
             if blend.summary["linear"] and filling.wants(rows):
-                candidates = Candidates.of(batch, blend.members, *nominate(batch, blend.members))
-                filling.add(candidates.signal(blend._order(candidates), batch.panel.training.n_items), rows)
+                candidates = blend._candidates(batch)
+                scores = blend._order(candidates) + (shift[candidates.item] if blend is self else 0)
+                filling.add(candidates.signal(scores, batch.panel.training.n_items), rows)
             batch.follow(blend.summary["leader"], filling, rows)
         return batch.finish(filling, self.members)
 
     def _order(self, candidates: Candidates) -> Array:
         return order(candidates, self.summary["linear"], self.summary["columns"], unnest("trees", self.arrays))
+
+    def _shift(self, panel: Panel) -> Array:
+        """What balancing adds to each item's scores. It depends on the panel's rows, and is stored with them."""
+        if not self.summary["balance"]:
+            return np.broadcast_to(np.float32(0), panel.training.n_items)
+
+        def compute(data: Training) -> Arrays:
+            users = Batch(self._needed(panel), data.query(likely_visitors(data)))
+            candidates = Candidates.joined(users.map(self._candidates, DEPTH))
+            found = shifts(candidates, self._order(candidates), candidates.item, np.full(data.n_items, len(candidates)))
+            return {"shift": self.summary["balance"] * found}
+
+        ranker = zlib.crc32(json.dumps(self.summary["linear"], sort_keys=True).encode())
+        return panel.derive(f"balance_{ranker}", compute)["shift"]
+
+    def _candidates(self, batch: Batch) -> Candidates:
+        return Candidates.of(batch, self.members, *nominate(batch, self.members))

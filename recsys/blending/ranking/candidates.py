@@ -12,9 +12,9 @@ from recsys.arrays import Array, Arrays, offsets
 from recsys.blending.answers import TRENDING, Lists
 from recsys.blending.ranking.batch import Batch
 from recsys.blending.ranking.catalogue import catalogue
-from recsys.blending.ranking.context import habits, item_context, user_context
+from recsys.blending.ranking.context import affinities, habits, item_context, user_context
 from recsys.kernels.parallel import in_parallel, kernel
-from recsys.members.signals import Signal, Sparse
+from recsys.members.signals import Shared, Signal, Sparse
 
 DEPTH = 30  # candidates from each member
 NEW_DEPTH = 10  # and among the items that have no events
@@ -46,16 +46,19 @@ class Candidates:
     def of(cls, batch: Batch, names: Sequence[str], indptr: Array, item: Array) -> Self:
         users = user_context(batch.panel, batch.query)
         items = item_context(batch.panel, batch.query, users, indptr, item)
+        items |= affinities(batch.panel, users, items, indptr)
         features = {f"/{name}": values.astype(np.float32, copy=False) for name, values in items.items()}
         extras = {f"/{name}": np.repeat(values.astype(np.float32), np.diff(indptr)) for name, values in users.items()}
         for name in names:
             logarithmic = getattr(batch.panel.members[name].method, "logarithmic", False)
             for view, signal in batch.signals(name).items():
                 scores = signal.at(indptr, item).astype(np.float32, copy=False)
+                (features if logarithmic else extras)[f"{name}/{view}"] = scores
+                if logarithmic and isinstance(signal, Shared):
+                    continue  # more forms of one list would only let a ranker trace the hits of its hold-outs
                 standard, rank = np.empty((2, len(item)), np.float32)
                 in_parallel(_compare, len(indptr) - 1, indptr, scores, standard, rank)
                 features |= {f"{name}/{view} standard": standard, f"{name}/{view} rank": -np.log(rank)}
-                (features if logarithmic else extras)[f"{name}/{view}"] = scores
         return cls(indptr, item, features, extras)
 
     @classmethod

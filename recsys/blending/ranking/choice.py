@@ -1,4 +1,4 @@
-"""Choosing a blend's members and form. Every score that a choice rests on is cross-fitted by user."""
+"""Choosing a blend's members and form. Every score that a choice rests on is cross-fitted."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -10,13 +10,14 @@ import numpy as np
 from recsys.arrays import Array, Arrays
 from recsys.blending.answers import TRENDING
 from recsys.blending.ranking.candidates import source
-from recsys.blending.ranking.lessons import FOLDS, Lessons, Sample
+from recsys.blending.ranking.context import TIMES
+from recsys.blending.ranking.lessons import Lessons, Sample
 from recsys.blending.ranking.linear import Choices, Optimum
 from recsys.blending.ranking.ordering import Finalists
 from recsys.kernels.trees import fit_trees, predict_trees
 
 LINEAR, BOTH = "linear", "linear + trees"
-MIN_LINEAR, MIN_TREES = 30, 500  # users with a hit among their candidates
+MIN_LINEAR, MIN_TREES = 20, 250  # rows to fit on
 MIN_WORTH = 5e-4  # the loss for each user that a member must save
 ROUNDS = 80
 TREES = {
@@ -34,15 +35,18 @@ TREES = {
 
 
 def choose(
-    samples: Sequence[Sample], names: Sequence[str], needed: Collection[str], seed: int
+    samples: Sequence[Sample], names: Sequence[str], needed: Collection[str], balances: Sequence[float], seed: int
 ) -> tuple[dict[str, Any], Arrays]:
-    """A summary and the trees, if any. The `needed` members stay, whatever they add."""
+    """A summary and the trees, if any. The `needed` members stay, whatever they add.
+
+    A balance is how much of its shift toward what is trending an item gets; the first is the safest.
+    """
     if not samples:
         return _single(next(iter(names), TRENDING), names, needed, {}), {}
     lessons = Lessons.of(samples, names, seed)
     validation = dict(lessons.alone)
     leader = max(validation, key=validation.__getitem__)
-    if not names or lessons.instructive.sum() < MIN_LINEAR:
+    if not names or lessons.least_fitted < MIN_LINEAR:
         return _single(leader, names, needed, validation), {}
     linear = CrossFit(lessons)
     full = lessons.ndcg(linear.scores())
@@ -52,10 +56,11 @@ def choose(
         del lessons, linear  # or two sets of features would be in memory at once
         linear = CrossFit(Lessons.of(samples, kept, seed))
     lessons, scores = linear.lessons, linear.scores()
-    validation[LINEAR] = lessons.ndcg(scores)
-    if lessons.instructive.sum() >= MIN_TREES:
+    balance: dict[str, float] = {}
+    balance[LINEAR], validation[LINEAR] = _best_balance(lessons, scores, balances)
+    if lessons.least_fitted >= MIN_TREES:
         forest = Forest(lessons, scores, seed)
-        validation[BOTH] = lessons.ndcg(forest.scores())
+        balance[BOTH], validation[BOTH] = _best_balance(lessons, forest.scores(), balances)
     form = max(validation, key=validation.__getitem__)
     if form == leader:
         return _single(leader, names, needed, validation), {}
@@ -68,8 +73,20 @@ def choose(
         "leader": leader,
         "linear": linear.weights(),
         "columns": forest.columns if form == BOTH else [],
+        "balance": balance[form],
     }
     return summary, forest.fit(np.ones(len(lessons.fold), bool)) if form == BOTH else {}
+
+
+def _best_balance(lessons: Lessons, scores: Array, balances: Sequence[float]) -> tuple[float, float]:
+    """A balance and its NDCG. A later one must do better in every fold, since one launch can decide a window."""
+    shifts = lessons.shifts(scores) if any(balances) else 0
+    gains = {balance: lessons.gains(scores + balance * shifts) for balance in balances}
+    best = balances[0]
+    for balance in balances[1:]:
+        if (np.bincount(lessons.fold, gains[balance] - gains[best]) > 0).all():
+            best = balance
+    return best, float(gains[best].mean())
 
 
 def _single(leader: str, names: Sequence[str], needed: Collection[str], validation: dict[str, float]) -> dict[str, Any]:
@@ -83,12 +100,13 @@ def _single(leader: str, names: Sequence[str], needed: Collection[str], validati
         "leader": leader,
         "linear": {},
         "columns": [],
+        "balance": 0.0,
     }
 
 
 @dataclass(frozen=True)
 class CrossFit:
-    """The linear ranker, fitted on all users and without each fold of them."""
+    """The linear ranker, fitted on all rows and without each fold of them."""
 
     lessons: Lessons
 
@@ -100,7 +118,8 @@ class CrossFit:
     def folds(self) -> list[tuple[Optimum, Choices]]:
         """For each fold, the fit without it, and its own choices."""
         choices, fold = self.lessons.choices, self.lessons.fold[self.lessons.instructive]
-        return [(choices.take(fold != n).fit(self.optimum.weights), choices.take(fold == n)) for n in range(FOLDS)]
+        start, folds = self.optimum.weights, range(self.lessons.n_folds)
+        return [(choices.take(fold != n).fit(start), choices.take(fold == n)) for n in folds]
 
     def scores(self, without: Collection[str] = ()) -> Array:
         weights = np.array([optimum.without(self._of(without)) for optimum, _ in self.folds], np.float32)
@@ -145,9 +164,10 @@ class Forest:
 
     @cached_property
     def columns(self) -> list[str]:
-        """Ranks are left out: a tree can make little more of them than of the standard scores."""
+        """Ranks and products are left out: a tree makes as much of what they come from."""
         candidates = self.lessons.candidates
-        return [name for name in (*candidates.features, *candidates.extras) if not name.endswith(" rank")]
+        names = *candidates.features, *candidates.extras
+        return [name for name in names if not name.endswith(" rank") and TIMES not in name]
 
     @cached_property
     def finalists(self) -> Finalists:
@@ -164,6 +184,6 @@ class Forest:
     def scores(self) -> Array:
         _, entries, features = self.finalists
         fold, verdicts = self.lessons.fold[self.lessons.candidates.row[entries]], np.empty(len(entries), np.float32)
-        for n in range(FOLDS):
+        for n in range(self.lessons.n_folds):
             verdicts[fold == n] = predict_trees(self.fit(self.lessons.fold != n), features[fold == n])
         return self.finalists.rescore(self.linear, verdicts)

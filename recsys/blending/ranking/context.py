@@ -16,6 +16,9 @@ from recsys.members.signals import Sparse
 
 TICKS, PERIODS = 1024, 16
 HOUR = 3600
+TIMES = " × "
+TYPICAL = 1000  # the users against whom one is measured
+MAX_DEVIATION = 3
 DOUBT = 10  # an item's averages start from so many users' worth of the overall one
 
 
@@ -26,8 +29,11 @@ def habits(history: History) -> Sparse:
 
 def user_context(panel: Panel, query: Query) -> Arrays:
     """Features of each row of the query."""
-    known, history = panel.derive("context", _statistics), query.history
-    clock, last = known["clock"], _last_time(query)
+    return _describe_users(panel.derive("context", _statistics), query)
+
+
+def _describe_users(known: Arrays, query: Query) -> Arrays:
+    history, clock, last = query.history, known["clock"], _last_time(query)
     since = last[history.user] - history.time
 
     def total(values: Array) -> Array:
@@ -75,6 +81,17 @@ def item_context(panel: Panel, query: Query, users: Arrays, indptr: Array, item:
     return features
 
 
+def affinities(panel: Panel, users: Arrays, items: Arrays, indptr: Array) -> Arrays:
+    """Each trait of the user times some of the item, so that a linear ranker can learn who follows the crowd."""
+    known = panel.derive("context", _statistics)
+    features: Arrays = {}
+    for (trait, values), centre, spread in zip(users.items(), known["centres"], known["spreads"], strict=True):
+        standard = ((values - centre) / spread).clip(-MAX_DEVIATION, MAX_DEVIATION).astype(np.float32)
+        standard = np.repeat(standard, np.diff(indptr))
+        features |= {f"{trait}{TIMES}{name}": standard * items[name] for name in ("trending", "users", "quality")}
+    return features
+
+
 def _statistics(data: Training) -> Arrays:
     history, sizes = data.history, data.item_sizes
     clock = np.quantile(history.time[:: len(history) // MAX_PROBES + 1], np.arange(1, TICKS) / TICKS)
@@ -95,7 +112,10 @@ def _statistics(data: Training) -> Arrays:
         "surge": np.log((counts + 2) / (sizes[:, None] / PERIODS + 2)),
         "later": (sizes[:, None] - counts.cumsum(axis=1) + counts / 2 + 1) / (sizes[:, None] + 1),
     }
-    return {"clock": clock} | {name: values.astype(np.float32) for name, values in items.items()}
+    known = {"clock": clock} | {name: values.astype(np.float32) for name, values in items.items()}
+    users = np.flatnonzero(history.sizes).astype(np.int32)
+    typical = np.array([*_describe_users(known, data.query(users[:: len(users) // TYPICAL + 1])).values()])
+    return known | {"centres": typical.mean(axis=1), "spreads": np.hypot(typical.std(axis=1), 0.01)}
 
 
 def _last_time(query: Query) -> Array:

@@ -11,6 +11,7 @@ from scipy import sparse
 from recsys.arrays import Array
 from recsys.blending.answers import TRENDING
 from recsys.blending.panel import Holdout, Panel
+from recsys.blending.ranking.balance import shifts
 from recsys.blending.ranking.batch import Batch
 from recsys.blending.ranking.candidates import Candidates, nominate
 from recsys.blending.ranking.linear import Choices
@@ -21,6 +22,7 @@ K = 10  # the length of the lists by which forms are compared
 MAX_USERS, MAX_EACH = 20_000, 7_000  # over all hold-outs, and in one
 MAX_EVENTS = 4_000_000  # in all their histories
 FOLDS = 3
+MAX_WINDOW = 0.8  # of all rows; the other windows would be too little to fit on
 MIN_SPREAD = 0.1
 
 
@@ -30,6 +32,7 @@ class Sample(NamedTuple):
     panel: Panel
     users: Array
     wanted: sparse.csr_array
+    ahead: bool  # whether the hold-out is a window of time after its panel's rows
 
     @classmethod
     def draw(cls, holdouts: Sequence[Holdout], newcomers: bool, seed: int) -> list[Self]:
@@ -42,7 +45,8 @@ class Sample(NamedTuple):
             rows = rng.permutation(np.flatnonzero(fitting))[: min(MAX_USERS // len(holdouts), MAX_EACH)]
             rows = np.sort(rows[: np.searchsorted(sizes[rows].cumsum(), MAX_EVENTS / len(holdouts)) + 1])
             if len(rows):
-                samples.append(cls(holdout.panel, users[rows], wanted[rows]))
+                ahead = training.timed and bool(holdout.answers.time.min() >= training.now)
+                samples.append(cls(holdout.panel, users[rows], wanted[rows], ahead))
         return samples
 
     def study(self, names: Sequence[str]) -> list[tuple[Candidates, list[float]]]:
@@ -59,17 +63,18 @@ class Sample(NamedTuple):
 class Lessons:
     candidates: Candidates
     wanted: sparse.csr_array
-    fold: Array  # of each row; a user has the same one in every hold-out
+    sample: Array  # of each row
+    fold: Array
     alone: dict[str, float]  # the NDCG of each member, and of trending
 
     @classmethod
     def of(cls, samples: Sequence[Sample], names: Sequence[str], seed: int) -> Self:
         parts, gains = zip(*(batch for sample in samples for batch in sample.study(names)), strict=True)
-        users, user = np.unique(np.concatenate([sample.users for sample in samples]), return_inverse=True)
-        fold = np.random.default_rng(seed).permutation(len(users))[user] % FOLDS
+        sample = np.repeat(np.arange(len(samples)), [len(sample.users) for sample in samples])
+        fold = sample if _are_windows(samples) else _by_user(samples, seed)
         wanted = sparse.vstack([sample.wanted for sample in samples], format="csr")
-        alone = dict(zip([*names, TRENDING], (np.sum(gains, axis=0) / len(user)).tolist(), strict=True))
-        return cls(Candidates.joined(parts), wanted, fold, alone)
+        alone = dict(zip([*names, TRENDING], (np.sum(gains, axis=0) / len(fold)).tolist(), strict=True))
+        return cls(Candidates.joined(parts), wanted, sample, fold, alone)
 
     @cached_property
     def hit(self) -> Array:
@@ -80,6 +85,15 @@ class Lessons:
     def instructive(self) -> Array:
         """A mask of the rows with a hit."""
         return self.candidates.total(self.hit) > 0
+
+    @property
+    def n_folds(self) -> int:
+        return int(self.fold.max()) + 1
+
+    @property
+    def least_fitted(self) -> int:
+        """The rows with a hit that are left to fit on without any one fold."""
+        return int(self.instructive.sum() - np.bincount(self.fold, self.instructive).max())
 
     @cached_property
     def spreads(self) -> Array:
@@ -101,5 +115,34 @@ class Lessons:
             self.instructive
         )
 
+    def shifts(self, scores: Array) -> Array:
+        """Of each candidate, to balance these scores within its own hold-out."""
+        n_items, users = self.wanted.shape[1], np.bincount(self.sample)
+        cell = self.sample[self.candidates.row] * n_items + self.candidates.item
+        return shifts(self.candidates, scores, cell, np.repeat(users, n_items))[cell]
+
+    def gains(self, scores: Array) -> Array:
+        """The NDCG of each row."""
+        return ndcg(self.candidates.lists(scores, K), self.wanted, K)
+
     def ndcg(self, scores: Array) -> float:
-        return float(ndcg(self.candidates.lists(scores, K), self.wanted, K).mean())
+        return float(self.gains(scores).mean())
+
+
+def balances(samples: Sequence[Sample]) -> list[float]:
+    """Those to choose from. Demand moves only between windows of time, and it takes several to see how far."""
+    if not samples or not all(sample.ahead for sample in samples):
+        return [0.0]
+    return [1.0, 0.5, 0.0] if _are_windows(samples) else [0.5]
+
+
+def _are_windows(samples: Sequence[Sample]) -> bool:
+    """Whether each sample can be a fold. Users of one window share its hits, so only another window is a fair judge."""
+    sizes = [len(sample.users) for sample in samples]
+    return all(sample.ahead for sample in samples) and max(sizes) <= MAX_WINDOW * sum(sizes)
+
+
+def _by_user(samples: Sequence[Sample], seed: int) -> Array:
+    """A user has the same fold in every sample."""
+    users, user = np.unique(np.concatenate([sample.users for sample in samples]), return_inverse=True)
+    return np.random.default_rng(seed).permutation(len(users))[user] % FOLDS

@@ -27,11 +27,11 @@ class Finalists(NamedTuple):
         return cls(indptr, entries, np.ascontiguousarray(features.T))
 
     def rescore(self, linear: Array, verdicts: Array) -> Array:
-        """Add the trees' verdicts, counted from each row's worst, so that finalists stay above the other candidates."""
+        """The mean of both. Verdicts count from each row's worst, so that finalists stay above the other candidates."""
         sizes, scores = np.diff(self.indptr), linear.copy()
         worst = np.minimum.reduceat(verdicts, self.indptr[:-1][sizes > 0])
         scores[self.entries] += verdicts - np.repeat(worst, sizes[sizes > 0])
-        return scores
+        return scores / 2
 
 
 def order(candidates: Candidates, weights: Mapping[str, float], columns: Sequence[str], trees: Arrays) -> Array:

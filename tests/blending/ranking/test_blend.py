@@ -11,6 +11,7 @@ from recsys.arrays import load_arrays, save_arrays
 from recsys.blending.answers import TRENDING, Limits, Lists
 from recsys.blending.panel import Panel
 from recsys.blending.ranking.blend import RankingBlend
+from recsys.blending.ranking.lessons import Lessons, Sample, balances
 from recsys.evaluation.metrics import ndcg
 from recsys.events import DAY, Events
 from recsys.members import build
@@ -68,7 +69,13 @@ def single():
     return RankingBlend.fit([], ["sequence"], 0), real()[1]
 
 
-@pytest.fixture(params=[oracles, real, single])
+@cache
+def balanced():
+    blend, test = launches()
+    return rebalanced(blend, 1), fresh(test)
+
+
+@pytest.fixture(params=[oracles, real, single, balanced])
 def case(request):
     blend, test = request.param()
     training = test.panel.training
@@ -100,6 +107,54 @@ def test_trees_are_chosen_where_the_truth_is_not_linear():
     linear = RankingBlend(blend.summary, {})
     assert blend.summary["form"] == "linear + trees"
     assert gains(blend, test)["blend"] > gains(linear, test)["blend"]
+
+
+@cache
+def launches():
+    """Each window has a launch, which flops in the hold-outs. Users keep to their own fifth of the other items."""
+    rng, n = np.random.default_rng(0), 30_000
+    user, moment = rng.integers(1500, size=n), np.arange(n) / n
+    item = user % 5 + 5 * (rng.random(n) ** 2 * 30).astype(int)
+    launched = (moment % 0.1 > 0.07) & (moment > 0.5) & (moment < 0.9) & (rng.random(n) < 0.15)
+    item = np.where(launched, 150 + (10 * moment).astype(int), item)
+    return fitted(dataset_of(user, item, time=START + 300 * DAY * moment), named("ease", "popular"))
+
+
+def test_a_balance_is_given_up_where_trending_misleads_in_every_window():
+    blend, test = launches()
+    assert blend.summary["balance"] < 1
+    assert gains(blend, test)["blend"] > gains(rebalanced(blend, 1), fresh(test))["blend"]
+
+
+def test_balancing_lifts_what_trending_foresees_and_the_ranker_does_not():
+    blend, test = launches()
+
+    def place_of_the_last_launch(balance):
+        panel = fresh(test).panel
+        lists = rebalanced(blend, balance).top(panel, panel.training.query(np.arange(500)), 200)
+        return np.median(lists.rank[lists.item == 158])
+
+    assert place_of_the_last_launch(1) < place_of_the_last_launch(0.5) < place_of_the_last_launch(0)
+
+
+def rebalanced(blend, balance):
+    return replace(blend, summary=blend.summary | {"balance": balance})
+
+
+def fresh(holdout):
+    return replace(holdout, panel=replace(holdout.panel, derived={}))
+
+
+def test_windows_of_time_are_validated_against_each_other_and_other_hold_outs_by_user():
+    dataset = planted(users=300, items=150, features=False)
+    for strategy, folds, offered in ("time", 2, [1, 0.5, 0]), ("random", 3, [0]), ("last", 3, [0]):
+        holdouts = [
+            holdout_of(dataset, fold, named("popular")) for fold in Split(dataset, strategy).holdouts(Holdouts(2))
+        ]
+        samples = Sample.draw(holdouts, False, 0)
+        lessons = Lessons.of(samples, ["popular"], 0)
+        assert (lessons.n_folds, balances(samples)) == (folds, offered)
+        assert (lessons.fold == lessons.sample).all() == (strategy == "time")
 
 
 def test_a_member_that_cannot_be_bettered_serves_alone():
