@@ -31,7 +31,7 @@ def contributions(blend: RankingBlend, panel: Panel, related: Related, user: Que
 def _suspects(closeness: Array) -> Array:
     """The entries that are related to the item; of many, the newest and the closest.
 
-    Removing any other event also moves the score, through the user's activity and the like, but explains nothing.
+    Removing any other event may also move the score, by reordering the item's rivals, but that explains nothing.
     """
     entries = np.flatnonzero(closeness > 0)
     closeness[entries[-NEWEST:]] = np.inf

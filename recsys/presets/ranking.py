@@ -3,7 +3,8 @@
 from recsys.members import build, methods_of
 from recsys.members.contract import Method, Ranker
 from recsys.members.inputs import Shape
-from recsys.split import Holdouts, Strategy
+from recsys.recipe import Strategy
+from recsys.split import Holdouts
 
 SMALL = 50_000  # events; with fewer, a neural network does not earn its time
 LARGE = 3_000_000
@@ -12,6 +13,7 @@ Choices = dict[str, dict[str, object]]
 
 # After a cut in time, a user's next visit may be far off: the network looks further back and ahead, and is kept small.
 NEXT_VISIT = {"factors": 32, "hidden": 32, "window": 128, "horizon": 30, "weight_decay": 0.5, "dropout": 0.2}
+WIDE = {"epochs": 8, "hidden": 256, "dropout": 0.1, "learning_rate": 0.008}
 SECOND_OPINIONS: Choices = {
     "als_wide": {"method": "als", "factors": 128, "regularization": 2, "iterations": 10},
     "als_narrow": {"method": "als", "factors": 16, "half_life": 0.1},
@@ -26,7 +28,7 @@ def members(preset: str, shape: Shape, strategy: Strategy) -> dict[str, Method]:
     order = ["sequence", "neural", "ease", "popular"] if next_event else ["ease", "popular", "neural", "sequence"]
     chosen: Choices = {name: {} for name in (*order, "als", "cooccurrence", "content", "neighbors")}
     if next_event:
-        chosen["neural"] = {"max_examples": EXAMPLES[preset][0], "epochs": 8 if preset == "best" else 4}
+        chosen["neural"] = {"max_examples": EXAMPLES[preset][0]} | (WIDE if preset == "best" else {})
     else:
         chosen["neural"] = NEXT_VISIT | {"max_examples": EXAMPLES[preset][1]}
     if strategy == "random":

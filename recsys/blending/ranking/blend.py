@@ -20,6 +20,7 @@ from recsys.blending.panel import Holdout, Panel
 from recsys.blending.ranking.balance import likely_visitors, shifts
 from recsys.blending.ranking.batch import Batch
 from recsys.blending.ranking.candidates import DEPTH, Candidates, nominate
+from recsys.blending.ranking.context import user_context
 from recsys.blending.ranking.filling import Filling, joined
 from recsys.blending.ranking.ordering import order
 from recsys.members import METHODS, method_class, method_name
@@ -61,18 +62,23 @@ class RankingBlend:
         return dict(zip(names, map(joined, zip(*batches, strict=True)), strict=True))
 
     def item_scores(self, panel: Panel, query: Query, item: int) -> Array:
-        """One item's score for each row, among row 0's candidates. The other rows are that user with events removed."""
+        """One item's score for each row, among row 0's candidates. The other rows are that user with events removed.
+
+        They keep row 0's traits, such as activity, since those say nothing of what an event has to do with the item.
+        """
         user = Batch(panel, query.take(np.arange(1)))
         blend = self if user.known[0] else self._newcomers
         form = blend.summary["form"] if user.known[0] or user.newcomers[0] else TRENDING
         items, shift = np.array([item], np.int32), blend._shift(panel)[item]
+        own = user_context(panel, user.query) if blend.summary["linear"] else {}
         if blended := form != TRENDING and blend.summary["linear"]:
             items = np.union1d(nominate(user, blend.members)[1], items)
 
         def score(batch: Batch) -> Array:
             asked = np.arange(len(batch.query) + 1) * len(items), np.tile(items, len(batch.query))
             if blended:
-                return blend._order(Candidates.of(batch, blend.members, *asked))[asked[1] == item] + shift
+                traits = {name: np.repeat(value, len(batch.query)) for name, value in own.items()}
+                return blend._order(Candidates.of(batch, blend.members, *asked, traits))[asked[1] == item] + shift
             return batch.score(form).at(*asked)
 
         return np.concatenate(Batch(self._needed(panel), query).map(score, len(items)))
@@ -88,7 +94,7 @@ class RankingBlend:
         filling = Filling.empty(batch.eligible, k)
         for blend, rows in ((self, batch.known), (self._newcomers, batch.newcomers)):
             if blend.summary["linear"] and filling.wants(rows):
-                candidates = blend._candidates(batch)
+                candidates = Candidates.nominated(batch, blend.members)
                 scores = blend._order(candidates) + (shift[candidates.item] if blend is self else 0)
                 filling.add(candidates.signal(scores, batch.panel.training.n_items), rows)
             batch.follow(blend.summary["leader"], filling, rows)
@@ -104,12 +110,9 @@ class RankingBlend:
 
         def compute(data: Training) -> Arrays:
             users = Batch(self._needed(panel), data.query(likely_visitors(data)))
-            candidates = Candidates.joined(users.map(self._candidates, DEPTH))
+            candidates = Candidates.joined(users.map(partial(Candidates.nominated, names=self.members), DEPTH))
             found = shifts(candidates, self._order(candidates), candidates.item, np.full(data.n_items, len(candidates)))
             return {"shift": self.summary["balance"] * found}
 
         ranker = zlib.crc32(json.dumps(self.summary["linear"], sort_keys=True).encode())
         return panel.derive(f"balance_{ranker}", compute)["shift"]
-
-    def _candidates(self, batch: Batch) -> Candidates:
-        return Candidates.of(batch, self.members, *nominate(batch, self.members))

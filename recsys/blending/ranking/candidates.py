@@ -43,8 +43,8 @@ class Candidates:
     extras: Arrays  # more of them, which only trees can use
 
     @classmethod
-    def of(cls, batch: Batch, names: Sequence[str], indptr: Array, item: Array) -> Self:
-        users = user_context(batch.panel, batch.query)
+    def of(cls, batch: Batch, names: Sequence[str], indptr: Array, item: Array, users: Arrays) -> Self:
+        """Given the `user_context`."""
         items = item_context(batch.panel, batch.query, users, indptr, item)
         items |= affinities(batch.panel, users, items, indptr)
         features = {f"/{name}": values.astype(np.float32, copy=False) for name, values in items.items()}
@@ -60,6 +60,10 @@ class Candidates:
                 in_parallel(_compare, len(indptr) - 1, indptr, scores, standard, rank)
                 features |= {f"{name}/{view} standard": standard, f"{name}/{view} rank": -np.log(rank)}
         return cls(indptr, item, features, extras)
+
+    @classmethod
+    def nominated(cls, batch: Batch, names: Sequence[str]) -> Self:
+        return cls.of(batch, names, *nominate(batch, names), user_context(batch.panel, batch.query))
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:

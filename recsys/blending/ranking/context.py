@@ -18,7 +18,7 @@ TICKS, PERIODS = 1024, 16
 HOUR = 3600
 TIMES = " × "
 TYPICAL = 1000  # the users against whom one is measured
-MAX_DEVIATION = 3
+MIN_SPREAD, MAX_DEVIATION = 0.05, 3
 DOUBT = 10  # an item's averages start from so many users' worth of the overall one
 
 
@@ -115,7 +115,7 @@ def _statistics(data: Training) -> Arrays:
     known = {"clock": clock} | {name: values.astype(np.float32) for name, values in items.items()}
     users = np.flatnonzero(history.sizes).astype(np.int32)
     typical = np.array([*_describe_users(known, data.query(users[:: len(users) // TYPICAL + 1])).values()])
-    return known | {"centres": typical.mean(axis=1), "spreads": np.hypot(typical.std(axis=1), 0.01)}
+    return known | {"centres": typical.mean(axis=1), "spreads": np.hypot(typical.std(axis=1), MIN_SPREAD)}
 
 
 def _last_time(query: Query) -> Array:

@@ -13,7 +13,7 @@ from recsys.blending.answers import TRENDING
 from recsys.blending.panel import Holdout, Panel
 from recsys.blending.ranking.balance import shifts
 from recsys.blending.ranking.batch import Batch
-from recsys.blending.ranking.candidates import Candidates, nominate
+from recsys.blending.ranking.candidates import Candidates
 from recsys.blending.ranking.linear import Choices
 from recsys.evaluation.metrics import ndcg
 from recsys.members.signals import Sparse
@@ -54,7 +54,7 @@ class Sample(NamedTuple):
 
         def work(batch: Batch) -> tuple[Candidates, list[float]]:
             gains = [ndcg(batch.alone(name, K), self.wanted[batch.rows], K).sum() for name in (*names, TRENDING)]
-            return Candidates.of(batch, names, *nominate(batch, names)), gains
+            return Candidates.nominated(batch, names), gains
 
         return Batch(self.panel, self.panel.training.query(self.users)).map(work, K)
 
