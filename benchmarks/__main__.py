@@ -21,6 +21,7 @@ TABLES = {
     "interfaces": scale.interfaces,
     "largest": scale.largest,
     "costs": members.costs,
+    "best": accuracy.best,
 }
 
 parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)

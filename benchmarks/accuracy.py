@@ -62,6 +62,15 @@ def lists(bench: Bench) -> str:
     return table(["NDCG@10", "implicit ALS", "`trending`", "`fast`", "`default`"], rows)
 
 
+def best(bench: Bench) -> str:
+    rows = []
+    for name in dict.fromkeys(LISTED + RATED):
+        run = retrained(bench, name, "best")
+        scores = [f"{run[metric]:.4f}" if metric in run else "" for metric in ("rmse", "ndcg")]
+        rows.append([name, *scores, f"{duration(run['wall'])}, {size(run['peak'])}"])
+    return table(["`best`", "RMSE", "NDCG@10", "Command to champion"], rows)
+
+
 def retrains(bench: Bench) -> str:
     runs = {name: [retrained(bench, name, preset) for preset in PRESETS] for name in dict.fromkeys(RATED + LISTED)}
     rows = [[name, *(f"{duration(run['wall'])}, {size(run['peak'])}" for run in both)] for name, both in runs.items()]

@@ -10,7 +10,10 @@ import time
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from recsys import machine
+from recsys.arrays import Array
 from recsys.blending.panel import Holdout, Panel
 from recsys.blending.ranking.blend import RankingBlend
 from recsys.evaluation.lists import sample_wanted
@@ -28,6 +31,8 @@ TRIAL_SECONDS = 1.5  # to start a process and to score its result
 LEAST_TRIALS, MOST_TRIALS = 3, 60
 AT_ONCE = 2  # trials of each member in a round
 MAX_SLOWDOWN = 3  # settings that cost more than this many times the first are not tried
+STANDARD_ERRORS = 2
+UNMEASURED: tuple[Array, dict[str, float]] = np.array([np.inf]), {}
 
 
 class Trial(NamedTuple):
@@ -46,7 +51,7 @@ class Tuned:
 
 
 class Search:
-    """One member's study. Its first trial is the settings that it came with, so tuning cannot lose."""
+    """One member's study. Its first trial is the settings that it came with, which stay unless clearly beaten."""
 
     def __init__(self, fitter: Fitter, name: str, method: Method, fold: Fold, rates: bool) -> None:
         import optuna
@@ -57,7 +62,7 @@ class Search:
         sampler = optuna.samplers.TPESampler(seed=fitter.recipe.seed, n_startup_trials=4, constant_liar=True)
         self.study = optuna.create_study(sampler=sampler)
         self.best: dict[str, Any] = {}
-        self.least_loss = math.inf
+        self.first_losses, self.least_loss = UNMEASURED[0], math.inf
         self.asked = 0
 
     def ask(self) -> tuple[Any, Method]:
@@ -74,26 +79,38 @@ class Search:
 
     def tell(self, trial: Any, method: Method | None) -> dict[str, float]:
         """Score a fitted method; None stands for one that failed or cost too much."""
-        loss, metrics = self._measure(method) if method else (math.inf, {})
-        if trial:
-            self.study.tell(trial, loss)
-        if loss < self.least_loss:
-            self.least_loss, self.best = loss, trial.params if trial else {}
+        losses, metrics = self._measure(method) if method else UNMEASURED
+        loss = float(losses.mean(dtype=float))
+        if not trial:
+            self.first_losses, self.least_loss = losses, loss
+            return metrics
+        self.study.tell(trial, loss)
+        if loss < self.least_loss and _clearly_less(losses, self.first_losses):
+            self.least_loss, self.best = loss, trial.params
         return metrics
 
-    def _measure(self, method: Method) -> tuple[float, dict[str, float]]:
+    def _measure(self, method: Method) -> tuple[Array, dict[str, float]]:
+        """A loss for each rating or each user, and the metrics to record."""
         member, training = self.fitter.member(method, self.fold), self.fitter.training(self.fold)
         holdout = Holdout(Panel(training, {self.name: member}), self.fitter.split.dataset.events[self.fold.answer])
         if self.rates and isinstance(method, Rater) and len(holdout.rated):
-            scale, guesses = training.rating_scale, method.predict(member.state, *holdout.rating_questions())
-            error = rmse(guesses.clip(scale.low, scale.high), holdout.rated.rating)
-            return error, {"validation_rmse": error}
+            scale, ratings = training.rating_scale, holdout.rated.rating
+            guesses = method.predict(member.state, *holdout.rating_questions()).clip(scale.low, scale.high)
+            return (guesses - ratings) ** 2, {"validation_rmse": rmse(guesses, ratings)}
         users, wanted = sample_wanted(holdout)
         if self.rates or not len(users):
-            return math.inf, {}
+            return UNMEASURED
         lists = RankingBlend.fit([], [self.name], 0).each(holdout.panel, training.query(users), 10)[self.name]
-        gain = float(ndcg(lists, wanted, 10).mean())
-        return -gain, {"validation_ndcg_at_10": gain}
+        gains = ndcg(lists, wanted, 10)
+        return -gains, {"validation_ndcg_at_10": float(gains.mean())}
+
+
+def _clearly_less(losses: Array, first: Array) -> bool:
+    """The best of many trials is ahead by luck alone, so it must be ahead by more than chance."""
+    if not np.isfinite(first).all():
+        return True
+    saved = first - losses
+    return bool(saved.mean() > STANDARD_ERRORS * saved.std() / math.sqrt(len(saved)))
 
 
 def tune(fitter: Fitter, plan: Plan) -> Tuned:
