@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from benchmarks import splits
+from benchmarks.accuracy import RATING_PEERS
 from benchmarks.bench import Bench, Figures, duration, size, table
 from benchmarks.scale import SIZES
 from recsys.blending.panel import Panel
@@ -14,7 +15,7 @@ from recsys.config import Resources
 from recsys.data.read import read_dataset
 from recsys.data.synthetic import GENRES
 from recsys.errors import RecsysError
-from recsys.members import METHODS, build, method_class
+from recsys.members import METHODS, build, methods_of
 from recsys.members.contract import Method, Ranker, Rater
 from recsys.recipe import Recipe
 from recsys.split import Holdouts, Split
@@ -34,13 +35,11 @@ FEATURES = {"ml-100k": "ml-100k/u.item", "ml-1m": "ml-1m/movies.dat"}
 
 def raters(bench: Bench) -> str:
     names = ("ml-100k-u1", "ml-1m-random")
-    methods = {name: build({"method": name}) for name in _serving(Rater) if name != "als"}
+    methods = {name: build({"method": name}) for name in methods_of(Rater) if name != "als"}
     methods |= {f"rbm, {label}": build({"method": "rbm", **settings}) for label, settings in RBM_VARIANTS.items()}
     results = [_on_public(bench, name, methods, splits.rmse_alone) for name in names]
-    rows = [
-        [f"`{name}`".replace(", ", "`, ").removesuffix("`" * ("," in name)), *_cells(results, name)] for name in methods
-    ]
-    for peer, label in {"surprise-svd": "Surprise SVD", "surprise-knn": "Surprise kNN", "myfm": "myFM"}.items():
+    rows = [["`{}`{}{}".format(*name.partition(",")), *_cells(results, name)] for name in methods]
+    for peer, label in RATING_PEERS.items():
         row = [label]
         for split in (splits.public(bench, name) for name in names):
             cost = bench.peer(peer, split)
@@ -51,7 +50,7 @@ def raters(bench: Bench) -> str:
 
 def rankers(bench: Bench) -> str:
     names = ("ml-1m-next", "retail-time")
-    methods = {name: build({"method": name}) for name in _serving(Ranker)}
+    methods = {name: build({"method": name}) for name in methods_of(Ranker)}
     results = [_on_public(bench, name, methods, splits.ndcg_alone) for name in names]
     header = ["NDCG@10", *(cell for name in names for cell in (name, "Fit"))]
     return table(header, [[f"`{name}`", *_cells(results, name)] for name in methods])
@@ -67,10 +66,6 @@ def costs(bench: Bench) -> str:
         results.append(bench.once(f"members on {label}", lambda: _fit(_fitter(bench, split, genres), methods)))  # noqa: B023
     rows = [[f"`{name}`", *(_cost(result.get(name), estimate=True) for result in results)] for name in methods]
     return table(["Fit (estimate)", *SIZES], rows)
-
-
-def _serving(kind: type) -> list[str]:
-    return [name for name in METHODS if issubclass(method_class(name), kind)]
 
 
 def _fitter(bench: Bench, split: Path, features: pd.DataFrame | str | None) -> Fitter:

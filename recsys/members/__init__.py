@@ -34,7 +34,7 @@ def method_class(name: str) -> type[Method]:
     return getattr(import_module(f"{__name__}.{name}"), METHODS[name])
 
 
-def methods_of(kind: type[Method]) -> list[str]:
+def methods_of(kind: type) -> list[str]:
     return [name for name in METHODS if issubclass(method_class(name), kind)]
 
 

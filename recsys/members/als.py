@@ -19,7 +19,7 @@ from recsys.machine import cores
 from recsys.members.contract import CompactRanker, Cost, Fitting, Rater, Span
 from recsys.members.inputs import Pairs, Query, Scale, Shape, Training, liked
 from recsys.members.parts.approximate import REQUIREMENT, Indexed, build_index
-from recsys.members.parts.recency import faded, span_of_newest
+from recsys.members.parts.recency import faded, present, span_of_newest
 from recsys.members.signals import Factored, Signal, longest_first
 
 
@@ -62,10 +62,10 @@ class Als(CompactRanker, Rater):
         from implicit.cpu.als import AlternatingLeastSquares
         from threadpoolctl import threadpool_limits
 
-        half_life = span_of_newest(data, self.half_life or 1)
+        now, half_life = np.array(present(data)), span_of_newest(data, self.half_life or 1)
         known = np.count_nonzero(data.history.sizes) * np.count_nonzero(data.item_sizes)
         penalty = self.regularization * (len(data.history) / known**0.5) ** 0.5
-        confidences = self._confidences(data.history, data.scale, data.now, half_life)
+        confidences = self._confidences(data.history, data.scale, now, half_life)
         with threadpool_limits(1, "blas"):
             model = AlternatingLeastSquares(
                 self.factors, penalty, iterations=self.iterations, num_threads=cores(), random_state=fitting.seed
@@ -76,9 +76,9 @@ class Als(CompactRanker, Rater):
         gram = items.T.astype(float) @ items + penalty * np.eye(self.factors)
         exact = Factored(users, items, longest_first(items))
         index = {} if self.approximate is False else build_index(exact, bool(self.approximate), fitting.seed)
-        return vars(exact) | nest("index", index) | {"gram": gram, "half_life": half_life}
+        return vars(exact) | nest("index", index) | {"gram": gram, "now": now, "half_life": half_life}
 
-    def _confidences(self, history: History, scale: Scale | None, now: float, half_life: Array) -> sparse.csr_array:
+    def _confidences(self, history: History, scale: Scale | None, now: Array, half_life: Array) -> sparse.csr_array:
         """As `implicit` takes them: negative for a dislike."""
         strength = np.log2(1 + history.weight.clip(min=0)) * faded(
             now - history.time, half_life if self.half_life else np.inf
@@ -103,7 +103,7 @@ class Als(CompactRanker, Rater):
         vectors = np.where(query.trained[:, None] < 0, 0, state["users"][query.trained])
         new = np.flatnonzero((query.trained < 0) & (query.history.sizes > 0))
         if len(new):
-            rows = self._confidences(query.history.take(new), query.scale, query.now, state["half_life"])
+            rows = self._confidences(query.history.take(new), query.scale, state["now"], state["half_life"])
             for row, start, stop in zip(new, rows.indptr, rows.indptr[1:], strict=False):
                 items, confidence = state["items"][rows.indices[start:stop]], rows.data[start:stop]
                 normal = state["gram"] + multiply(items.T * (np.abs(confidence) - 1), items)

@@ -19,7 +19,7 @@ from recsys.kernels.products import combine, gram
 from recsys.members.contract import CompactRanker, Cost, Fitting, Span
 from recsys.members.inputs import Query, Scale, Shape, Training, liked
 from recsys.members.parts.head import Head
-from recsys.members.parts.recency import faded, span_of_newest, steps_back
+from recsys.members.parts.recency import faded, present, span_of_newest, steps_back
 from recsys.members.signals import Columns, Signal
 
 FAINT = 1e-3  # entries below it are not worth their time
@@ -53,11 +53,11 @@ class Ease(CompactRanker):
     def fit(self, data: Training, fitting: Fitting) -> Arrays:
         from scipy.linalg import lapack
 
-        half_life = span_of_newest(data, self.half_life or 1)
+        now, half_life = present(data), span_of_newest(data, self.half_life or 1)
         history = self._counted(data.history, data.scale)
-        head = Head.of(history, self._faded(data.now - history.time, half_life), self.max_items)
+        head = Head.of(history, self._faded(now - history.time, half_life), self.max_items)
         history = head.narrow(history)
-        products = gram(_matrix(history, self._faded(data.now - history.time, half_life)))
+        products = gram(_matrix(history, self._faded(now - history.time, half_life)))
         products.flat[:: len(products) + 1] += self.regularization * (products.diagonal().mean() or 1)
         factor, failed = lapack.spotrf(products.T, overwrite_a=True)
         if failed:

@@ -1,6 +1,7 @@
 """What many users have liked of late.
 
-    count_h(i) = Σ 2^(−age / h) over the users who liked item i
+    count_h(i) = Σ weight · 2^(−age / h) over the users who liked item i
+    traffic_h  = Σ count_h over all items, as a share of that at the longest half-life
     seen_h(i)  = the share of that fading period in which the item was on offer
     rate_h(i)  = (count_h(i) + κ) / (traffic_h · seen_h(i) + κ / the rate at the next longer half-life)
     score(i)   = log rate_h(i) at the shortest half-life
@@ -18,7 +19,7 @@ from recsys.arrays import Array, Arrays
 from recsys.events import DAY
 from recsys.members.contract import CompactRanker, Cost, Fitting
 from recsys.members.inputs import Query, Shape, Training, liked
-from recsys.members.parts.recency import faded, span_of_newest
+from recsys.members.parts.recency import faded, present, span_of_newest
 from recsys.members.signals import Shared, Signal
 
 MIN_EVENTS = 300  # a half-life with fewer would follow noise
@@ -49,7 +50,7 @@ class Popular(CompactRanker):
         counted = liked(history.rating, data.scale) | (not self.liked_only)
         if not (data.timed and self.half_lives):
             return {"score": np.log(np.bincount(history.item[counted], minlength=data.n_items) + 0.5, dtype=np.float32)}
-        ages = data.now - history.time
+        ages = (present(data) - history.time).clip(min=0)
         # Twice the mean age of an item's events, since the age of its first would be thrown by one preview.
         lives = 2 * np.bincount(history.item, ages, data.n_items) / data.item_sizes.clip(min=1)
         shares = np.maximum(sorted(self.half_lives, reverse=True), min(1, MIN_EVENTS / len(history)))

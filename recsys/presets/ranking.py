@@ -13,7 +13,7 @@ Choices = dict[str, dict[str, object]]
 
 # After a cut in time, a user's next visit may be far off: the network looks further back and ahead, and is kept small.
 NEXT_VISIT = {"factors": 32, "hidden": 32, "window": 128, "horizon": 30, "weight_decay": 0.5, "dropout": 0.2}
-WIDE = {"epochs": 8, "hidden": 256, "dropout": 0.1, "learning_rate": 0.008}
+WIDE: dict[str, object] = {"epochs": 8, "hidden": 256, "dropout": 0.1, "learning_rate": 0.008}
 SECOND_OPINIONS: Choices = {
     "als_wide": {"method": "als", "factors": 128, "regularization": 2, "iterations": 10},
     "als_narrow": {"method": "als", "factors": 16, "half_life": 0.1},
@@ -28,7 +28,7 @@ def members(preset: str, shape: Shape, strategy: Strategy) -> dict[str, Method]:
     order = ["sequence", "neural", "ease", "popular"] if next_event else ["ease", "popular", "neural", "sequence"]
     chosen: Choices = {name: {} for name in (*order, "als", "cooccurrence", "content", "neighbors")}
     if next_event:
-        chosen["neural"] = {"max_examples": EXAMPLES[preset][0]} | (WIDE if preset == "best" else {})
+        chosen["neural"] = (WIDE if preset == "best" else {}) | {"max_examples": EXAMPLES[preset][0]}
     else:
         chosen["neural"] = NEXT_VISIT | {"max_examples": EXAMPLES[preset][1]}
     if strategy == "random":

@@ -84,11 +84,11 @@ class Intake:
 
     @property
     def tuned(self) -> dict[str, dict[str, Any]]:
-        """What earlier tuning found. Another preset, or other data, would want other settings."""
+        """What earlier tuning found. Another preset or split, or other data, would want other settings."""
         if not self.rival or self.accept_change:
             return {}
         earlier = self.rival.lineage
-        if earlier.recipe.preset != self.config.preset:
+        if (earlier.recipe.preset, earlier.recipe.split) != (self.config.preset, self.config.split):
             return {}
         methods = {name: own.get("method") for name, own in self.config.member.items()}
         before = {name: own.get("method") for name, own in earlier.recipe.member.items()}

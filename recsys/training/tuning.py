@@ -31,7 +31,7 @@ TRIAL_SECONDS = 1.5  # to start a process and to score its result
 LEAST_TRIALS, MOST_TRIALS = 3, 60
 AT_ONCE = 2  # trials of each member in a round
 MAX_SLOWDOWN = 3  # settings that cost more than this many times the first are not tried
-STANDARD_ERRORS = 2
+STANDARD_ERRORS, LEAST_LOSSES = 2, 30
 UNMEASURED: tuple[Array, dict[str, float]] = np.array([np.inf]), {}
 
 
@@ -110,7 +110,7 @@ def _clearly_less(losses: Array, first: Array) -> bool:
     if not np.isfinite(first).all():
         return True
     saved = first - losses
-    return bool(saved.mean() > STANDARD_ERRORS * saved.std() / math.sqrt(len(saved)))
+    return len(saved) >= LEAST_LOSSES and bool(saved.mean() > STANDARD_ERRORS * saved.std() / math.sqrt(len(saved)))
 
 
 def tune(fitter: Fitter, plan: Plan) -> Tuned:

@@ -59,6 +59,11 @@ def test_a_new_hit_overtakes_an_old_bestseller_at_any_pace(unit):
     assert scores(dataset, half_lives=()).argmax() == 0
 
 
+def test_one_event_from_a_year_later_does_not_bring_back_an_old_bestseller():
+    dataset = strangers(steady(80, 200, 0, last=80), steady(20, 200, 1), steady(1, 1, 2, last=465))
+    assert scores(dataset).argmax() == 1
+
+
 def test_low_ratings_count_only_if_asked_for():
     dataset = dataset_of([0, 1, 2], [0, 0, 1], rating=[1, 1, 5])
     assert scores(dataset).argmax() == 1

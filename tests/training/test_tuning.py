@@ -12,3 +12,7 @@ def test_a_trial_that_is_ahead_by_luck_is_seldom_adopted_and_one_with_a_real_gai
 
 def test_any_trial_beats_settings_that_failed():
     assert _clearly_less(np.ones(5), UNMEASURED[0])
+
+
+def test_two_users_are_too_few_to_tell():
+    assert not _clearly_less(np.zeros(2), np.ones(2))

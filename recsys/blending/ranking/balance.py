@@ -13,9 +13,9 @@ import numpy as np
 from recsys.arrays import Array
 from recsys.blending.ranking.candidates import Candidates
 from recsys.members.inputs import Training
-from recsys.members.parts.recency import span_of_newest
+from recsys.members.parts.recency import present, span_of_newest
 
-DOUBT = 0.01  # c, for each user: an item with less demand than this is hardly shifted
+SLIGHT = 0.01  # c, for each user: an item with less demand than this is hardly shifted
 MAX_USERS, MAX_EVENTS = 1500, 500_000
 RECENT = 0.1  # of all events
 
@@ -23,7 +23,7 @@ RECENT = 0.1  # of all events
 def shifts(candidates: Candidates, scores: Array, item: Array, users: Array) -> Array:
     """For each item, given the `item` of each candidate and, for each item, the number of `users` in its sample."""
     trending, ranker = (
-        np.bincount(item, _chances(candidates, values), len(users)) + DOUBT * users
+        np.bincount(item, _chances(candidates, values), len(users)) + SLIGHT * users
         for values in (candidates.features["/trending"], scores)
     )
     return np.log(trending / ranker).astype(np.float32)
@@ -32,7 +32,7 @@ def shifts(candidates: Candidates, scores: Array, item: Array, users: Array) -> 
 def likely_visitors(data: Training) -> Array:
     """A sample of the users who were active of late."""
     history = data.history
-    users = np.unique(history.user[data.now - history.time <= span_of_newest(data, RECENT)])
+    users = np.unique(history.user[present(data) - history.time <= span_of_newest(data, RECENT)])
     return users[:: int(max(len(users) / MAX_USERS, history.sizes[users].sum() / MAX_EVENTS)) + 1]
 
 

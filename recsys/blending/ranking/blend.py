@@ -114,5 +114,5 @@ class RankingBlend:
             found = shifts(candidates, self._order(candidates), candidates.item, np.full(data.n_items, len(candidates)))
             return {"shift": self.summary["balance"] * found}
 
-        ranker = zlib.crc32(json.dumps(self.summary["linear"], sort_keys=True).encode())
-        return panel.derive(f"balance_{ranker}", compute)["shift"]
+        ranker = json.dumps([self.summary[key] for key in ("form", "balance", "linear")], sort_keys=True)
+        return panel.derive(f"balance_{zlib.crc32(ranker.encode())}", compute)["shift"]

@@ -79,12 +79,13 @@ def choose(
 
 
 def _best_balance(lessons: Lessons, scores: Array, balances: Sequence[float]) -> tuple[float, float]:
-    """A balance and its NDCG. A later one must do better in every fold, since one launch can decide a window."""
+    """A balance and its NDCG. A later one must gain, and lose in no fold, since one launch can decide a window."""
     shifts = lessons.shifts(scores) if any(balances) else 0
     gains = {balance: lessons.gains(scores + balance * shifts) for balance in balances}
     best = balances[0]
     for balance in balances[1:]:
-        if (np.bincount(lessons.fold, gains[balance] - gains[best]) > 0).all():
+        leads = np.bincount(lessons.fold, gains[balance] - gains[best])
+        if leads.any() and leads.min() >= 0:
             best = balance
     return best, float(gains[best].mean())
 

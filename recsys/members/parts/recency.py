@@ -9,11 +9,21 @@ from recsys.members.inputs import Training
 MAX_PROBES = 1_000_000
 
 
+def present(data: Training) -> float:
+    """The moment from which ages count: the end of training, unless a few stragglers came long after the rest."""
+    earlier, later = np.quantile(_probes(data), [0.95, 0.999], method="higher")
+    return float(min(data.now, 2 * later - earlier))
+
+
 def span_of_newest(data: Training, shares: Array | float) -> Array:
     """The seconds in which these shares of the events, the newest, came about. Never 0."""
-    ages = data.now - data.history.time[:: len(data.history) // MAX_PROBES + 1]
+    ages = (present(data) - _probes(data)).clip(min=0)
     shortest = ages.min(where=ages > 0, initial=ages.max() or 1) / 2
     return np.asarray(np.maximum(np.quantile(ages, shares), shortest))
+
+
+def _probes(data: Training) -> Array:
+    return data.history.time[:: len(data.history) // MAX_PROBES + 1]
 
 
 def faded(ages: Array, half_life: Array | float) -> Array:

@@ -72,7 +72,7 @@ def single():
 @cache
 def balanced():
     blend, test = launches()
-    return rebalanced(blend, 1), fresh(test)
+    return rebalanced(blend, 1), test
 
 
 @pytest.fixture(params=[oracles, real, single, balanced])
@@ -123,14 +123,14 @@ def launches():
 def test_a_balance_is_given_up_where_trending_misleads_in_every_window():
     blend, test = launches()
     assert blend.summary["balance"] < 1
-    assert gains(blend, test)["blend"] > gains(rebalanced(blend, 1), fresh(test))["blend"]
+    assert gains(blend, test)["blend"] > gains(rebalanced(blend, 1), test)["blend"]
 
 
 def test_balancing_lifts_what_trending_foresees_and_the_ranker_does_not():
     blend, test = launches()
 
     def place_of_the_last_launch(balance):
-        panel = fresh(test).panel
+        panel = test.panel
         lists = rebalanced(blend, balance).top(panel, panel.training.query(np.arange(500)), 200)
         return np.median(lists.rank[lists.item == 158])
 
@@ -139,10 +139,6 @@ def test_balancing_lifts_what_trending_foresees_and_the_ranker_does_not():
 
 def rebalanced(blend, balance):
     return replace(blend, summary=blend.summary | {"balance": balance})
-
-
-def fresh(holdout):
-    return replace(holdout, panel=replace(holdout.panel, derived={}))
 
 
 def test_windows_of_time_are_validated_against_each_other_and_other_hold_outs_by_user():
