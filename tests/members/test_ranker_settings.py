@@ -9,7 +9,7 @@ from recsys.members.contract import Fitting
 
 TRAINING = training_of(planted(users=60, items=40, each=12))
 CHANGES = {
-    "popular": {"half_lives": (), "liked_only": False},
+    "popular": {"shrinkage": 0.5, "half_lives": (), "liked_only": False},
     "als": {
         "factors": 2,
         "iterations": 1,
