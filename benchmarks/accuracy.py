@@ -64,11 +64,11 @@ def lists(bench: Bench) -> str:
 
 def best(bench: Bench) -> str:
     rows = []
-    for name in dict.fromkeys(LISTED + RATED):
+    for name in LISTED:
         run = retrained(bench, name, "best")
         scores = [f"{run[metric]:.4f}" if metric in run else "" for metric in ("rmse", "ndcg")]
-        rows.append([name, *scores, f"{duration(run['wall'])}, {size(run['peak'])}"])
-    return table(["`best`", "RMSE", "NDCG@10", "Command to champion"], rows)
+        rows.append([name, *scores, f"{duration(run['cpu'])}, {size(run['peak'])}"])
+    return table(["`best`", "RMSE", "NDCG@10", "CPU time, peak"], rows)
 
 
 def retrains(bench: Bench) -> str:
