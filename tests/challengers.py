@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from planted import holdout_of, panel_of, training_of
+from planted import SEED, holdout_of, panel_of, training_of
 
 from recsys.blending.panel import Panel
 from recsys.blending.ranking.blend import RankingBlend
@@ -24,8 +24,8 @@ def challenger_of(dataset, names, strategy=None, repeats=False):
     methods, split = {name: build({"method": name}) for name in names}, Split(dataset, strategy)
     holdouts = [holdout_of(dataset, fold, methods, repeats) for fold in split.holdouts(Holdouts(1))]
     raters, rankers = ([name for name in names if isinstance(methods[name], kind)] for kind in (Rater, Ranker))
-    rating = RatingBlend.fit(holdouts, raters, 0) if dataset.rated else None
-    ranking = RankingBlend.fit(holdouts, rankers, 0)
+    rating = RatingBlend.fit(holdouts, raters, SEED) if dataset.rated else None
+    ranking = RankingBlend.fit(holdouts, rankers, SEED)
     kept = [*(rating.members if rating else []), *ranking.members]
     test = holdout_of(dataset, split.test, methods, repeats)
     panels = (

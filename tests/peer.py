@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import surprise
-from planted import ask
+from planted import SEED, ask
 
 from recsys.members.contract import Fitting
 
@@ -15,7 +15,7 @@ def ours(method, training, folded=False):
     query, pairs = ask(training, *np.indices(shape).reshape(2, -1))
     if folded:
         query = replace(query, trained=np.full_like(query.trained, -1))
-    return method.predict(method.fit(training, Fitting(seed=0)), query, pairs).reshape(shape)
+    return method.predict(method.fit(training, Fitting(SEED)), query, pairs).reshape(shape)
 
 
 def surprises(algorithm, training):

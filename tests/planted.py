@@ -1,4 +1,6 @@
-"""Small data whose structure is known."""
+"""Small data whose structure is known, and the seed that the tests' random draws start from."""
+
+import os
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +13,7 @@ from recsys.ids import Vocabulary
 from recsys.members.contract import Fitting, Member
 from recsys.members.inputs import Pairs, Training
 
+SEED = int(os.environ.get("TEST_SEED", "0"))  # the suite must pass under any
 START = 1_600_000_000
 
 
@@ -28,7 +31,7 @@ def dataset_of(user, item, rating=None, time=None, weight=None, user_features=No
 
 def planted(users=200, items=80, each=25, tastes=4, rated=True, timed=True, features=True, seed=0):
     """User u prefers, and mostly picks, the items i with i % tastes == u % tastes. Features tell the taste."""
-    rng = np.random.default_rng(seed)
+    rng = np.random.default_rng(SEED + seed)
     match = np.arange(users)[:, None] % tastes == np.arange(items) % tastes
     appeal = 2 * match + rng.normal(0, 0.5, items) + rng.gumbel(size=match.shape)
     user, item = np.repeat(np.arange(users), each), np.argsort(-appeal)[:, :each].ravel()
@@ -45,7 +48,7 @@ def training_of(dataset, rows=slice(None), repeats=False):
     return Training.of(dataset.events[rows], dataset.user_features, dataset.item_features, repeats)
 
 
-def panel_of(training, methods, seed=0):
+def panel_of(training, methods, seed=SEED):
     return Panel(training, {name: Member(one, one.fit(training, Fitting(seed))) for name, one in methods.items()})
 
 

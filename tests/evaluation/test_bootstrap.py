@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from planted import SEED
 
 from recsys.evaluation.bootstrap import Tally
 
@@ -10,11 +11,11 @@ def test_a_tally_weighs_users_by_their_rows():
 
 @pytest.mark.parametrize("users", [400, 40_000])
 def test_resamples_spread_by_the_standard_error_over_users_and_not_over_rows(users):
-    values = np.random.default_rng(1).normal(size=users)
+    values = np.random.default_rng(SEED + 1).normal(size=users)
     tally = Tally.of(np.repeat(np.arange(users), 9), np.repeat(values, 9))
     assert tally.resampled().std() == pytest.approx(values.std() / users**0.5, rel=0.1)
 
 
 def test_tallies_of_the_same_users_are_resampled_together():
-    users, values = np.arange(50), np.random.default_rng(1).normal(size=50)
+    users, values = np.arange(50), np.random.default_rng(SEED + 1).normal(size=50)
     assert Tally.of(users, values + 1).resampled() - Tally.of(users, values).resampled() == pytest.approx(1)

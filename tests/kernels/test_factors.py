@@ -1,19 +1,19 @@
 import numpy as np
 import pytest
-from planted import planted, training_of
+from planted import SEED, planted, training_of
 
 from recsys.kernels.factors import Factors, fold_in, predict_pairs
 
 
 def random_factors(rows, rank, seed=0):
-    rng = np.random.default_rng(seed)
+    rng = np.random.default_rng(SEED + seed)
     return Factors.of(rng.normal(size=(rows, rank)), rng.normal(size=rows))
 
 
 @pytest.mark.parametrize("rank", [0, 3, 37])
 def test_a_pair_scores_its_biases_plus_the_dot_product(rank):
     users, items = random_factors(30, rank), random_factors(20, rank, seed=1)
-    user, item = np.random.default_rng(2).integers(0, [[30], [20]], (2, 70_000), dtype=np.int32)
+    user, item = np.random.default_rng(SEED + 2).integers(0, [[30], [20]], (2, 70_000), dtype=np.int32)
     expected = users.bias[:, None] + items.bias + users.vectors @ items.vectors.T
     np.testing.assert_allclose(predict_pairs(users, items, user, item), expected[user, item], atol=1e-4)
 

@@ -1,6 +1,7 @@
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
+from planted import SEED
 
 from recsys.events import Events, History
 from recsys.kernels import moods
@@ -27,7 +28,7 @@ histories = st.lists(st.lists(moments, max_size=12), min_size=1, max_size=4).map
 
 @given(histories)
 def test_sums_around_a_moment_are_those_of_a_plain_sum(history):
-    rng, timeline = np.random.default_rng(0), Timeline.of(history)
+    rng, timeline = np.random.default_rng(SEED), Timeline.of(history)
     user, time = rng.integers(history.n_users, size=20, dtype=np.int32), rng.choice([-5.0, 0, 2, 70, 1e6, 2e8], 20)
     values = rng.standard_normal(len(history), np.float32)
     expected = np.einsum("mes,e->ms", nearness(history, user, time), values)
@@ -36,7 +37,7 @@ def test_sums_around_a_moment_are_those_of_a_plain_sum(history):
 
 @given(histories)
 def test_the_smoother_solves_the_gaussian_process(history):
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(SEED)
     trust, residual = 0.5 + rng.random(len(history), np.float32), rng.standard_normal(len(history), np.float32)
     covariance = nearness(history, history.user, history.time) @ VARIANCE + np.diag(1 / trust)
     weights = moods.smooth(Timeline.of(history), VARIANCE, trust, residual)
@@ -49,6 +50,6 @@ def test_draws_have_the_mean_and_covariance_of_the_posterior():
     prior = 4 * nearness(one, one.user, times) @ VARIANCE
     gain = prior @ np.linalg.inv(prior + 4 * np.eye(4))
     given = np.ones(len(many), np.float32), np.full(users, 2, np.float32), np.tile(residual, users)
-    drawn = moods.draw(Timeline.of(many), VARIANCE, *given, np.random.default_rng(0))[0].reshape(users, 4)
+    drawn = moods.draw(Timeline.of(many), VARIANCE, *given, np.random.default_rng(SEED))[0].reshape(users, 4)
     np.testing.assert_allclose(drawn.mean(axis=0), gain @ residual, atol=0.07)
     np.testing.assert_allclose(np.cov(drawn.T), prior - gain @ prior, atol=0.12)

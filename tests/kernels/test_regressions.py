@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from planted import SEED
 
 from recsys.arrays import offsets
 from recsys.kernels.regressions import Belief, Entries, Shake, evaluate, plain, regress
@@ -38,7 +39,7 @@ def textbook(row, entries, others, belief, trust, others_trust):
 
 @given(st.lists(st.integers(0, 300), min_size=1, max_size=4), st.integers(1, 26), st.integers(0, 3))
 def test_means_draws_and_errors_are_those_of_the_textbook(sizes, free, fixed):
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(SEED)
     given = problem(rng, sizes, free, fixed)
     noise, previous = rng.standard_normal((2, len(sizes), free), np.float32)
     solved = regress(*given, Shake(noise, previous, 0.6))
@@ -59,7 +60,7 @@ def test_one_column_by_hand():
 
 @pytest.mark.parametrize(("steady", "varying"), [(1, 0), (8, 0), (19, 3)])
 def test_the_context_multiplies_the_last_columns(steady, varying):
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(SEED)
     users, items = rng.standard_normal((2, 6, steady + varying), np.float32)
     (user, item), context = rng.integers(6, size=(2, 30), dtype=np.int32), rng.random((30, varying), np.float32)
     expected = (users[user] * items[item] * np.hstack([np.ones((30, steady)), context])).sum(axis=1)

@@ -1,12 +1,13 @@
 import lightgbm
 import numpy as np
 import pytest
+from planted import SEED
 
 from recsys.kernels.trees import export_trees, fit_trees, predict_trees
 
 
 def test_exported_trees_score_as_lightgbm_does():
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(SEED)
     features = rng.normal(size=(5000, 4)).round(1).astype(np.float32)
     settings = {"max_depth": 5, "num_leaves": 12, "use_missing": False, "verbosity": -1, "num_threads": 1}
     booster = lightgbm.train(settings, lightgbm.Dataset(features, features[:, 0] * features[:, 1]), 20)

@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from implicit.cpu.als import AlternatingLeastSquares
-from planted import ask, planted, training_of
+from planted import SEED, ask, planted, training_of
 from scipy import sparse
 from threadpoolctl import threadpool_limits
 
@@ -20,13 +20,13 @@ CONFIDENCES = sparse.csr_matrix(TRAINING.history.matrix() * 4)
 
 @pytest.fixture(scope="module")
 def state():
-    return METHOD.fit(TRAINING, Fitting(3))
+    return METHOD.fit(TRAINING, Fitting(SEED))
 
 
 @pytest.fixture(scope="module")
 def peer():
     with threadpool_limits(1, "blas"):
-        model = AlternatingLeastSquares(8, PENALTY, iterations=METHOD.iterations, random_state=3, num_threads=1)
+        model = AlternatingLeastSquares(8, PENALTY, iterations=METHOD.iterations, random_state=SEED, num_threads=1)
     model.fit(CONFIDENCES.T.tocsr(), show_progress=False)
     model.user_factors, model.item_factors = model.item_factors, model.user_factors
     return model
@@ -54,7 +54,7 @@ def test_pairs_get_the_scores_of_lists(state):
 
 
 def test_an_index_is_built_only_where_it_gains_or_is_asked_for(state):
-    indexed = Als(factors=8, approximate=True).fit(TRAINING, Fitting())
+    indexed = Als(factors=8, approximate=True).fit(TRAINING, Fitting(SEED))
     assert METHOD.requirements(state) == []
     assert METHOD.requirements(indexed) == ["faiss-cpu"]
     best = METHOD.signals(indexed, QUERY)["score"].top(3, Eligible.anything(200, TRAINING.n_items))

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from planted import SEED
 from scipy import sparse
 
 from recsys.kernels.selection import Eligible
@@ -17,12 +18,12 @@ def factored(users, items):
 @pytest.fixture(scope="module")
 def indexed():
     """Asked about other users than it was built for."""
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(SEED)
     centres = rng.normal(size=(40, 16))
     fitted, asked, items = (
         centres[rng.integers(40, size=n)] + rng.normal(0, 0.5, (n, 16)) for n in (300, USERS, ITEMS)
     )
-    return Indexed(**vars(factored(asked, items)), index=build_index(factored(fitted, items), always=True, seed=0))
+    return Indexed(**vars(factored(asked, items)), index=build_index(factored(fitted, items), always=True, seed=SEED))
 
 
 def recall(indexed, k, eligible):
@@ -50,6 +51,6 @@ def test_a_user_who_has_seen_all_that_the_index_finds_is_served_exactly(indexed)
 
 
 def test_no_index_is_built_where_exact_search_can_skip_a_long_tail():
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(SEED)
     items = rng.normal(size=(100_000, 8)) * rng.lognormal(0, 1, (100_000, 1))
-    assert build_index(factored(rng.normal(size=(50, 8)), items), always=False, seed=0) == {}
+    assert build_index(factored(rng.normal(size=(50, 8)), items), always=False, seed=SEED) == {}

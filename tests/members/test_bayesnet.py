@@ -2,7 +2,7 @@ from itertools import product
 
 import numpy as np
 import pytest
-from planted import ask, dataset_of, planted, training_of
+from planted import SEED, ask, dataset_of, planted, training_of
 from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax, softmax
 
@@ -13,7 +13,7 @@ from recsys.members.contract import Fitting
 @pytest.fixture(scope="module")
 def network():
     """Items 0 to 7 are rated at random. Item 8 is liked by who likes both 2 and 5; item 9 by who never rated 3."""
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(SEED)
     table = rng.integers(1, 6, (3000, 10)) * (rng.random((3000, 10)) < [0.8] * 8 + [0.5] * 2)
     for child, likes in (8, (table[:, 2] >= 4) & (table[:, 5] >= 3)), (9, table[:, 3] == 0):
         table[:, child] = (table[:, child] > 0) * (rng.integers(1, 4, 3000) + 2 * likes)
@@ -22,7 +22,7 @@ def network():
         training_of(dataset_of(user, item, table[user, item])),
         BayesNet(generosity=False, penalty=6, shrinkage=5),
     )
-    return table, training, method, method.fit(training, Fitting())
+    return table, training, method, method.fit(training, Fitting(SEED))
 
 
 def questions_of(state, item):
@@ -45,7 +45,7 @@ def test_predictions_follow_the_planted_dependency(network):
 
 def test_the_graph_has_no_cycle():
     training = training_of(planted())
-    state = BayesNet(penalty=0).fit(training, Fitting())
+    state = BayesNet(penalty=0).fit(training, Fitting(SEED))
     edges = np.zeros((training.n_items,) * 2, bool)
     for item in range(training.n_items):
         edges[item, [parent for parent, *_ in questions_of(state, item)]] = True
@@ -68,7 +68,7 @@ def test_a_walk_down_a_tree_gives_the_odds_worked_by_hand():
 
 def test_generosity_is_the_most_probable_tilt():
     training, method = training_of(planted()), BayesNet(penalty=1e9, shrinkage=1e9)
-    state, scale = method.fit(training, Fitting()), training.scale
+    state, scale = method.fit(training, Fitting(SEED)), training.scale
     z, history = (scale.levels - scale.mean) / scale.spread, training.history.take(np.array([3]))
 
     def loss(tilt):
@@ -81,7 +81,7 @@ def test_generosity_is_the_most_probable_tilt():
 
 def test_each_root_question_is_the_best_of_an_exhaustive_search():
     training = training_of(planted(users=150, items=12, each=8))
-    state = BayesNet(depth=1, penalty=0, shrinkage=5, generosity=False).fit(training, Fitting())
+    state = BayesNet(depth=1, penalty=0, shrinkage=5, generosity=False).fit(training, Fitting(SEED))
     scale, table = training.scale, training.history.matrix(training.history.rating).toarray()
     z = (np.arange(1, 6) - scale.mean) / scale.spread
     ranges = [(low, high) for low, high in product(range(1, 6), repeat=2) if low == 1 or high == 5]

@@ -3,7 +3,7 @@ from functools import cache
 
 import numpy as np
 import pytest
-from planted import START, ask, dataset_of, planted, training_of
+from planted import SEED, START, ask, dataset_of, planted, training_of
 
 from recsys.events import DAY, Events, History
 from recsys.kernels.timeline import SPANS
@@ -13,7 +13,7 @@ from recsys.members.parts.gibbs import wishart
 from recsys.members.parts.posterior import Posterior
 
 USERS, ITEMS, EACH, NOISE = 240, 60, 40, 0.3
-RNG = np.random.default_rng(0)
+RNG = np.random.default_rng(SEED)
 USER = np.repeat(np.arange(USERS), EACH)
 ITEM = np.argsort(RNG.random((USERS, ITEMS)))[:, :EACH].ravel()
 AGE = RNG.uniform(-1, 1, len(USER))
@@ -24,13 +24,13 @@ PLAIN = Bpmf(rank=5, sweeps=40, implicit=8, **TIMELESS)
 
 
 def noisy(signal, noise=NOISE):
-    return signal + noise * np.random.default_rng(1).normal(size=len(signal))
+    return signal + noise * np.random.default_rng(SEED + 1).normal(size=len(signal))
 
 
 def miss(method, signal, time=TIME, noise=NOISE, fitting=None):
     """The RMSE against the planted signal itself, on rows that were not fitted on."""
     training = training_of(dataset_of(USER, ITEM, noisy(signal, noise), time), ~HELD_OUT)
-    state = method.fit(training, fitting or Fitting())
+    state = method.fit(training, fitting or Fitting(SEED))
     predictions = method.predict(state, *ask(training, USER[HELD_OUT], ITEM[HELD_OUT], time[HELD_OUT]))
     return np.sqrt(np.mean(np.square(predictions - signal[HELD_OUT])))
 
@@ -40,7 +40,7 @@ def but(**settings):
 
 
 def test_planted_factors_and_noise_are_recovered():
-    fitting = Fitting()
+    fitting = Fitting(SEED)
     assert miss(PLAIN, (P[USER] * Q[ITEM]).sum(axis=1), fitting=fitting) < NOISE / 2
     assert len(fitting.curves["noise"]) == PLAIN.sweeps
     assert fitting.curves["noise"][-1] == pytest.approx(NOISE, rel=0.1)
@@ -62,9 +62,9 @@ def test_planted_drift_is_recovered(setting, signal):
 def test_planted_moods_are_recovered_at_about_their_span():
     sitting = np.arange(len(USER)) // 8
     time = START + 30 * DAY * (sitting % 5) + 20.0 * (np.arange(len(USER)) % 8)
-    signal = 0.3 * np.random.default_rng(2).normal(size=len(USER))[sitting]
+    signal = 0.3 * np.random.default_rng(SEED + 2).normal(size=len(USER))[sitting]
     assert miss(but(moods=True), signal, time) < 0.6 * miss(PLAIN, signal, time)
-    variance = but(moods=True).fit(training_of(dataset_of(USER, ITEM, noisy(signal), time)), Fitting())["moods"]
+    variance = but(moods=True).fit(training_of(dataset_of(USER, ITEM, noisy(signal), time)), Fitting(SEED))["moods"]
     assert variance[(SPANS > 160) & (SPANS < 30 * DAY)].sum() > 0.85 * variance.sum()
 
 
@@ -81,7 +81,9 @@ def tastes():
 
 def rmse_on(method, dataset, fit, asked):
     training, truth = training_of(dataset, fit), dataset.events[asked]
-    predictions = method.predict(method.fit(training, Fitting()), *ask(training, truth.user, truth.item, truth.time))
+    predictions = method.predict(
+        method.fit(training, Fitting(SEED)), *ask(training, truth.user, truth.item, truth.time)
+    )
     return np.sqrt(np.mean(np.square(predictions - truth.rating)))
 
 
@@ -91,7 +93,7 @@ def test_unrated_events_tell_a_users_taste():
     hidden = replace(dataset, events=replace(events, rating=np.where(silent, np.nan, events.rating)))
     training, truth = training_of(hidden), events[silent]
     errors = [
-        np.std(one.predict(one.fit(training, Fitting()), *ask(training, truth.user, truth.item)) - truth.rating)
+        np.std(one.predict(one.fit(training, Fitting(SEED)), *ask(training, truth.user, truth.item)) - truth.rating)
         for one in (PLAIN, but(implicit=0))
     ]
     assert errors[0] < 0.8 * errors[1]
@@ -108,24 +110,25 @@ def test_a_stranger_is_taken_to_be_like_the_items_own_raters():
     """The kind give 5 and the harsh give 1, each to their own half of the items."""
     user, item = np.nonzero(np.arange(400)[:, None] % 2 == np.arange(10) % 2)
     training = training_of(dataset_of(user, item, 1 + 4 * (user % 2)))
-    predictions = PLAIN.predict(PLAIN.fit(training, Fitting()), *ask(training, [400, 400], [0, 1]))
+    predictions = PLAIN.predict(PLAIN.fit(training, Fitting(SEED)), *ask(training, [400, 400], [0, 1]))
     np.testing.assert_allclose(predictions, [1, 5], atol=0.3)
 
 
 def test_new_users_are_folded_in_nearly_as_well_as_if_trained_on():
-    dataset, method = tastes()[0], Bpmf(rank=6, sweeps=40)
+    """Over 3,300 ratings, the ratio of the two errors has a standard deviation of about 0.003."""
+    dataset, method = planted(users=1600, features=False), Bpmf(rank=6, sweeps=40)
     events = dataset.events
-    new, asked = events.user < 40, (events.user < 40) & (np.arange(len(events)) % 3 == 0)
+    new, asked = events.user < 400, (events.user < 400) & (np.arange(len(events)) % 3 == 0)
     training, truth = training_of(dataset, ~new), events[asked]
     _, pairs = ask(training, truth.user, truth.item, truth.time)
-    query = training.query(np.arange(40), events[new & ~asked])
-    errors = method.predict(method.fit(training, Fitting()), query, pairs) - truth.rating
+    query = training.query(np.arange(400), events[new & ~asked])
+    errors = method.predict(method.fit(training, Fitting(SEED)), query, pairs) - truth.rating
     assert np.sqrt(np.mean(np.square(errors))) < 1.03 * rmse_on(method, dataset, ~asked, asked)
 
 
 def test_the_stored_columns_restore_the_mean_of_the_products():
     """Ten sweeps: two of burn-in, then one for each stretch."""
-    rng, rated = np.random.default_rng(0), History.of(Events.of(np.arange(30), np.arange(30) % 20), 30, 20)
+    rng, rated = np.random.default_rng(SEED), History.of(Events.of(np.arange(30), np.arange(30) % 20), 30, 20)
     users, items = rng.standard_normal((10, 30, 2), np.float32), rng.standard_normal((10, 20, 2), np.float32)
     posterior = Posterior(sweeps=10, factors=2, rank=14, rated=rated)
     for p, q in zip(users, items, strict=True):
@@ -136,7 +139,7 @@ def test_the_stored_columns_restore_the_mean_of_the_products():
 
 
 def test_precisions_have_the_mean_of_the_wishart_distribution():
-    rng, scatter = np.random.default_rng(0), np.array([[4.0, 2], [2, 6]])
+    rng, scatter = np.random.default_rng(SEED), np.array([[4.0, 2], [2, 6]])
     drawn = np.mean([wishart(scatter, 7, np.array([0.5, 1]), rng) for _ in range(3000)], axis=0)
     np.testing.assert_allclose(drawn, 10 * np.linalg.inv([[5, 2], [2, 8]]), rtol=0.06)
 

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from planted import ask, dataset_of, training_of
+from planted import SEED, ask, dataset_of, training_of
 
 from recsys.members.clusters import Clusters
 from recsys.members.contract import Fitting
@@ -9,7 +9,7 @@ from recsys.members.contract import Fitting
 @pytest.fixture(scope="module")
 def classes():
     """Three classes of 60, 120 and 180 users, who mostly give each item their class's rating for it."""
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(SEED)
     kind, usual = np.repeat([0, 1, 2], [60, 120, 180]), rng.integers(1, 6, (3, 30))
     user, item = np.nonzero(rng.random((360, 30)) < 0.6)
     rating = np.where(rng.random(len(user)) < 0.8, usual[kind[user], item], rng.integers(1, 6, len(user)))
@@ -30,7 +30,7 @@ def test_two_ratings_weigh_two_classes_as_worked_by_hand(tempering, first_class)
 def test_planted_classes_are_recovered_with_their_sizes_and_ratings(classes):
     training, kind, usual = classes
     method = Clusters(classes=3, runs=1, smoothing=1, tempering=0)
-    state = method.fit(training, Fitting())
+    state = method.fit(training, Fitting(SEED))
     found = method.membership(state, training.query(np.arange(360)))[:, 0].argmax(axis=1)
     names = found[[0, 60, 180]]
     assert found.tolist() == names[kind].tolist()
@@ -42,7 +42,7 @@ def test_planted_classes_are_recovered_with_their_sizes_and_ratings(classes):
 
 def test_the_mixture_agrees_with_a_slow_reference(classes):
     training, method = classes[0], Clusters(classes=4, runs=2)
-    state = method.fit(training, Fitting())
+    state = method.fit(training, Fitting(SEED))
     users, items = [5, 300, 5, 100], [7, 7, 0, 29]
     for user, item, found in zip(users, items, method.distribution(state, *ask(training, users, items)), strict=True):
         history, chances = training.history.take(np.array([user])), np.exp(state["log_chances"].astype(float))
@@ -53,7 +53,7 @@ def test_the_mixture_agrees_with_a_slow_reference(classes):
 
 
 def test_the_loss_falls_as_em_proceeds(classes):
-    Clusters(classes=3, iterations=6).fit(classes[0], fitting := Fitting())
+    Clusters(classes=3, iterations=6).fit(classes[0], fitting := Fitting(SEED))
     curve = fitting.curves["log_loss"]
     assert len(curve) == 6
     assert curve[-1] < curve[0] < np.log(5)

@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from planted import ask, dataset_of, planted, training_of
+from planted import SEED, ask, dataset_of, planted, training_of
 from scipy import sparse
 
 from recsys.members.content import Content
@@ -16,7 +16,7 @@ NEW_USERS, NEW_ITEMS = np.arange(20), np.arange(8)
 def fit_without_the_new(dataset):
     events = dataset.events
     training = training_of(dataset, ~np.isin(events.user, NEW_USERS) & ~np.isin(events.item, NEW_ITEMS))
-    return training, Content().fit(training, Fitting())
+    return training, Content().fit(training, Fitting(SEED))
 
 
 def without(side, **options):
@@ -49,24 +49,24 @@ def test_features_alone_put_an_item_of_the_users_taste_first(lacking, users, ite
 
 
 def test_a_new_items_bias_follows_a_number_among_its_features():
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(SEED)
     quality, (user, item) = rng.normal(size=60), np.indices((30, 50)).reshape(2, -1)
     rating = 3 + 0.5 * quality[item] + rng.normal(0, 0.1, len(user))
     training = training_of(dataset_of(user, item, rating, item_features=quality[:, None]))
-    found = Content().predict(Content().fit(training, Fitting()), *ask(training, [0] * 10, range(50, 60)))
+    found = Content().predict(Content().fit(training, Fitting(SEED)), *ask(training, [0] * 10, range(50, 60)))
     np.testing.assert_allclose(found, 3 + 0.5 * quality[50:], atol=0.08)
 
 
 def test_features_that_are_noise_leave_new_items_near_the_mean():
     dataset = without("user_features")
-    noise = sparse.csr_array(np.random.default_rng(0).normal(size=(81, 40)).astype(np.float32))
+    noise = sparse.csr_array(np.random.default_rng(SEED).normal(size=(81, 40)).astype(np.float32))
     training, state = fit_without_the_new(replace(dataset, item_features=noise))
     assert Content().predict(state, *ask(training, [0] * 8, NEW_ITEMS)).std() < 0.1
 
 
 @pytest.mark.parametrize("spread", [0.2, 0.5])
 def test_the_penalty_on_tastes_is_the_planted_ratio_of_noise_to_their_variance(spread):
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(SEED)
     tastes, y = rng.normal(0, spread, (400, 4)), rng.normal(0, 0.5, (301, 4))
     user, item = np.nonzero(rng.random((400, 300)) < 0.2)
     rating = rng.normal(size=400)[user] + (tastes[user] * y[item]).sum(axis=1) + rng.normal(size=len(user))
@@ -82,7 +82,7 @@ def test_an_item_with_an_empty_feature_row_is_taken_to_be_average():
 
 def test_list_weights_agree_with_leaving_each_event_out_in_turn():
     training, method = training_of(planted(users=12, items=9, each=3, rated=False), slice(2, None)), Content()
-    state, history = method.fit(training, Fitting()), training.history
+    state, history = method.fit(training, Fitting(SEED)), training.history
     x, y = Embedding.of(training.user_features, history.sizes, 64, 0)(training.user_features), state["y"]
     inputs, moments = np.zeros((12, 9)), np.zeros((9, 5))
     for user, item in zip(history.user, history.item, strict=True):
@@ -98,9 +98,9 @@ def test_list_weights_agree_with_leaving_each_event_out_in_turn():
 
 
 def test_many_columns_are_reduced_to_the_directions_that_they_span():
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(SEED)
     dense, events = (rng.normal(size=(50, 3)) @ rng.normal(size=(3, 200))).astype(np.float32), rng.integers(1, 9, 50)
-    vectors = Embedding.of(sparse.csr_array(dense), events, rank=3, seed=0)(sparse.csr_array(dense))
+    vectors = Embedding.of(sparse.csr_array(dense), events, rank=3, seed=SEED)(sparse.csr_array(dense))
     centred = dense - np.average(dense, axis=0, weights=events)
     variance = np.average(np.square(centred).sum(axis=1), weights=events)
     assert vectors.shape == (50, 3)

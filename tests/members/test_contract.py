@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
-from planted import ask, dataset_of, planted, training_of
+from planted import SEED, ask, dataset_of, planted, training_of
 
 from recsys.arrays import load_arrays, save_arrays
 from recsys.events import DAY, Events
@@ -18,7 +18,7 @@ from recsys.members.contract import Fitting, Method, ProbabilisticRater, Ranker,
 from recsys.members.inputs import Pairs, Shape, Training
 
 DATASET = planted()
-HELD_OUT = np.random.default_rng(0).random(len(DATASET.events)) < 0.15
+HELD_OUT = np.random.default_rng(SEED).random(len(DATASET.events)) < 0.15
 TRAINING = training_of(DATASET, ~HELD_OUT)
 USERS = np.arange(40)
 HEAVY = "great_expectations implicit lightgbm mlflow optuna pandas prefect pyarrow sklearn surprise"
@@ -53,7 +53,7 @@ def every_pair(training, query):
 
 def fit(name, training):
     method = method_class(name)()
-    return Fitted(method, method.fit(training, Fitting(seed=7)), training)
+    return Fitted(method, method.fit(training, Fitting(SEED)), training)
 
 
 @cache
@@ -99,7 +99,7 @@ def small(**options):
 
 def rerated(change):
     dataset = small()
-    rating = change(dataset.events.rating, np.random.default_rng(0))
+    rating = change(dataset.events.rating, np.random.default_rng(SEED))
     return replace(dataset, events=replace(dataset.events, rating=rating.astype(np.float32)))
 
 
@@ -213,7 +213,7 @@ def test_answers_do_not_depend_on_the_batch(name):
     for rows in [4], [5], [40], [9, 2, 40, 9, 30]:
         assert_close(member.answers(query.take(np.array(rows))), {kind: values[rows] for kind, values in whole.items()})
     if "predict" in whole:
-        some = np.random.default_rng(0).integers(whole["predict"].size, size=100)
+        some = np.random.default_rng(SEED).integers(whole["predict"].size, size=100)
         found = member.method.predict(member.state, query, every_pair(TRAINING, query)[some])
         assert_close({"predict": found}, {"predict": whole["predict"].ravel()[some]})
 

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from planted import dataset_of, planted, training_of
+from planted import SEED, dataset_of, planted, training_of
 
 from recsys.arrays import unpack
 from recsys.members import cooccurrence
@@ -9,7 +9,7 @@ from recsys.members.cooccurrence import Cooccurrence
 
 
 def related(dataset, **settings):
-    return unpack("related", Cooccurrence(**settings).fit(training_of(dataset), Fitting())).toarray()
+    return unpack("related", Cooccurrence(**settings).fit(training_of(dataset), Fitting(SEED))).toarray()
 
 
 def test_relatedness_is_the_excess_over_chance():
@@ -46,7 +46,7 @@ def test_without_time_the_order_of_a_sorted_file_relates_nothing():
 def test_one_large_basket_does_not_fade():
     user, item = np.r_[[0] * 200, 1, 1, 2], np.r_[range(200), 0, 200, 201]
     training, method = training_of(dataset_of(user, item, time=np.full(203, 1e9))), Cooccurrence(shrinkage=0)
-    state = method.fit(training, Fitting())
+    state = method.fit(training, Fitting(SEED))
     assert method.score(state, training.query(np.array([0])))[0, 200] == pytest.approx((1 - 2 / 7) / 2**0.5)
 
 
@@ -56,7 +56,7 @@ def test_one_large_basket_does_not_fade():
 def test_every_setting_changes_the_scores(setting):
     training = training_of(planted())
     usual, changed = (
-        method.score(method.fit(training, Fitting()), training.query(np.arange(5)))
+        method.score(method.fit(training, Fitting(SEED)), training.query(np.arange(5)))
         for method in (Cooccurrence(), Cooccurrence(**setting))
     )
     assert not np.allclose(usual, changed)

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from planted import planted, training_of
+from planted import SEED, planted, training_of
 
 from recsys.errors import RecsysError
 from recsys.members.contract import Fitting
@@ -27,10 +27,10 @@ def test_scores_are_those_of_a_ridge_regression_for_each_of_the_most_used_items(
     head = np.argsort(-table.sum(axis=0), kind="stable")[:max_items]
     expected = np.zeros(table.shape)
     expected[:, head] = regressions(table[:, head], 2)
-    np.testing.assert_allclose(method.score(method.fit(TRAINING, Fitting()), QUERY), expected, atol=1e-5)
+    np.testing.assert_allclose(method.score(method.fit(TRAINING, Fitting(SEED)), QUERY), expected, atol=1e-5)
 
 
 def test_a_system_with_no_solution_is_an_error_that_names_the_remedy():
     training = training_of(planted(users=1, items=30, each=30, rated=False, timed=False))
     with pytest.raises(RecsysError, match="regularization"):
-        Ease(regularization=1e-12).fit(training, Fitting())
+        Ease(regularization=1e-12).fit(training, Fitting(SEED))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import surprise
 from peer import differ, ours, surprises
-from planted import dataset_of, planted, training_of
+from planted import SEED, dataset_of, planted, training_of
 
 from recsys.errors import RecsysError
 from recsys.members.baseline import BIASES
@@ -13,7 +13,7 @@ from recsys.members.inputs import Shape
 from recsys.members.knn import Knn
 
 DATASET = planted(users=30, items=20, each=12)
-NOISE = np.random.default_rng(0).normal(0, 0.2, len(DATASET.events)).astype(np.float32)
+NOISE = np.random.default_rng(SEED).normal(0, 0.2, len(DATASET.events)).astype(np.float32)
 TRAINING = training_of(replace(DATASET, events=replace(DATASET.events, rating=DATASET.events.rating + NOISE)))
 UNSEEN = TRAINING.history.matrix().toarray()[:-1, :-1] == 0
 SIMILARITIES = ["cosine", "msd", "pearson", "pearson_baseline"]
@@ -59,7 +59,7 @@ def test_beyond_the_limit_items_get_the_baseline_and_within_it_they_keep_their_n
 def test_a_matrix_that_cannot_fit_in_memory_is_refused_before_it_is_allocated():
     users = np.arange(1_000_000)
     with pytest.raises(RecsysError, match=r"40,000 GB to compare 1,000,001 users .* limit, or use neighbors"):
-        Knn(based="user").fit(training_of(dataset_of(users, users % 3, users % 5)), Fitting())
+        Knn(based="user").fit(training_of(dataset_of(users, users % 3, users % 5)), Fitting(SEED))
 
 
 def test_too_many_users_step_down_to_items_and_then_to_the_most_rated():

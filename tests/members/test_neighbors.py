@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from peer import differ, ours, surprises
-from planted import dataset_of, planted, training_of
+from planted import SEED, dataset_of, planted, training_of
 from surprise import KNNWithMeans
 
 from recsys.members.contract import Fitting
@@ -75,12 +75,12 @@ def test_lists_add_up_the_cosines_of_liked_events(based, rated):
     expected = vectors @ vectors.T @ likes if based == "user" else likes @ vectors @ vectors.T
     query = training.query(np.arange(training.n_users))
     query = replace(query, trained=np.where(np.arange(len(query)) % 3, query.trained, -1))
-    np.testing.assert_allclose(method.score(method.fit(training, Fitting()), query), expected, atol=1e-5)
+    np.testing.assert_allclose(method.score(method.fit(training, Fitting(SEED)), query), expected, atol=1e-5)
 
 
 def test_the_state_grows_no_faster_than_the_users():
     method = Neighbors(based="user", keep=10)
-    states = (method.fit(training_of(planted(users=users)), Fitting()) for users in (100, 400))
+    states = (method.fit(training_of(planted(users=users)), Fitting(SEED)) for users in (100, 400))
     small, large = (sum(array.nbytes for array in state.values()) for state in states)
     assert large < 4 * small
 

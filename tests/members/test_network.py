@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from planted import SEED
 
 from recsys.kernels.pooling import Windows
 from recsys.members.parts.network import Adam, Batch, gradients, initial
@@ -8,8 +9,8 @@ ITEM = np.int32([0, 1, 2, 3, 4, 2, 5])
 FIRST, CUT = np.array([0, 0, 4]), np.array([1, 3, 6])
 WINDOWS = Windows.of(ITEM, np.arange(7.0), FIRST, CUT, 8, 1.0)
 BATCH = Batch(WINDOWS, ITEM, FIRST, CUT, ITEM[CUT], np.int32([0, 3, 5]), np.array([1, 2, 4]))
-WEIGHTS = initial(6, 4, 3, np.random.default_rng(0))
-KEPT = np.random.default_rng(1).choice(np.float32([0, 2]), (3, 16))
+WEIGHTS = initial(6, 4, 3, np.random.default_rng(SEED))
+KEPT = np.random.default_rng(SEED + 1).choice(np.float32([0, 2]), (3, 16))
 
 
 def test_what_a_user_has_taken_is_no_rival():
@@ -20,7 +21,7 @@ def test_what_a_user_has_taken_is_no_rival():
 
 @pytest.mark.parametrize("name", WEIGHTS)
 def test_the_gradient_matches_finite_differences(name):
-    step = np.random.default_rng(2).normal(0, 1e-3, WEIGHTS[name].shape).astype(np.float32)
+    step = np.random.default_rng(SEED + 2).normal(0, 1e-3, WEIGHTS[name].shape).astype(np.float32)
     up, down = (gradients(WEIGHTS | {name: WEIGHTS[name] + sign * step}, BATCH, KEPT)[0] for sign in (1, -1))
     expected = np.sum(gradients(WEIGHTS, BATCH, KEPT)[1][name] * step)
     assert (up - down) / 2 == pytest.approx(expected, rel=0.02, abs=1e-6)

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from planted import START, dataset_of, training_of
+from planted import SEED, START, dataset_of, training_of
 
 from recsys.events import DAY
 from recsys.members.contract import Fitting
@@ -9,7 +9,7 @@ from recsys.members.popular import Popular
 
 def scores(dataset, repeats=False, **settings):
     method, training = Popular(**settings), training_of(dataset, repeats=repeats)
-    return method.score(method.fit(training, Fitting()), training.query(np.arange(1)))[0]
+    return method.score(method.fit(training, Fitting(SEED)), training.query(np.arange(1)))[0]
 
 
 def test_without_time_the_score_counts_distinct_users():

@@ -2,7 +2,7 @@ from functools import cache
 
 import numpy as np
 import pytest
-from planted import planted, training_of
+from planted import SEED, planted, training_of
 
 from recsys.members import build, method_class
 from recsys.members.contract import Fitting
@@ -39,7 +39,7 @@ SETTINGS = [(name, key) for name in CHANGES for key in method_class(name).model_
 @cache
 def scores(name, **settings):
     method = build({"method": name} | settings)
-    return method.score(method.fit(TRAINING, Fitting()), TRAINING.query(np.arange(60)))
+    return method.score(method.fit(TRAINING, Fitting(SEED)), TRAINING.query(np.arange(60)))
 
 
 @pytest.mark.parametrize(("name", "key"), SETTINGS)

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from planted import START, dataset_of, training_of
+from planted import SEED, START, dataset_of, training_of
 
 from recsys.members.contract import Fitting
 from recsys.members.neural import Neural
@@ -9,12 +9,12 @@ from recsys.members.sequence import Sequence
 
 def scores(method, dataset):
     training = training_of(dataset)
-    return method.score(method.fit(training, Fitting()), training.query(np.arange(training.n_users - 1)))
+    return method.score(method.fit(training, Fitting(SEED)), training.query(np.arange(training.n_users - 1)))
 
 
 def walks(users=400, items=30, steps=8):
     """Each user walks round a ring of items, from a random one."""
-    first = np.random.default_rng(0).integers(items, size=users)
+    first = np.random.default_rng(SEED).integers(items, size=users)
     user, step = np.indices((users, steps)).reshape(2, -1)
     return dataset_of(user, (first[user] + step) % items, time=START + step), first
 
@@ -35,7 +35,7 @@ def test_the_next_step_of_a_walk_is_foreseen(method):
 
 def test_the_order_of_rows_within_a_moment_does_not_matter():
     events = walks(users=40)[0].events
-    orders = np.arange(len(events)), np.random.default_rng(0).permutation(len(events))
+    orders = np.arange(len(events)), np.random.default_rng(SEED).permutation(len(events))
     datasets = (dataset_of(events.user[rows], events.item[rows], time=events.time[rows] // 3) for rows in orders)
     np.testing.assert_allclose(*(scores(Sequence(), dataset) for dataset in datasets), atol=1e-6)
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from planted import ask, planted, training_of
+from planted import SEED, ask, planted, training_of
 
 from recsys.members import build, method_class
 from recsys.members.contract import Fitting, Ranker
@@ -19,7 +19,7 @@ STARTS = {"bayesnet": {"penalty": 0.2}, "classifier": {"epochs": 2}}
 
 def answers(name, **settings):
     method = build({"method": name} | STARTS.get(name, {}) | settings)
-    state, (query, pairs) = method.fit(TRAINING, Fitting()), ask(TRAINING, range(96), np.arange(96) % 24)
+    state, (query, pairs) = method.fit(TRAINING, Fitting(SEED)), ask(TRAINING, range(96), np.arange(96) % 24)
     scores = method.score(state, query).ravel() if isinstance(method, Ranker) else []
     return np.concatenate([method.predict(state, query, pairs), scores])
 

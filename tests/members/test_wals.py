@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from planted import ask, dataset_of, planted, training_of
+from planted import SEED, ask, dataset_of, planted, training_of
 
 from recsys.members.contract import Fitting
 from recsys.members.wals import BIAS_SHARE, Wals
@@ -8,15 +8,15 @@ from recsys.members.wals import BIAS_SHARE, Wals
 
 def predictions(method, dataset):
     training, events = training_of(dataset), dataset.events
-    return method.predict(method.fit(training, Fitting()), *ask(training, events.user, events.item))
+    return method.predict(method.fit(training, Fitting(SEED)), *ask(training, events.user, events.item))
 
 
 def test_the_fit_is_a_stationary_point_of_the_weighted_loss():
     events = planted(users=30, items=16, each=8).events
-    weight = np.random.default_rng(0).uniform(0.2, 3, len(events))
+    weight = np.random.default_rng(SEED).uniform(0.2, 3, len(events))
     training = training_of(dataset_of(events.user, events.item, events.rating, weight=weight))
     method, scale = Wals(rank=3, sweeps=300, penalty=1, growth=0.5, weighted=True), training.scale
-    state = method.fit(training, Fitting())
+    state = method.fit(training, Fitting(SEED))
     pull = weight * (events.rating - method.predict(state, *ask(training, events.user, events.item))) / scale.spread
     for side, own, others, other in (
         ("users", events.user, "items", events.item),

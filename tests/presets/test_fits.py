@@ -1,5 +1,5 @@
 import numpy as np
-from planted import planted, training_of
+from planted import SEED, planted, training_of
 
 from recsys.members.contract import Fitting
 from recsys.recipe import Recipe
@@ -15,4 +15,4 @@ def test_every_member_of_every_preset_fits_to_arrays_that_the_store_accepts():
         for method in wish(Recipe(preset=preset), data.shape, strategy, {}).methods.values()
     }
     for method in methods:
-        assert all(np.isfinite(array).all() for array in method.fit(data, Fitting()).values()), method
+        assert all(np.isfinite(array).all() for array in method.fit(data, Fitting(SEED)).values()), method

@@ -4,7 +4,7 @@ from functools import cache
 
 import numpy as np
 import pytest
-from planted import START, dataset_of, holdout_of, panel_of, planted, training_of
+from planted import SEED, START, dataset_of, holdout_of, panel_of, planted, training_of
 from scipy import sparse
 
 from recsys.arrays import load_arrays, save_arrays
@@ -19,7 +19,7 @@ from recsys.members.contract import Cost, Ranker
 from recsys.split import Holdouts, Split
 
 USERS, ITEMS = 900, 200
-RNG = np.random.default_rng(0)
+RNG = np.random.default_rng(SEED)
 CAUSES = {name: RNG.normal(size=(USERS + 1, ITEMS + 1)).astype(np.float32) for name in ("left", "right", "noise")}
 
 
@@ -42,7 +42,7 @@ def fitted(dataset, methods, repeats=False, strategy=None):
     """The blend, and the test's hold-out."""
     split = Split(dataset, strategy)
     test, *holdouts = (holdout_of(dataset, f, methods, repeats) for f in (split.test, *split.holdouts(Holdouts(2))))
-    return RankingBlend.fit(holdouts, list(methods), 0), test
+    return RankingBlend.fit(holdouts, list(methods), SEED), test
 
 
 def named(*names):
@@ -53,7 +53,7 @@ def named(*names):
 def oracles():
     """Users take what is high in both causes at once, which no weighted sum can quite express."""
     left, right = (CAUSES[name][:USERS, :ITEMS] for name in ("left", "right"))
-    appeal = 2 * np.minimum(left, right) + np.random.default_rng(1).gumbel(0, 0.5, left.shape)
+    appeal = 2 * np.minimum(left, right) + np.random.default_rng(SEED + 1).gumbel(0, 0.5, left.shape)
     item = np.argsort(-appeal)[:, :15].ravel()
     dataset = dataset_of(np.repeat(np.arange(USERS), 15), item)
     return fitted(dataset, {name: Oracle(cause=name) for name in CAUSES})
@@ -66,7 +66,7 @@ def real():
 
 @cache
 def single():
-    return RankingBlend.fit([], ["sequence"], 0), real()[1]
+    return RankingBlend.fit([], ["sequence"], SEED), real()[1]
 
 
 @cache
@@ -112,7 +112,7 @@ def test_trees_are_chosen_where_the_truth_is_not_linear():
 @cache
 def launches():
     """Each window has a launch, which flops in the hold-outs. Users keep to their own fifth of the other items."""
-    rng, n = np.random.default_rng(0), 30_000
+    rng, n = np.random.default_rng(SEED), 30_000
     user, moment = rng.integers(1500, size=n), np.arange(n) / n
     item = user % 5 + 5 * (rng.random(n) ** 2 * 30).astype(int)
     launched = (moment % 0.1 > 0.07) & (moment > 0.5) & (moment < 0.9) & (rng.random(n) < 0.15)
@@ -165,7 +165,7 @@ def test_a_member_that_cannot_be_bettered_serves_alone():
 @pytest.mark.parametrize("k", [1, 10, 1000])
 def test_a_list_is_as_long_as_its_eligible_items_allow_and_its_scores_fall(case, k):
     blend, panel, query = case
-    rng, n_items = np.random.default_rng(0), panel.training.n_items
+    rng, n_items = np.random.default_rng(SEED), panel.training.n_items
     for share in 1, 0.5, 0.05, 0:
         allowed, denied = rng.random(n_items) < share, rng.random((len(query), n_items)) < 0.3
         lists = blend.top(panel, query, k, Limits(allowed, sparse.csr_array(denied)))
@@ -224,7 +224,7 @@ def test_events_newer_than_the_model_give_a_new_user_their_taste():
 
 
 def test_with_repeats_the_lists_beat_each_users_own_favourites():
-    rng, user = np.random.default_rng(0), np.repeat(np.arange(300), 30)
+    rng, user = np.random.default_rng(SEED), np.repeat(np.arange(300), 30)
     staple = rng.integers(200, size=(300, 4))[user, rng.integers(4, size=len(user))]
     item = np.where(rng.random(len(user)) < 0.5, staple, user % 20 + 20 * rng.integers(10, size=len(user)))
     dataset = dataset_of(user, item, time=START + rng.integers(0, 100 * DAY, len(user)))

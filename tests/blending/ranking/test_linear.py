@@ -1,10 +1,11 @@
 import numpy as np
+from planted import SEED
 from scipy.optimize import minimize
 from scipy.special import log_softmax
 
 from recsys.blending.ranking.linear import PENALTY, Choices
 
-RNG = np.random.default_rng(0)
+RNG = np.random.default_rng(SEED)
 FEATURES = (RNG.normal(size=(3000, 6, 3)) + RNG.normal(size=(3000, 6, 1))).astype(np.float32)
 CHOSEN = np.eye(6, dtype=np.float32)[(FEATURES @ [1, -0.5, 0.2] + RNG.gumbel(size=(3000, 6))).argmax(axis=1)]
 

@@ -4,7 +4,7 @@ from functools import cache
 
 import numpy as np
 import pytest
-from planted import ask, dataset_of, holdout_of, panel_of, planted, training_of
+from planted import SEED, ask, dataset_of, holdout_of, panel_of, planted, training_of
 
 from recsys.arrays import load_arrays, save_arrays
 from recsys.blending.answers import BIASES, BLEND
@@ -18,7 +18,7 @@ from recsys.members.wals import Wals
 from recsys.split import Holdouts, Split
 
 USERS, ITEMS = 500, 120
-RNG = np.random.default_rng(0)
+RNG = np.random.default_rng(SEED)
 FIRST, SECOND, STRAY = RNG.normal(0, 0.5, (3, USERS + 1, ITEMS + 1)).astype(np.float32)
 USER, ITEM = np.nonzero(RNG.random((USERS, ITEMS)) < RNG.uniform(0.1, 0.9, (USERS, 1)))
 NOISE = RNG.normal(size=len(USER))
@@ -59,7 +59,7 @@ def stacked(kind, *names):
     split = Split(dataset_of(USER, ITEM, RATINGS[kind]), "random", 0.2)
     folds = [*split.holdouts(Holdouts(2, 0.1)), split.test]
     *holdouts, test = (holdout_of(split.dataset, fold, METHODS) for fold in folds)
-    return RatingBlend.fit(holdouts, names, 0), test
+    return RatingBlend.fit(holdouts, names, SEED), test
 
 
 def rmse(predictions, test):
@@ -96,7 +96,7 @@ def test_the_generosity_of_a_few_new_users_is_not_taken_for_a_rule():
     dataset = dataset_of(USER, ITEM, 3 + 0.5 * NOISE + (USER < 3))
     newcomers, training = dataset.events[USER < 3], training_of(dataset, USER >= 3)
     panel, names = panel_of(training, METHODS), ["first", "second"]
-    blend = RatingBlend.fit([Holdout(panel, newcomers)], names, 0)
+    blend = RatingBlend.fit([Holdout(panel, newcomers)], names, SEED)
     assert abs(blend.predict(panel, *ask(training, [USERS] * ITEMS, range(ITEMS))).prediction.mean() - 3) < 0.1
 
 
@@ -136,11 +136,11 @@ def test_strangers_get_wider_intervals_that_still_cover_though_no_holdout_has_an
 def test_pairs_without_a_moment_are_calibrated_apart():
     """Users rate in bursts of one mood, which is of no help at the end of training."""
     burst = np.arange(len(USER)) // 6
-    ratings = np.random.default_rng(1).normal(size=len(USER))[burst] + 0.5 * NOISE
+    ratings = np.random.default_rng(SEED + 1).normal(size=len(USER))[burst] + 0.5 * NOISE
     split = Split(dataset_of(USER, ITEM, ratings, 1e9 + 1e5 * burst), "random")
     methods = {"bpmf": Bpmf(rank=2, sweeps=15, implicit=0)}
     holdout, test = (holdout_of(split.dataset, fold, methods) for fold in (*split.holdouts(Holdouts(1)), split.test))
-    blend, (query, pairs) = RatingBlend.fit([holdout], ["bpmf"], 0), test.rating_questions()
+    blend, (query, pairs) = RatingBlend.fit([holdout], ["bpmf"], SEED), test.rating_questions()
     for time in pairs.time, np.full(len(pairs), query.now):
         _, lower, upper = blend.predict(test.panel, query, replace(pairs, time=time))
         assert 0.87 < np.mean((lower <= test.rated.rating) & (test.rated.rating <= upper)) < 0.93
@@ -151,7 +151,7 @@ def test_item_features_are_used_for_new_items_though_no_holdout_has_any():
     new = whole.events.item < 8
     dataset, truth = replace(whole, events=whole.events[~new]), whole.events[new]
     holdouts = [holdout_of(dataset, fold, methods) for fold in Split(dataset, "random").holdouts(Holdouts(2))]
-    blend, training = RatingBlend.fit(holdouts, list(methods), 0), training_of(dataset)
+    blend, training = RatingBlend.fit(holdouts, list(methods), SEED), training_of(dataset)
     panel, asked = panel_of(training, methods), ask(training, truth.user, truth.item)
     blended, blind = blend.predict(panel, *asked).prediction, blend.each(panel, *asked)["wals"]
     assert np.std(blended - truth.rating) < 0.8 * np.std(blind - truth.rating)
@@ -173,7 +173,7 @@ def test_twenty_rows_are_enough(names, folds, alike):
     events = planted(users=5, items=8, each=4).events
     dataset = dataset_of(events.user, events.item, np.full(20, 4) if alike else events.rating, events.time)
     holdouts = [holdout_of(dataset, fold, METHODS) for fold in Split(dataset).holdouts(Holdouts(folds))]
-    blend, training = RatingBlend.fit(holdouts, names, 0), training_of(dataset)
+    blend, training = RatingBlend.fit(holdouts, names, SEED), training_of(dataset)
     json.dumps(blend.summary, allow_nan=False)
     assert bool(blend.members) == bool(names)
     panel = panel_of(training, {name: METHODS[name] for name in blend.members})

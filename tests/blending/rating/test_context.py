@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from planted import ask, dataset_of, panel_of, planted, training_of
+from planted import SEED, ask, dataset_of, panel_of, planted, training_of
 
 from recsys.blending.rating import kin
 from recsys.blending.rating.context import context
@@ -18,7 +18,7 @@ def test_kin_sums_are_those_of_a_plain_loop():
         ask(training, [3, 3, 8], [0, 7, 7], [5, 90, 300]),
     )
     rated = query.history
-    values = np.random.default_rng(0).standard_normal((len(rated), 8), np.float32)
+    values = np.random.default_rng(SEED).standard_normal((len(rated), 8), np.float32)
     found = kin.weighed(vectors, rated, values, pairs, Timeline.of(rated).locate(pairs.row, pairs.time).place)
     for pair in range(len(pairs)):
         own = rated.user == pairs.row[pair]
@@ -46,7 +46,7 @@ def test_situations_are_told_apart_and_each_has_a_finite_context():
 
 
 def test_each_fold_is_answered_by_a_ridge_regression_on_the_others():
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(SEED)
     signals, truth, fold = rng.normal(size=(200, 3)), rng.normal(size=200), rng.integers(FOLDS, size=200)
     sums, design, prior = Sums.of(signals, truth, fold), np.c_[signals[:, [0, 2]], np.ones(200)], np.array([1, 0, 0])
     expected, root = np.empty(200), np.diag([PENALTY, PENALTY, CONSTANT_PENALTY]) ** 0.5 / 2
