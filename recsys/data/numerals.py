@@ -1,7 +1,7 @@
 """Numbers as people and spreadsheets write them."""
 
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -66,6 +66,11 @@ def parse_counts(column: Column, decimal: str | None = None) -> Parsed:
     return parse_numbers(column, decimal)
 
 
+def decimal_mark(column: Column) -> Literal[".", ","] | None:
+    """The decimal mark that a column of text shows; None if it holds only whole numbers and the like of 1,234."""
+    return _plain_mark(_tidy(distinct(column)[1]))
+
+
 def unexplained(text: pa.Array, values: Array) -> Array:
     """Where there is no value, though the text does not say that it is missing."""
     found = np.isnan(values)
@@ -75,7 +80,8 @@ def unexplained(text: pa.Array, values: Array) -> Array:
 
 def _with_points(text: pa.Array, decimal: str | None, in_doubt: str) -> tuple[pa.Array, str]:
     """Numbers as a program writes them, or null; and the decimal mark that they had."""
-    point = decimal or _decimal_mark(text, in_doubt)
+    has_commas = flags(pc.match_substring_regex(text, r"\d,\d")).any()
+    point = decimal or _plain_mark(text) or (in_doubt if has_commas else ".")
     group = "." if point == "," else ","
     grouped = pc.match_substring_regex(text, _GROUPED.format(group=group, point=point))
     text = pc.replace_substring(pc.if_else(grouped, pc.replace_substring(text, group, ""), text), point, ".")
@@ -89,7 +95,7 @@ def _tidy(text: pa.Array) -> pa.Array:
     return pc.replace_substring_regex(text, r"^\(([\d.,]+)\)$|^([\d.,]+)-$", r"-\1\2")
 
 
-def _decimal_mark(text: pa.Array, in_doubt: str) -> str:
+def _plain_mark(text: pa.Array) -> Literal[".", ","] | None:
     def votes(point: str, group: str) -> int:
         has_point = flags(pc.match_substring_regex(text, rf"^[-+]?[\d\{group}]*\{point}\d+([eE][-+]?\d+)?$"))
         may_be_group = flags(pc.match_substring_regex(text, _GROUPED.format(group=point, point=group)))
@@ -97,5 +103,5 @@ def _decimal_mark(text: pa.Array, in_doubt: str) -> str:
 
     points, commas = votes(".", ","), votes(",", ".")
     if points == commas:
-        return in_doubt if flags(pc.match_substring_regex(text, r"\d,\d")).any() else "."
+        return None
     return "," if commas > points else "."

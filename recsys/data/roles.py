@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from recsys.columns import Column, as_text, distinct, flags
 from recsys.data.names import candidates, key
 from recsys.data.numerals import missing, parse_numbers
+from recsys.data.schema import Schema
 from recsys.data.settings import InputSettings
 from recsys.data.table import Table, listed
 from recsys.data.weights import kind_weights
@@ -55,6 +56,21 @@ def event_roles(table: Table, settings: InputSettings, given: Choices) -> dict[s
             del roles["kind"]
     require(table, roles, ("user", "item"))
     return roles
+
+
+def recall_roles(
+    table: Table, settings: InputSettings, given: Choices, remembered: Schema
+) -> tuple[dict[str, str], list[str]]:
+    """The roles that the columns had before, and a sentence for each role whose column is gone."""
+    gone = {role: name for role, name in remembered.columns.items() if role not in given and name not in table.columns}
+    kept = {role: remembered.columns.get(role, "") for role in EVENT_ROLES if role not in gone}
+    changes = [f"The {role} column, {listed([name])}, is gone." for role, name in gone.items()]
+    return event_roles(table, settings, {**kept, **given}), changes
+
+
+def time_parts(table: Table, roles: Mapping[str, str]) -> list[str]:
+    """The columns that complete the time's own."""
+    return [clock] if (clock := clock_column(table, roles)) else []
 
 
 def require(table: Table, roles: Mapping[str, str], needed: Sequence[str]) -> None:

@@ -24,6 +24,7 @@ class Request:
     layout: Layout = field(default_factory=Layout)
     names: Collection[str] = ()  # names from the config, which mark a header as the usual ones do
     every_column: bool = False  # else a long column that has no role, such as a review's text, is never loaded
+    earlier: Layout = field(default_factory=Layout)  # the encoding and sheet that the source had last time
 
     def knows(self, name: str) -> bool:
         return key(name) in USUAL_NAMES or key(name) in map(key, self.names)
@@ -51,6 +52,7 @@ class Table:
     headed: bool = True
     misfits: Sequence[Misfit] = ()
     parts: Sequence[tuple[str, int]] = ()  # where there are several: each one's name, and the rows up to its end
+    found: Layout = field(default_factory=Layout)  # the encoding and sheet that it was read with
 
     def __post_init__(self) -> None:
         for name, column in self.columns.items():
@@ -135,6 +137,7 @@ def joined(parts: Sequence[Table], name: str) -> Table:
         first.headed,
         [misfit for part in parts for misfit in part.misfits],
         [(part.name, end) for part, end in zip(parts, ends, strict=True)],
+        first.found,
     )
 
 

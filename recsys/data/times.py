@@ -17,6 +17,8 @@ from recsys.events import DAY
 
 EARLIEST, LATEST = -9e9, 9e9  # 1684 to 2255; beyond lie only placeholders, such as 9999-12-31
 
+# The names of formats, which are shown to users and stored in a `Schema`.
+TYPED, ISO, DAY_FIRST, MONTH_FIRST = "dates", "ISO dates", "day-first dates", "month-first dates"
 _UNITS = ("seconds", "milliseconds", "microseconds", "nanoseconds")
 _UNIT_FROM = np.array([1e11, 1e14, 1e17])
 _SPREADSHEET_1970, _SPREADSHEET_2100 = 25_569, 73_051
@@ -40,6 +42,18 @@ def parse_times(column: Column, day_first: bool | None = None) -> Parsed:
     if (absurd := (seconds < EARLIEST) | (seconds > LATEST)).any():
         return Parsed(np.where(absurd, np.nan, seconds), unreadable | absurd, how)
     return Parsed(seconds, unreadable, how)
+
+
+def formats_in(how: str) -> list[str]:
+    """The formats that `parse_times` names in its `how`."""
+    return how.split(" and ") if how else []
+
+
+def day_order(column: Column) -> bool | None:
+    """Whether the day comes before the month in a column's dates; None if they do not show it."""
+    parts = pc.extract_regex(distinct(column)[1], r"^(?P<first>\d\d?)[-/.](?P<second>\d\d?)[-/.]").drop_null()
+    days, months = ((parts.field(name).cast(pa.int8()).to_numpy() > 12).sum() for name in ("first", "second"))
+    return None if days == months else bool(days > months)
 
 
 def _parse(column: Column, day_first: bool | None) -> Parsed:
