@@ -1,0 +1,1 @@
+"""Erasing users from everything that is stored, and keeping them out of later retrains."""
