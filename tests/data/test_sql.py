@@ -63,7 +63,7 @@ def test_postgres_is_never_written_even_by_a_function_or_under_autocommit(postgr
         owner.execute(CREATE)
         owner.execute("CREATE FUNCTION purge() RETURNS SETOF clicks AS 'DELETE FROM clicks RETURNING *' LANGUAGE sql")
     for query in (*WRITES, "SELECT * FROM purge()"):
-        with pytest.raises(RecsysError, match=r"read-only|must not|syntax error"):
+        with pytest.raises(RecsysError, match=r"read-only|must not|not allowed|syntax error"):
             read_with(f"{url}?autocommit=true", query=query)
     assert rows_of(read_with(f"{url}#clicks")[0], "weight") == ROWS
 
