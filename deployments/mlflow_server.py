@@ -36,4 +36,7 @@ if __name__ == "__main__":
     lifeline.hold()
     from mlflow.cli import server
 
+    from recsys.tracking.client import client
+
+    client()  # makes or migrates the tables under our lock, and points them at this home
     server(sys.argv[1:])

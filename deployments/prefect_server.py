@@ -10,13 +10,14 @@ import socket
 import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
 
 from filelock import FileLock
 
 from recsys import lifeline
 from recsys.deployments.network import listen, same_site_only, url_of
 from recsys.deployments.services import Service, service
-from recsys.home import folder, settle_prefect
+from recsys.home import folder, make_private, settle_prefect, sqlite_url
 
 PASSWORD = "PREFECT_SERVER_API_AUTH_STRING"
 LASTING, TEMPORARY = "lasting", "temporary"
@@ -52,7 +53,12 @@ def _launched(listener: socket.socket, host: str, kind: str, log: str) -> Iterat
     os.environ["PREFECT_API_URL"] = f"{url_of(host, listener.getsockname()[1])}/api"
     if password := os.environ.get(PASSWORD):
         os.environ["PREFECT_API_AUTH_STRING"] = password
+    database = Path(os.environ["PREFECT_HOME"]).expanduser().absolute() / "prefect.db"
+    database.parent.mkdir(parents=True, exist_ok=True)
+    database.touch(0o600)
+    make_private(database)
     defaults = {
+        "PREFECT_API_DATABASE_CONNECTION_URL": sqlite_url(database, "sqlite+aiosqlite"),  # Prefect does not escape it
         "PREFECT_SERVER_UI_API_URL": "/api",
         "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(folder("prefect") / "ui"),  # else among the installed packages
         "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",

@@ -65,16 +65,14 @@ def _alone() -> Iterator[None]:
 
 
 def _start_servers(stack: ExitStack, servers: Servers, prefect: bool, mlflow: bool) -> list[Service]:
-    """MLflow makes its tables as it starts, so a retrain begun meanwhile waits on the lock."""
     services, checks = [], []
-    with FileLock(folder("locks") / "mlflow.lock"):
-        if prefect:
-            services.append(stack.enter_context(prefect_server.prefect_server(servers.host, servers.prefect_port)))
-            checks.append(f"{os.environ['PREFECT_API_URL']}/health")
-        if mlflow:
-            services.append(stack.enter_context(mlflow_server.mlflow_server(servers)))
-            checks.append(f"{_mlflow_url(servers)}/health")
-        watch(services, until=lambda: all(map(_answers, checks)))
+    if prefect:
+        services.append(stack.enter_context(prefect_server.prefect_server(servers.host, servers.prefect_port)))
+        checks.append(f"{os.environ['PREFECT_API_URL']}/health")
+    if mlflow:
+        services.append(stack.enter_context(mlflow_server.mlflow_server(servers)))
+        checks.append(f"{_mlflow_url(servers)}/health")
+    watch(services, until=lambda: all(map(_answers, checks)))
     return services
 
 

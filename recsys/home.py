@@ -1,7 +1,9 @@
 """Where state lives."""
 
 import os
+import stat
 from pathlib import Path
+from urllib.parse import quote
 
 
 def home() -> Path:
@@ -10,16 +12,31 @@ def home() -> Path:
 
 
 def folder(*names: str) -> Path:
-    """A folder in the home, made if need be. The home holds users' histories, so git is told to leave it alone."""
+    """A folder in the home, made if need be. The home holds users' histories, so it is private and git ignores it."""
     path = home().joinpath(*names)
     path.mkdir(parents=True, exist_ok=True)
+    make_private(home())
+    make_private(home().joinpath(*names[:1]))
     if not (ignore := home() / ".gitignore").exists():
         ignore.write_text("*\n")
     return path
 
 
+def make_private(path: Path) -> None:
+    """Close a file or folder to other accounts, unless one of them owns it or it is everyone's, as /tmp is."""
+    found = path.stat()
+    if found.st_mode & 0o077 and found.st_uid == os.geteuid() and not found.st_mode & stat.S_ISVTX:
+        path.chmod(stat.S_IMODE(found.st_mode) & ~0o077)
+
+
+def sqlite_url(path: Path, driver: str = "sqlite") -> str:
+    """A database file as SQLAlchemy takes it, which decodes the path."""
+    return f"{driver}:///{quote(os.fsencode(path))}"
+
+
 def tracking_uri() -> str:
-    return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{home() / 'mlflow.db'}"
+    """`MLFLOW_TRACKING_URI`, or the home's own database."""
+    return os.environ.get("MLFLOW_TRACKING_URI") or sqlite_url(home() / "mlflow.db")
 
 
 def settle_prefect() -> None:

@@ -11,7 +11,7 @@ from mlflow.exceptions import MlflowException
 
 from recsys.errors import RecsysError
 from recsys.home import folder, tracking_uri
-from recsys.tracking.client import client, every_page
+from recsys.tracking.client import client, delete_files, every_page, location
 from recsys.tracking.embedded import is_empty
 from recsys.tracking.version import Version
 
@@ -102,23 +102,49 @@ class Registry:
             return earlier
 
     def prune(self, keep: int) -> list[int]:
-        """Delete all but the newest versions, sparing any with an alias and the champion's predecessor."""
+        """Delete all but the newest versions, sparing any with an alias and the champion's predecessor.
+
+        Files stay for as long as any other version uses them, under any name: a copy shares its original's.
+        """
         with self.lock():
             champion = self.find()
             spared = {*self.aliases().values(), int(champion.tags.get(PREDECESSOR, 0)) if champion else 0}
             doomed = [version for version in self.versions()[keep:] if version.number not in spared]
+            in_use = self._files_in_use(without=doomed) if doomed else set()
             for version in doomed:
-                version.files().delete_artifacts()  # deleting a version frees no files
+                if not any(_overlap(version.source, other) for other in in_use):
+                    delete_files(version.source)  # deleting a version frees no files
                 client().delete_model_version(self.name, str(version.number))
             return [version.number for version in doomed]
+
+    def _files_in_use(self, without: list[Version]) -> set[str]:
+        """The locations of every other version in the whole registry."""
+        left_out = {(version.name, version.number) for version in without}
+        locations = set()
+        for entry in every_page(client().search_model_versions):
+            if (entry.name, int(entry.version)) not in left_out:
+                with _unless_missing():  # someone else's version may name a run that is gone
+                    locations.add(location(entry))
+        return locations
 
     def _model(self) -> Any:
         return None if is_empty() else self._get(client().get_registered_model)
 
     def _get(self, getter: Any, *arguments: str) -> Any:
-        try:
+        with _unless_missing():
             return getter(self.name, *arguments)
-        except MlflowException as error:
-            if error.error_code != "RESOURCE_DOES_NOT_EXIST":
-                raise
-            return None
+        return None
+
+
+@contextmanager
+def _unless_missing() -> Iterator[None]:
+    try:
+        yield
+    except MlflowException as error:
+        if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+            raise
+
+
+def _overlap(one: str, other: str) -> bool:
+    """Whether two folders are the same, or one holds the other."""
+    return f"{one}/".startswith(f"{other}/") or f"{other}/".startswith(f"{one}/")

@@ -2,7 +2,6 @@
 
 import json
 import math
-import os
 import re
 import socket
 import time
@@ -13,19 +12,23 @@ from datetime import UTC, datetime
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple, Self
 
-import psutil
 from mlflow.entities import Dataset, DatasetInput, Metric, Param
 from mlflow.exceptions import MlflowException
 from mlflow.utils.mlflow_tags import MLFLOW_PARENT_RUN_ID, MLFLOW_RUN_NAME, MLFLOW_RUN_NOTE
 
 from recsys.failures import explain
 from recsys.home import folder, tracking_uri
-from recsys.tracking.client import client, files, is_served
-from recsys.tracking.embedded import is_empty
+from recsys.tracking.client import client, delete_files, is_served
+from recsys.tracking.embedded import is_embedded, is_empty, move_experiment
+from recsys.tracking.liveness import heartbeat, is_abandoned, remove_lock, run_lock
 
 MAX_TEXT = 6000  # MLflow's limit on a parameter; a tag may be longer
 KILLED = "The process was killed, perhaps for lack of memory."
 MODEL = "model"
+KIND, TRAINING = "mlflow.experimentKind", "custom_model_development"
+NAME_PART = re.compile(
+    r"[\w-]{1,100}"
+)  # MLflow takes `\w`, which lacks the vowel signs of Hindi or Thai, and 250 in all
 RETRAINS = "tags.kind = 'retrain'"
 
 
@@ -89,18 +92,24 @@ def retrain_run(model: str) -> Iterator[Run]:
     """The parent run, in the experiment that has the model's name. It ends as the block does."""
     experiment = _experiment(model)
     _close_abandoned(experiment)
-    tags = {"kind": "retrain", "host": socket.gethostname(), "process": str(os.getpid())}
-    name = f"retrain {datetime.now(UTC):%Y-%m-%d %H:%M}"
-    run = Run(client().create_run(experiment, tags=tags, run_name=name).info.run_id, experiment)
-    try:
-        yield run
-    except BaseException as error:
-        failed = isinstance(error, Exception)
-        with suppress(Exception):  # MLflow itself may be what failed, and the first error is the one to show
-            run.tag(outcome="failed" if failed else "interrupted", verdict=explain(error) if failed else "Interrupted.")
-            _end_early(run.id, "FAILED" if failed else "KILLED")
-        raise
-    client().set_terminated(run.id)
+    with run_lock() as lock:
+        tags = {"kind": "retrain", "host": socket.gethostname(), **lock}
+        name = f"retrain {datetime.now(UTC):%Y-%m-%d %H:%M}"
+        run = Run(client().create_run(experiment, tags=tags, run_name=name).info.run_id, experiment)
+        try:
+            with heartbeat(run.id):
+                yield run
+        except BaseException as error:
+            with suppress(Exception):  # MLflow itself may be what failed, and the first error is the one to show
+                _record_failure(run, error)
+            raise
+        client().set_terminated(run.id)
+
+
+def _record_failure(run: Run, error: BaseException) -> None:
+    failed = isinstance(error, Exception)
+    run.tag(outcome="failed" if failed else "interrupted", verdict=explain(error) if failed else "Interrupted.")
+    _end_early(run.id, "FAILED" if failed else "KILLED")
 
 
 class PastRun(NamedTuple):
@@ -116,58 +125,60 @@ def past_runs(model: str, most: int) -> list[PastRun]:
     """The newest first."""
     experiment = None if is_empty() else client().get_experiment_by_name(model)
     runs = client().search_runs([experiment.experiment_id], RETRAINS, max_results=most) if experiment else []
-    return [
-        PastRun(
-            datetime.fromtimestamp(run.info.start_time / 1000, UTC),
-            run.data.tags.get("outcome", "interrupted" if _is_abandoned(run) else "running"),
-            run.data.tags.get("verdict", KILLED if _is_abandoned(run) else ""),
-            int(run.data.tags.get("version", 0)) or None,
-            run.data.metrics,
-            run.data.tags.get("stale", ""),
-        )
-        for run in runs
-    ]
+    return [_past_run(run) for run in runs]
+
+
+def _past_run(run: Any) -> PastRun:
+    tags = run.data.tags
+    killed = "outcome" not in tags and is_abandoned(run)
+    return PastRun(
+        datetime.fromtimestamp(run.info.start_time / 1000, UTC),
+        tags.get("outcome", "interrupted" if killed else "running"),
+        tags.get("verdict", KILLED if killed else ""),
+        int(tags.get("version", 0)) or None,
+        run.data.metrics,
+        tags.get("stale", ""),
+    )
 
 
 def _experiment(name: str) -> str:
+    location = None if is_served() else folder("artifacts", name).as_uri()  # else MLflow would use ./mlruns
     if (found := client().get_experiment_by_name(name)) is None:
-        location = None if is_served() else folder("artifacts", name).as_uri()  # else MLflow would use ./mlruns
         try:
-            return client().create_experiment(name, location, {"mlflow.experimentKind": "custom_model_development"})
+            return client().create_experiment(name, location, {KIND: TRAINING})
         except MlflowException:
             if (found := client().get_experiment_by_name(name)) is None:  # unless another retrain just made it
                 raise
     if found.lifecycle_stage == "deleted":
         client().restore_experiment(found.experiment_id)
+    if is_embedded() and location and found.artifact_location != location:  # it was made or renamed by hand
+        client().set_experiment_tag(found.experiment_id, KIND, TRAINING)
+        move_experiment(found.experiment_id, location)
     return found.experiment_id
 
 
 def _close_abandoned(experiment: str) -> None:
     """A retrain that was killed could not end its own run."""
     for run in client().search_runs([experiment], f"{RETRAINS} and attributes.status = 'RUNNING'"):
-        if _is_abandoned(run):
+        if is_abandoned(run):
             if "outcome" not in run.data.tags:
                 Run(run.info.run_id, experiment).tag(outcome="interrupted", verdict=KILLED)
             _end_early(run.info.run_id, "KILLED")
-
-
-def _is_abandoned(run: Any) -> bool:
-    tags = run.data.tags
-    return tags["host"] == socket.gethostname() and not psutil.pid_exists(int(tags["process"]))
+            remove_lock(run)
 
 
 def _end_early(run_id: str, status: str) -> None:
     """A model that was uploaded and never registered would stay on disk for ever."""
     client().set_terminated(run_id, status)
     if client().list_artifacts(run_id, MODEL) and not client().search_model_versions(f"run_id = '{run_id}'"):
-        files(client().get_run(run_id).info.artifact_uri).delete_artifacts(MODEL)
+        delete_files(f"{client().get_run(run_id).info.artifact_uri}/{MODEL}")
 
 
 def _flat(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Users' own keys, such as event kinds, may hold characters that MLflow refuses in a name: those stay nested."""
     flat: dict[str, Any] = {}
     for name, value in values.items():
-        if isinstance(value, Mapping) and all(key.replace("-", "_").isidentifier() for key in value):
+        if isinstance(value, Mapping) and all(NAME_PART.fullmatch(key) for key in value):
             flat |= _flat(value, f"{prefix}{name}.")
         elif value is not None:
             flat[f"{prefix}{name}"] = value

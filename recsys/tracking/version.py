@@ -5,7 +5,6 @@ from datetime import UTC, datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple, Self
-from urllib.parse import unquote
 
 from filelock import FileLock
 from pydantic import ValidationError
@@ -13,6 +12,7 @@ from pydantic import ValidationError
 from recsys.errors import RecsysError
 from recsys.home import folder
 from recsys.tracking import lineage
+from recsys.tracking.embedded import local_path
 from recsys.tracking.lineage import Lineage
 
 CACHED_MODELS = 3
@@ -23,13 +23,15 @@ class Version(NamedTuple):
     name: str
     number: int
     run_id: str
-    source: str
+    source: str  # the URI of its files
     created_ms: int
     tags: dict[str, str] = {}
 
     @classmethod
     def of(cls, entry: Any) -> Self:
-        return cls(entry.name, int(entry.version), entry.run_id, entry.source, entry.creation_timestamp, entry.tags)
+        from recsys.tracking.client import location
+
+        return cls(entry.name, int(entry.version), entry.run_id, location(entry), entry.creation_timestamp, entry.tags)
 
     @property
     def created(self) -> datetime:
@@ -46,8 +48,8 @@ class Version(NamedTuple):
 
     def folder(self) -> Path:
         """The model's folder: where it lies or, from a server, a cached copy."""
-        if self.source.startswith("file://"):
-            return Path(unquote(self.source.removeprefix("file://")))
+        if path := local_path(self.source):
+            return path
         cache = folder("cache", "models")
         copy = cache / self.run_id
         with FileLock(folder("locks") / "models.lock"):

@@ -1,0 +1,234 @@
+"""A home keeps to itself, wherever it is copied, and is private."""
+
+import os
+import shutil
+import sqlite3
+import stat
+import subprocess
+import sys
+import time
+from contextlib import closing
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import mlflow
+import pytest
+from alembic import command
+from mlflow.store.db.utils import _get_alembic_config
+from servers import eventually
+from shop import shop
+
+from recsys.config import Config
+from recsys.errors import RecsysError
+from recsys.home import folder, sqlite_url, tracking_uri
+from recsys.scoring import Scorer
+from recsys.tracking import liveness
+from recsys.tracking.client import client
+from recsys.tracking.packaging import package
+from recsys.tracking.registry import Registry
+from recsys.tracking.runs import past_runs, retrain_run
+
+REGISTRY = Registry("recsys")
+
+
+@pytest.fixture(scope="module")
+def packaged(tmp_path_factory):
+    package(shop(), model := tmp_path_factory.mktemp("packaged") / "model")
+    return model
+
+
+@pytest.fixture
+def enter(tmp_path, shared_home, monkeypatch):
+    """Make a folder the home. One that does not exist yet starts with an empty database."""
+
+    def enter(name):
+        if not (home := tmp_path / name).exists():
+            home.mkdir(parents=True)
+            shutil.copy(shared_home[0] / "mlflow.db", home)
+        monkeypatch.setenv("RECSYS_HOME", str(home))
+        return home
+
+    monkeypatch.chdir(tmp_path)
+    return enter
+
+
+@pytest.fixture
+def add_version(packaged):
+    def add_version():
+        with retrain_run("recsys") as run:
+            run.tag(outcome="promoted")
+            version = REGISTRY.register(run.id, run.upload_model(packaged), "", is_sample=False)
+        REGISTRY.alias(version, "champion")
+        return version
+
+    return add_version
+
+
+def contents(home):
+    return {file: file.read_bytes() for file in home.rglob("*") if file.is_file()}
+
+
+def models(home):
+    return len(list(home.rglob("MLmodel")))
+
+
+def loaded_by_mlflow(uri):
+    mlflow.set_tracking_uri(tracking_uri())
+    try:
+        with TemporaryDirectory() as scratch:  # MLflow cannot load in place from a path that holds `%41`
+            return mlflow.pyfunc.load_model(uri, dst_path=scratch).predict({"user_id": ["u9"]})["item_id"].tolist()
+    finally:
+        mlflow.set_tracking_uri(None)
+
+
+@pytest.mark.parametrize(
+    ("name", "named_in_the_environment"),
+    [("restored", True), ("shop/artifacts/inner", False), ("p%41c #?&é [1]", False)],
+)
+def test_a_restored_backup_serves_and_prunes_its_own_files(
+    enter, add_version, monkeypatch, name, named_in_the_environment
+):
+    original = enter("shop")
+    add_version(), add_version()
+    backup = shutil.copytree(original / "artifacts", original.parent / "backup")
+    (copy := original.parent / name).mkdir(parents=True)
+    backup.rename(copy / "artifacts")
+    shutil.copy(original / "mlflow.db", copy)
+    before = {file: content for file, content in contents(original).items() if not file.is_relative_to(copy)}
+    enter(name)
+    if named_in_the_environment:
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", sqlite_url(Path(name, "mlflow.db")))
+
+    assert Scorer(Config()).version.folder().is_relative_to(copy / "artifacts")
+    assert loaded_by_mlflow("models:/recsys@champion") == shop().recommend(["u9"])["item_id"].tolist()
+    assert add_version().folder().is_relative_to(copy)
+    assert (REGISTRY.prune(1), models(copy)) == ([2, 1], 1)
+    assert {file: content for file, content in contents(original).items() if not file.is_relative_to(copy)} == before
+    assert {path.name for path in original.parent.iterdir()} == {"shop", name.split("/")[0]}
+
+
+def test_a_version_that_is_only_at_the_former_place_is_copied_in(enter, add_version):
+    original = enter("shop")
+    add_version()
+    shutil.copy(original / "mlflow.db", enter("copy"))
+    assert REGISTRY.require().folder().is_relative_to(original.parent / "copy")
+    assert (models(original), models(original.parent / "copy")) == (1, 1)
+
+
+def test_a_database_that_an_unescaped_path_put_in_another_folder_is_brought_home(enter, add_version):
+    home, other = enter("p%41c"), Path("pAc")
+    add_version()
+    other.mkdir()
+    (home / "mlflow.db").rename(other / "mlflow.db")
+    (home / "location").touch()
+    status = subprocess.run([sys.executable, "-m", "recsys.cli", "export", "out"], capture_output=True, text=True)
+    assert "Wrote models:/recsys/1" in status.stdout, status.stderr
+    assert (home / "mlflow.db").exists()
+
+
+def test_nothing_is_written_or_deleted_where_others_pointed_the_registry(enter, add_version, packaged):
+    home, elsewhere = enter("shop"), shutil.copytree(packaged, Path("elsewhere").absolute())
+    client().create_experiment("recsys", elsewhere.as_uri())
+    REGISTRY.register(None, elsewhere.as_uri(), "", is_sample=False)
+    before = contents(elsewhere)
+    assert add_version().folder().is_relative_to(home)
+    assert REGISTRY.prune(1) == [1]
+    assert contents(elsewhere) == before
+
+
+@pytest.mark.parametrize("source", ["models:/recsys/1", "runs:/{run}/model", "{path}"])
+def test_files_stay_until_the_last_version_that_uses_them_is_pruned(enter, add_version, source):
+    home, first, other = enter("shop"), add_version(), Registry("staging")
+    add_version()
+    other.register(None, source.format(run=first.run_id, path=first.folder()), "", is_sample=False)
+    assert (REGISTRY.prune(1), models(home)) == ([1], 2)
+    assert Scorer(Config(model="staging"), "1").model.recommend(["u9"]).equals(shop().recommend(["u9"]))
+    client().copy_model_version("models:/recsys/2", "staging")
+    assert (other.prune(1), models(home)) == ([1], 1)
+
+
+def test_a_home_that_others_could_read_is_closed_by_the_next_command(enter, add_version):
+    home = enter("shop")
+    add_version()
+    for path in (paths := [home, home / "artifacts", home / "mlflow.db"]):
+        path.chmod(0o755 if path.is_dir() else 0o644)
+    assert Scorer(Config()).version.number == 1
+    assert [stat.S_IMODE(path.stat().st_mode) for path in paths] == [0o700, 0o700, 0o600]
+
+
+def test_a_folder_that_is_everyones_stays_open_and_what_we_put_in_it_does_not(enter):
+    (home := enter("tmp")).chmod(0o1777)
+    assert [stat.S_IMODE(path.stat().st_mode) for path in (folder("store"), home)] == [0o700, 0o1777]
+
+
+def test_any_script_may_name_a_kind_of_event(enter):
+    enter("shop")
+    tables = {"hindi": {"खरीद": 4}, "thai": {"ซื้อ": 4}, "tamil": {"வாங்கு": 4}, "long": {"a" * 300: 4}}
+    with retrain_run("recsys") as run:
+        run.log(tables | {"plain": {"add-to-cart": 2}})
+    expected = {name: str(kinds) for name, kinds in tables.items()} | {"plain.add-to-cart": "2"}
+    assert client().get_run(run.id).data.params == expected
+
+
+def revision(database):
+    with closing(sqlite3.connect(database)) as connection:
+        return connection.execute("SELECT version_num FROM alembic_version").fetchone()[0]
+
+
+@pytest.fixture
+def older(enter, add_version):
+    """A home with one version, whose database is one of MLflow's migrations behind."""
+    original = enter("shop")
+    add_version()
+    home = shutil.copytree(original, original.parent / "older")
+    command.downgrade(_get_alembic_config(sqlite_url(home / "mlflow.db")), "-1")
+    assert revision(home / "mlflow.db") != revision(original / "mlflow.db")
+    return home
+
+
+def test_an_older_database_is_backed_up_and_migrated(enter, older):
+    before, current = revision(older / "mlflow.db"), revision("shop/mlflow.db")
+    enter("older")
+    assert REGISTRY.aliases() == {"champion": 1}
+    (backup,) = (older / "backups").iterdir()
+    assert (revision(backup), revision(older / "mlflow.db")) == (before, current)
+
+
+def test_a_database_that_is_not_ours_or_is_newer_is_left_alone(enter, older, monkeypatch):
+    before = contents(older)
+    with monkeypatch.context() as patch:
+        patch.setenv("MLFLOW_TRACKING_URI", sqlite_url(older / "mlflow.db"))
+        with pytest.raises(RecsysError, match=r"older schema.*mlflow db upgrade"):
+            REGISTRY.aliases()
+    assert contents(older) == before
+    with closing(sqlite3.connect(enter("older") / "mlflow.db")) as connection, connection:
+        connection.execute("UPDATE alembic_version SET version_num = 'future'")
+    with pytest.raises(RecsysError, match=r"A newer MLflow.*Upgrade MLflow"):
+        REGISTRY.aliases()
+
+
+def outcomes():
+    return [run.outcome for run in past_runs("recsys", 5)]
+
+
+def test_a_run_that_died_under_another_host_name_is_not_running(enter):
+    enter("shop")
+    with retrain_run("recsys") as run:
+        tags = {"kind": "retrain", "host": "3f2a9c", "process": str(os.getpid())}
+        client().create_run(run.experiment, start_time=1000, tags=tags)
+        assert outcomes() == ["running", "interrupted"]
+
+
+def test_from_another_home_a_run_is_alive_while_its_heart_beats(enter, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", sqlite_url(enter("server") / "mlflow.db"))
+    monkeypatch.setattr(liveness, "HEARTBEAT_SECONDS", 0.05)
+    enter("worker")
+    with retrain_run("recsys") as run:
+        enter("laptop")
+        eventually(lambda: liveness.HEARTBEAT in client().get_run(run.id).data.tags)
+        long_ago = {"kind": "retrain", liveness.HEARTBEAT: str(time.time() - 3600)}
+        just_now = {"kind": "retrain", liveness.HEARTBEAT: str(time.time())}
+        for start, tags in ((2000, long_ago), (1000, just_now)):
+            client().create_run(run.experiment, start_time=start, tags=tags)
+        assert outcomes() == ["running", "interrupted", "running"]
+        enter("worker")
