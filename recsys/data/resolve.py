@@ -12,9 +12,10 @@ from recsys.data.schema import Schema
 from recsys.data.settings import InputSettings, Layout
 from recsys.data.sources import Source, read_table
 from recsys.data.table import Request, Table, listed
-from recsys.data.times import DAY_FIRST, ISO, MONTH_FIRST, TYPED, day_order, formats_in
+from recsys.data.times import DAY_FIRST, ISO, MONTH_FIRST, TYPED, YEAR_FIRST, formats_in, shows_order
 
 _NUMERIC_ROLES = ("rating", "count", "watch_time")
+_ORDERED_FORMATS = {DAY_FIRST, MONTH_FIRST, YEAR_FIRST}
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Resolved:
         """How the table was read, but for the ratings' scale."""
         table, formats = self.table, formats_in(notes.get("time", ""))
         day_first = self.remembered.day_first if self.remembered else None
-        if DAY_FIRST in formats or MONTH_FIRST in formats:
+        if _ORDERED_FORMATS.intersection(formats):
             day_first = DAY_FIRST in formats
         return Schema(
             columns=self.roles,
@@ -64,7 +65,7 @@ class Resolved:
             return changes
         expected = {TYPED, *earlier.time_formats}  # a column with a type of its own needs no guess
         if self.explicit.day_first is not None:
-            expected |= {DAY_FIRST, MONTH_FIRST}
+            expected |= _ORDERED_FORMATS
         if earlier.time_formats and not expected.issuperset(formats_in(notes.get("time", ""))):
             changes.append(
                 f"The times in {listed([self.roles['time']])} were {' and '.join(earlier.time_formats)}, "
@@ -110,7 +111,7 @@ def resolve(source: Source, settings: InputSettings, remembered: Schema | None =
         decimal = recalled["decimal"] = remembered.decimal
     if remembered and remembered.day_first is not None and settings.day_first is None and "time" in roles:
         times = moments(table, roles)
-        if day_order(sample(times)) is None and day_order(times) is None:
+        if not (shows_order(sample(times)) or shows_order(times)):
             recalled["day_first"] = remembered.day_first
     return Resolved(
         table=table,

@@ -2,6 +2,7 @@
 
 import warnings
 from contextlib import suppress
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,17 +13,32 @@ from pandas.tseries.api import guess_datetime_format
 from recsys.arrays import Array
 from recsys.columns import Column, as_column, distinct, flags, is_text
 from recsys.data.numerals import Parsed, converted, parse_numbers, plain_numbers, unexplained
+from recsys.data.zones import split_zones, to_utc
 from recsys.errors import RecsysError
 from recsys.events import DAY
 
 EARLIEST, LATEST = -9e9, 9e9  # 1684 to 2255; beyond lie only placeholders, such as 9999-12-31
 
 # The names of formats, which are shown to users and stored in a `Schema`.
-TYPED, ISO, DAY_FIRST, MONTH_FIRST = "dates", "ISO dates", "day-first dates", "month-first dates"
+TYPED, ISO, NAMED_MONTHS = "dates", "ISO dates", "dates with the month's name"
+DAY_FIRST, MONTH_FIRST, YEAR_FIRST = "day-first dates", "month-first dates", "year-first dates"
+COMPACT, DAY_NUMBERS = "dates without separators", "a spreadsheet's day numbers"
 _UNITS = ("seconds", "milliseconds", "microseconds", "nanoseconds")
+
 _UNIT_FROM = np.array([1e11, 1e14, 1e17])
 _SPREADSHEET_1970, _SPREADSHEET_2100 = 25_569, 73_051
-_YEAR_LAST = r"^(?P<first>\d\d?)(?P<mark>[-/.])(?P<second>\d\d?)[-/.](?P<year>\d{4}),?(?P<clock>[ T].*|)$"
+_COMPACT_DIGITS = (8, 14, 12, 10, 17, 6)  # from the year down to the day, second, minute, hour, millisecond or month
+_THREE_FIELDS = (
+    r"^(?P<first>\d\d?)(?P<mark>[-/. ])(?P<second>\d\d?|[A-Za-z]{3})[-/. ](?P<third>\d{4}|\d\d),?(?P<clock>[ T].*|)$"
+)
+_WEB_LOG = r"^\[?(\d\d?)/([A-Za-z]{3})/(\d{4})[: ]([^\]]*)\]?$"
+
+Order = Literal["day", "month", "year"]  # which comes first in a date such as 01/02/03
+
+
+class _Times(NamedTuple):
+    seconds: Array
+    formats: dict[str, Array]  # by the name of a format, a mask of the values that have it
 
 
 def as_seconds(values: pd.Series, day_first: bool | None = None) -> Array:
@@ -37,7 +53,18 @@ def as_seconds(values: pd.Series, day_first: bool | None = None) -> Array:
 
 
 def parse_times(column: Column, day_first: bool | None = None) -> Parsed:
-    """The unit, and the order of day and month, are decided over the whole column."""
+    """Read times. Their unit, and the order of day, month and year, are decided over the whole column.
+
+    Args:
+        column: Numbers, text, dates or timestamps.
+        day_first: Whether the day comes before the month; None to decide from the column.
+
+    Returns:
+        Seconds since 1970, the values that are no times, and the formats of the others, which `formats_in` lists.
+
+    Raises:
+        RecsysError: The column does not show the order of day, month and year.
+    """
     seconds, unreadable, how = _parse(column, day_first)
     if (absurd := (seconds < EARLIEST) | (seconds > LATEST)).any():
         return Parsed(np.where(absurd, np.nan, seconds), unreadable | absurd, how)
@@ -49,32 +76,46 @@ def formats_in(how: str) -> list[str]:
     return how.split(" and ") if how else []
 
 
-def day_order(column: Column) -> bool | None:
-    """Whether the day comes before the month in a column's dates; None if they do not show it."""
-    parts = pc.extract_regex(distinct(column)[1], r"^(?P<first>\d\d?)[-/.](?P<second>\d\d?)[-/.]").drop_null()
-    days, months = ((parts.field(name).cast(pa.int8()).to_numpy() > 12).sum() for name in ("first", "second"))
-    return None if days == months else bool(days > months)
+def shows_order(column: Column) -> bool:
+    """Whether a column's own dates settle the order of day, month and year."""
+    if (numbers := plain_numbers(column)) is not None:
+        if (text := _separated(numbers)) is None:
+            return False
+        column = text
+    return _shown_order(pc.extract_regex(distinct(column)[1], _THREE_FIELDS).drop_null()) is not None
 
 
 def _parse(column: Column, day_first: bool | None) -> Parsed:
     none = np.zeros(len(column), bool)
     if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
-        return Parsed(_since_1970(column), none, "dates")
+        return Parsed(_since_1970(column), none, TYPED if column.null_count < len(column) else "")
     if (numbers := plain_numbers(column)) is not None:
-        seconds, how = _from_numbers(numbers)
-        return Parsed(seconds, none, how)
+        times = _from_numbers(numbers, day_first)
+        return Parsed(times.seconds, none, _described(times))
     for zone in (None, "UTC") if is_text(column) else ():
         if (stamps := converted(column, pa.timestamp("us", zone))) is not None:
-            return Parsed(_since_1970(stamps), none, "ISO dates")
+            return Parsed(_since_1970(stamps), none, ISO)
     places, text = distinct(column)
     dated = pc.match_substring_regex(text, r"\d[-/:]\w")
-    seconds, how = _from_numbers(parse_numbers(pc.if_else(dated, None, text)).values)
+    seconds, formats = _from_numbers(parse_numbers(pc.if_else(dated, None, text)).values, day_first)
     if (written := unexplained(text, seconds)).any():
-        dates, notation = _from_text(text.filter(written), day_first)
-        if np.isfinite(dates).sum() > np.isfinite(seconds).sum():
-            seconds[seconds < 1e8], how = np.nan, notation  # among dates, a small number is a stray
-        seconds[written] = dates
-    return Parsed(seconds[places], unexplained(text, seconds)[places], how)
+        dates = _from_text(text.filter(written), day_first)
+        if np.isfinite(dates.seconds).sum() > np.isfinite(seconds).sum():
+            seconds[seconds < 1e8] = np.nan  # among dates, a small number is a stray
+        seconds[written] = dates.seconds
+        for name, mask in dates.formats.items():
+            formats.setdefault(name, np.zeros(len(text), bool))[written] = mask
+    times = _Times(seconds[places], {name: mask[places] for name, mask in formats.items() if mask.any()})
+    return Parsed(times.seconds, unexplained(text, seconds)[places], _described(times))
+
+
+def _described(times: _Times) -> str:
+    """The commonest format, and any other that more than a few strays have."""
+    readable = np.isfinite(times.seconds)
+    counts = {name: np.count_nonzero(mask & readable) for name, mask in times.formats.items()}
+    most = max(counts.values(), default=0)
+    least = max(1, min(most, max(10, most // 1000)))
+    return " and ".join(name for name in sorted(counts, key=lambda name: -counts[name]) if counts[name] >= least)
 
 
 def _since_1970(column: Column) -> Array:
@@ -82,54 +123,171 @@ def _since_1970(column: Column) -> Array:
     return ticks.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False) / 1e6
 
 
-def _from_numbers(numbers: Array) -> tuple[Array, str]:
-    low, high = np.fmin.reduce(numbers, initial=np.inf), np.fmax.reduce(numbers, initial=-np.inf)
-    for notation, scale in (("%Y%m%d", 1), ("%Y%m%d%H%M%S", 1e6)):
-        if 19000101 * scale <= low <= high < 21000101 * scale:
-            digits = pa.array(numbers, from_pandas=True).cast(pa.int64(), safe=False).cast(pa.string())
-            dates = pc.strptime(digits, notation, "s", error_is_null=True)
-            if dates.null_count - digits.null_count <= len(numbers) // 100:
-                return np.where(flags(dates.is_valid()) | np.isnan(numbers), _since_1970(dates), np.inf), "dates"
-    if _SPREADSHEET_1970 < low <= high < _SPREADSHEET_2100:
-        return np.round((numbers - _SPREADSHEET_1970) * DAY), "a spreadsheet's day numbers"
-    if high < _UNIT_FROM[0]:
-        return numbers, _UNITS[0]
+def _from_numbers(numbers: Array, day_first: bool | None) -> _Times:
+    """A number that does not fit the column's format becomes infinite, and so unreadable."""
+    present, some = ~np.isnan(numbers), _some(numbers)
+    if not len(some):
+        return _Times(numbers, {})
+
+    def only(seconds: Array, name: str) -> _Times:
+        return _Times(np.where(present & np.isnan(seconds), np.inf, seconds), {name: present})
+
+    for digits in _COMPACT_DIGITS:
+        if np.isfinite(_from_compact(some, digits)).mean() >= (0.6 if digits > 6 else 0.95):
+            return only(_from_compact(numbers, digits), COMPACT)
+    if (text := _separated(numbers)) is not None:
+        places, found = distinct(text)
+        dates = _from_text(found, day_first)
+        return only(dates.seconds[places], _described(dates))
+    if _is_day_number(some).mean() >= 0.95:
+        seconds = np.round((numbers - _SPREADSHEET_1970) * DAY)
+        return only(np.where(_is_day_number(numbers), seconds, np.nan), DAY_NUMBERS)
+    if np.fmax.reduce(numbers) < _UNIT_FROM[0]:
+        return _Times(numbers, {_UNITS[0]: present})
     own = np.searchsorted(_UNIT_FROM, numbers, side="right").astype(np.int8)
-    usual = np.bincount(own[~np.isnan(numbers)]).argmax()
+    usual = np.bincount(own[present]).argmax()
     seconds = numbers / 1000.0**own
     # A log may change its unit part-way: a value keeps its own if that puts it between 1985 and 2096.
-    return np.where((seconds > 5e8) & (seconds < 4e9), seconds, numbers / 1000.0**usual), _UNITS[usual]
+    unit = np.where((seconds > 5e8) & (seconds < 4e9), own, np.int8(usual))
+    return _Times(numbers / 1000.0**unit, {name: present & (unit == power) for power, name in enumerate(_UNITS)})
 
 
-def _from_text(text: pa.Array, day_first: bool | None) -> tuple[Array, str]:
-    text = pc.utf8_normalize(text, "NFKC")
-    for years, century in ((r"[0-6]\d", "20"), (r"[7-9]\d", "19")):
-        short = rf"^(\d\d?[-/. ](?:\d\d?|[A-Za-z]{{3}})[-/. ])({years})($|[ ,T])"
-        text = pc.replace_substring_regex(text, short, rf"\1{century}\2\3")
-    how = "dates"
-    parts = pc.extract_regex(text, _YEAR_LAST)
+def _some(numbers: Array) -> Array:
+    """About a thousand of the numbers, with none of the zeros that stand for no date."""
+    some = numbers[:: len(numbers) // 1000 + 1]
+    if not (usable := np.isfinite(some) & (some != 0)).any():
+        return numbers[np.isfinite(numbers)][:1000]
+    return some[usable]
+
+
+def _is_day_number(numbers: Array) -> Array:
+    return (numbers > _SPREADSHEET_1970) & (numbers < _SPREADSHEET_2100)
+
+
+def _from_compact(numbers: Array, digits: int) -> Array:
+    """Numbers such as 202403011030, which have so many digits and start with the year. NaN for any other."""
+    scale = 10.0 ** (digits - 4)
+    fits = (numbers >= 1900 * scale) & (numbers < 2100 * scale) & (numbers == np.floor(numbers))
+    full = np.where(fits, numbers, 0).astype(np.int64) * 10 ** (17 - digits)
+    if digits == 17:
+        full += np.where(full % 100_000 == 60_000, -1, 0)  # a float rounds 59.999 seconds up
+    year, millisecond = full // 10**13, full % 100_000
+    month, day, hour, minute = (full // 10**power % 100 for power in (11, 9, 7, 5))
+    if digits == 6:
+        day += 1
+    start = ((year - 1970) * 12 + month - 1).astype("M8[M]")
+    date = start.astype("M8[D]") + (day - 1).astype("m8[D]")
+    fits &= (month >= 1) & (month <= 12) & (date.astype("M8[M]") == start)
+    fits &= (hour < 24) & (minute < 60) & (millisecond < 60_000)
+    return np.where(fits, date.astype(np.int64) * DAY + hour * 3600 + minute * 60 + millisecond / 1000, np.nan)
+
+
+def _separated(numbers: Array) -> pa.Array | None:
+    """Numbers such as 31012024 or 240131 as the text 31/01/2024 or 24/01/31. None if they are not of this kind."""
+    some = _some(numbers)
+    if not len(some) or some.max() >= 1e8 or (some != np.floor(some)).any():
+        return None
+    for digits, third in ((8, some % 10_000), (6, some % 100)):
+        first, second = some // 10 ** (digits - 2), some // 10 ** (digits - 4) % 100
+        year_last = (np.minimum(first, second) >= 1) & (np.minimum(first, second) <= 12)
+        year_last &= np.maximum(first, second) <= 31
+        if digits == 8:
+            is_date = year_last & (third >= 1970) & (third < 2100)
+        else:  # a short run of counters or of a spreadsheet's day numbers may pass for these by chance
+            is_date = (year_last | ((second >= 1) & (second <= 12))) & (third >= 1) & (third <= 31)
+            is_date &= (some.max() > _SPREADSHEET_2100) & (len(np.unique(some)) >= 7)
+        if is_date.mean() >= 0.95:
+            whole = pa.array(np.where(np.abs(numbers) < 1e8, numbers, 0).astype(np.int64), mask=np.isnan(numbers))
+            padded = pc.utf8_lpad(whole.cast(pa.string()), digits, "0")
+            return pc.replace_substring_regex(padded, r"^(\d\d)(\d\d)", r"\1/\2/")
+    return None
+
+
+def _from_text(text: pa.Array, day_first: bool | None) -> _Times:
+    text = pc.replace_substring_regex(pc.utf8_normalize(text, "NFKC"), _WEB_LOG, r"\1 \2 \3 \4")
+    text, zones = split_zones(text)
+    formats = {ISO: flags(pc.match_substring_regex(text, r"^\d{4}"))}
+    parts = pc.extract_regex(text, _THREE_FIELDS)
     if parts.null_count < len(parts):
-        day_first = (
-            _day_comes_first(parts.drop_null(), text.filter(parts.is_valid())) if day_first is None else day_first
-        )
-        text = pc.replace_substring_regex(text, _YEAR_LAST, r"\4-\3-\1\5" if day_first else r"\4-\1-\3\5")
-        how = "day-first dates" if day_first else "month-first dates"
+        order = _order(parts.drop_null(), day_first)
+        formats[{"day": DAY_FIRST, "month": MONTH_FIRST, "year": YEAR_FIRST}[order]] = flags(parts.is_valid())
+        text = pc.coalesce(_year_first(parts, order), text)
+    formats[NAMED_MONTHS] = ~np.any(list(formats.values()), axis=0) | flags(pc.match_substring_regex(text, "[A-Za-z]{3}"))
+    for name in formats.keys() - {NAMED_MONTHS}:
+        formats[name] = formats[name] & ~formats[NAMED_MONTHS]
     text = pc.replace_substring_regex(text, r"^(\d{4})[/.年](\d\d?)[/.月](\d\d?)日?", r"\1-\2-\3")
-    text = pc.replace_substring_regex(text, r" ?(UTC|GMT)$", "Z")
-    return _parse_dates(text.to_pandas()), how
+    text = pc.replace_substring_regex(text, r"(:\d\d:\d\d),(\d)", r"\1.\2")
+    seconds = _parse_dates(text.to_pandas())
+    for zone, rows in zones.groupby(zones).groups.items():
+        seconds[rows] = to_utc(seconds[rows], str(zone))
+    return _Times(seconds, formats)
 
 
-def _day_comes_first(parts: pa.StructArray, text: pa.Array) -> bool:
-    first, second = (parts.field(name).cast(pa.int8()).to_numpy() for name in ("first", "second"))
-    days, months = (first > 12).sum(), (second > 12).sum()
-    if days != months:
-        return bool(days > months)
-    if (first == second).all() or flags(pc.equal(parts.field("mark"), ".")).all():
-        return True
+def _year_first(parts: pa.StructArray, order: Order) -> pa.Array:
+    """Dates of three fields as 2024-01-31, or with a month's name as 31 Jan 2024. Null where there is none."""
+    first, second, third, clock = (pc.struct_field(parts, name) for name in ("first", "second", "third", "clock"))
+    named = pc.utf8_is_alpha(second)
+    year, day = third, first
+    if order == "year":
+        short = pc.equal(pc.binary_length(third), 2)
+        year, day = pc.if_else(short, first, third), pc.if_else(short, third, first)
+    century = pc.if_else(pc.less(year, "70"), "20", "19")
+    year = pc.if_else(pc.equal(pc.binary_length(year), 2), pc.binary_join_element_wise(century, year, ""), year)
+    figures = (first, second) if order == "month" else (second, day)
+    date = pc.binary_join_element_wise(year, *figures, "-")
+    if pc.any(named).as_py():
+        date = pc.if_else(named, pc.binary_join_element_wise(day, pc.utf8_capitalize(second), year, " "), date)
+    return pc.binary_join_element_wise(date, clock, "")
+
+
+def _order(parts: pa.StructArray, day_first: bool | None) -> Order:
+    if day_first:
+        return "day"
+    shown = _shown_order(parts)
+    first, second, third = _fields(parts)
+    short = third < 100
+    if day_first is False:
+        no_month_first = (short & (first > 12) & (second > 0)).mean() > 0.5
+        return "year" if shown == "year" or (shown is None and no_month_first) else "month"
+    if shown:
+        return shown
+    by_custom = (second == 0) | flags(pc.equal(parts.field("mark"), "."))  # 01-Feb-24 and 01.02.24
+    if not (doubtful := ~by_custom & ((first != second) | short)).any():
+        return "day"
+    date = parts[int(doubtful.argmax())].as_py()
+    example = date["mark"].join((date["first"], date["second"], date["third"]))
+    if (short & (first > 12)).any():
+        doubt, remedy = "the day or the year", "true for the day or false for the year"
+    else:
+        doubt, remedy = "the day or the month", "true or false"
     raise RecsysError(
-        f"The date {text[(first != second).argmax()].as_py()!r} may have the day or the month first, and the other "
-        "dates do not settle it. Set day_first to true or false under [input], or write dates as 2024-01-31."
+        f"The date {example!r} may have {doubt} first, and the other dates do not settle it. "
+        f"Set day_first to {remedy} under [input], or write dates as 2024-01-31."
     )
+
+
+def _shown_order(parts: pa.StructArray) -> Order | None:
+    first, second, third = _fields(parts)
+    days, months = (first > 12).sum(), (second > 12).sum()
+    if months > days:
+        return "month"
+    if (third < 100).sum() > len(third) / 2 and (third > 31).sum() <= (first > 31).sum():
+        # Either end could be the year. In a log, the year takes fewer values than the day does.
+        firsts, thirds = len(np.unique(first)), len(np.unique(third))
+        if (first > 31).mean() > 0.1 or (thirds >= max(7, 2 * firsts) and first.max() > 1):
+            return "year"
+        if firsts <= thirds:
+            return None
+    return "day" if days > months else None
+
+
+def _fields(parts: pa.StructArray) -> tuple[Array, Array, Array]:
+    """The three fields of each date as numbers, with 0 for a month's name."""
+    second = pc.if_else(pc.utf8_is_alpha(parts.field("second")), "0", parts.field("second"))
+    first, middle, third = (
+        one.cast(pa.int16()).to_numpy() for one in (parts.field("first"), second, parts.field("third"))
+    )
+    return first, middle, third
 
 
 def _parse_dates(text: pd.Series) -> Array:
