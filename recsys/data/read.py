@@ -15,10 +15,10 @@ from recsys.data.feature_columns import no_features
 from recsys.data.features import FeatureFile, Features
 from recsys.data.interpret import Ids, Rows, id_list, interpret
 from recsys.data.reading import Reading, describe
-from recsys.data.roles import choices, clock_column, event_roles
+from recsys.data.resolve import resolve
+from recsys.data.schema import Schema
 from recsys.data.settings import FeatureSettings, InputSettings
-from recsys.data.sources import Source, read_table
-from recsys.data.table import Request, Table, listed
+from recsys.data.sources import Source
 from recsys.dataset import Dataset
 from recsys.errors import RecsysError
 from recsys.events import DAY, Events
@@ -49,6 +49,8 @@ class _Log:
     item: Ids
     columns: dict[str, Array]  # the other columns of the events
     titles: pa.Array | None  # an entry for each of `item.ids`
+    schema: Schema
+    changes: list[str]
 
 
 def read_dataset(
@@ -56,11 +58,27 @@ def read_dataset(
     item_features: Source | None = None,
     user_features: Source | None = None,
     settings: InputSettings = _DEFAULTS,
+    remembered: Schema | None = None,
 ) -> tuple[Dataset, Reading]:
-    """The dataset depends on the rows alone, not on their format. Its vocabularies are sorted."""
+    """Read events and feature files. The dataset depends on the rows alone, not on their format.
+
+    Args:
+        source: The events: a path, a URL or a DataFrame.
+        item_features: A table with a row for each item.
+        user_features: A table with a row for each user.
+        settings: The config's `[input]` table. It wins over what is remembered.
+        remembered: The `schema` of an earlier reading of this source. The events are read the same way, and where
+            they cannot be, the reading's `changes` say so.
+
+    Returns:
+        The dataset, whose vocabularies are sorted, and an account of how it was read.
+
+    Raises:
+        RecsysError: A table cannot be read, or its meaning is ambiguous.
+    """
     if isinstance(source, str) and source.startswith(movielens.PREFIX):
-        return _read_movielens(source, item_features, user_features, settings)
-    log = _read_log(source, settings)
+        return _read_movielens(source, item_features, user_features, settings, remembered)
+    log = _read_log(source, settings, remembered)
     pa.default_memory_pool().release_unused()
     users = _side("user", log.user, user_features, settings.users, settings.exclude_users)
     items = _side("item", log.item, item_features, settings.items, settings.exclude_items)
@@ -79,13 +97,16 @@ def read_dataset(
     )
     weighed_by = [role.replace("_", " ") for role in ("kind", "count", "watch_time") if role in log.roles]
     facts = log.facts | describe(events, weighed_by, same_rating, untimed) | items.facts | users.facts
-    return dataset, Reading(
-        log.rows_read, log.dropped, log.set_aside, facts, items.features.report + users.features.report
-    )
+    report = items.features.report + users.features.report
+    return dataset, Reading(log.rows_read, log.dropped, log.set_aside, facts, report, log.schema, log.changes)
 
 
 def _read_movielens(
-    source: str, item_features: Source | None, user_features: Source | None, settings: InputSettings
+    source: str,
+    item_features: Source | None,
+    user_features: Source | None,
+    settings: InputSettings,
+    remembered: Schema | None,
 ) -> tuple[Dataset, Reading]:
     """A release brings its own feature files, unless the user does."""
     folder, release = movielens.fetch(source)
@@ -94,14 +115,12 @@ def _read_movielens(
         if file and sources[side] is None:
             sources[side], own = folder / file.name, getattr(settings, side)
             settings = settings.model_copy(update={side: own.model_copy(update={"names": own.names or file.columns})})
-    return read_dataset(folder / release.events.name, sources["items"], sources["users"], settings)
+    return read_dataset(folder / release.events.name, sources["items"], sources["users"], settings, remembered)
 
 
-def _read_log(source: Source, settings: InputSettings) -> _Log:
-    given = choices(settings)
-    names = [one for one in given.values() if isinstance(one, str)]
-    table = read_table(source, Request(settings, list(filter(None, names)), every_column=len(names) < len(given)))
-    roles = event_roles(table, settings, given)
+def _read_log(source: Source, settings: InputSettings, remembered: Schema | None) -> _Log:
+    resolved = resolve(source, settings, remembered)
+    table, roles, settings = resolved.table, resolved.roles, resolved.settings
     rows = interpret(table, roles, settings)
     sieve = rows.sieve
     sieve.refuse(0.5)
@@ -114,14 +133,19 @@ def _read_log(source: Source, settings: InputSettings) -> _Log:
     columns = {"rating": rows.rating, "weight": rows.weight, "time": rows.time, "row": table.rows}
     if "basket" in roles:
         columns["basket"] = _baskets(table.columns[roles["basket"]])
-    titles = _usual_titles(table.columns[roles["title"]], rows.item, "title" in given) if "title" in roles else None
+    titles = (
+        _usual_titles(table.columns[roles["title"]], rows.item, bool(settings.columns.title))
+        if "title" in roles
+        else None
+    )
     if titles is None:
         roles.pop("title", None)
-    facts, rows_read, aside = _layout_facts(table, roles, rows.notes), len(table) + len(table.misfits), sieve.aside()
+    facts, rows_read, aside = resolved.facts(rows.notes), len(table) + len(table.misfits), sieve.aside()
+    schema, changes = resolved.schema(rows.notes), resolved.changes(rows.notes)
     table.columns.clear()  # the text is several times the size of the events
     user, item = (Ids(ids.places[kept], ids.ids) for ids in (rows.user, rows.item))
     present = {name: column[kept] for name, column in columns.items() if column is not None}
-    return _Log(rows_read, roles, facts, dict(sieve.dropped), aside, user, item, present, titles)
+    return _Log(rows_read, roles, facts, dict(sieve.dropped), aside, user, item, present, titles, schema, changes)
 
 
 def _apply_window(rows: Rows, days: float, name: str) -> None:
@@ -129,22 +153,6 @@ def _apply_window(rows: Rows, days: float, name: str) -> None:
         raise RecsysError(f"window_days needs a time column, and {name} has none. Remove it from [input].")
     newest = np.fmax.reduce(rows.time[rows.sieve.kept], initial=-np.inf)
     rows.sieve.drop(~(rows.time >= newest - days * DAY), f"older than the window of {days:g} days")
-
-
-def _layout_facts(table: Table, roles: dict[str, str], notes: dict[str, str]) -> dict[str, str]:
-    shown = {role: listed([name]) for role, name in roles.items()}
-    if clock := clock_column(table, roles):
-        shown["time"] += f" and {listed([clock])}"
-    columns = [
-        f"{role.replace('_', ' ')} = {name}" + f" ({notes.get(role)})" * bool(notes.get(role))
-        for role, name in shown.items()
-    ]
-    if unused := [name for name in table.names if name not in (*roles.values(), clock)]:
-        columns.append(f"not used: {listed(unused)}")
-    return {
-        "Source": f"{table.name} ({table.form}{'' if table.headed else ', no header'})",
-        "Columns": "; ".join(columns),
-    }
 
 
 def _baskets(column: Column) -> Array:

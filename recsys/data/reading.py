@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from recsys.arrays import Array
+from recsys.data.schema import Schema
 from recsys.events import DAY, Events
 
 MAX_PAIRS_SORTED = 2_000_000
@@ -19,6 +20,8 @@ class Reading:
     set_aside: pd.DataFrame  # the rows that could not be read: row, reason, values, file
     described: dict[str, str] = field(default_factory=dict)
     feature_columns: list[dict[str, str]] = field(default_factory=list)  # a row for each column of the feature files
+    schema: Schema | None = None  # how the events were read, to be remembered for the next reading
+    changes: list[str] = field(default_factory=list)  # sentences: where they could not be read as remembered
 
     def facts(self) -> dict[str, str]:
         """Plain text by label. It quotes names from the data, so escape it for wherever it is shown."""
