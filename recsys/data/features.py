@@ -17,7 +17,7 @@ from recsys.data.feature_types import Guess, guess_type
 from recsys.data.names import ROLES, candidates, key
 from recsys.data.numerals import missing
 from recsys.data.settings import FeatureSettings
-from recsys.data.sieve import Sieve
+from recsys.data.sieve import IdFilter, Sieve
 from recsys.data.sources import Source, read_table
 from recsys.data.table import Request, column_names, listed
 from recsys.errors import RecsysError
@@ -44,8 +44,8 @@ class FeatureFile:
     summary: str
 
     @classmethod
-    def read(cls, source: Source, side: str, settings: FeatureSettings, known: pa.Array) -> Self:
-        """`known` has the ids of the events."""
+    def read(cls, source: Source, side: str, settings: FeatureSettings, known: pa.Array, excluded: IdFilter) -> Self:
+        """`known` has the ids of the events. An excluded id counts on neither side, and no message shows it."""
         table = read_table(source, Request(settings, [*settings.names, *settings.types], every_column=True))
         Sieve(table, ()).refuse(0.1)
         names = column_names([*settings.names, *table.names[len(settings.names) :]], table.name)
@@ -60,6 +60,7 @@ class FeatureFile:
         ids = as_ids(columns.pop(id_name := _id_column(names, side)))
         if _TOTAL.fullmatch(ids[-1].as_py() or "") and known.index(ids[-1]).as_py() < 0:
             ids = pa.concat_arrays([ids[:-1], pa.nulls(1, ids.type)])
+        ids, known = pc.if_else(excluded(ids), pa.scalar(None, ids.type), ids), known.filter(~excluded(known))
         present = pc.unique(ids.drop_null())
         found = int(flags(pc.is_in(present, known)).sum())
         if (matched := found / max(len(present), 1)) < settings.min_match:

@@ -13,7 +13,7 @@ from recsys.columns import Column, distinct, flags
 from recsys.data.numerals import parse_counts, parse_numbers
 from recsys.data.roles import moments
 from recsys.data.settings import InputSettings
-from recsys.data.sieve import Sieve
+from recsys.data.sieve import IdFilter, Sieve, nobody
 from recsys.data.table import Table, listed
 from recsys.data.times import parse_times
 from recsys.data.weights import after_returns, damped, kind_weights, watch_weights
@@ -39,8 +39,10 @@ class Ids(NamedTuple):
         return picked[self.places] if picked.any() else np.zeros(len(self.places), bool)
 
 
-def id_list(ids: list[str]) -> pa.Array:
-    return as_ids(pd.Series(ids, dtype="str"))
+def excluding(listed_ids: list[str], others: IdFilter = nobody) -> IdFilter:
+    """The filter that picks the ids that a setting lists, and those that `others` picks."""
+    normalised = as_ids(pd.Series(listed_ids, dtype="str")).drop_null()
+    return lambda ids: flags(pc.is_in(ids, normalised)) | others(ids)
 
 
 @dataclass
@@ -56,12 +58,13 @@ class Rows:
     notes: dict[str, str]  # by role: what was assumed
 
 
-def interpret(table: Table, roles: dict[str, str], settings: InputSettings) -> Rows:
-    sieve = Sieve(table, [name for role, name in roles.items() if role != "title"], settings.exclude_users)
+def interpret(table: Table, roles: dict[str, str], settings: InputSettings, forgotten: IdFilter = nobody) -> Rows:
+    users, items = excluding(settings.exclude_users, forgotten), excluding(settings.exclude_items)
+    sieve = Sieve(table, [name for role, name in roles.items() if role != "title"], users)
     user, item = (Ids.of(table.columns[roles[role]]) for role in ("user", "item"))
     rows = Rows(user, item, None, None, None, sieve, {})
-    for role, ids, excluded in (("user", user, settings.exclude_users), ("item", item, settings.exclude_items)):
-        sieve.drop(ids.rows(pc.is_in(ids.ids, id_list(excluded))), f"excluded {role}")
+    for role, ids, excluded in (("user", user, users), ("item", item, items)):
+        sieve.drop(ids.rows(pa.array(excluded(ids.ids))), f"excluded {role}")
         sieve.drop(ids.rows(ids.ids.is_null()), f"no {role} id")
     for role, ids in (("user", user), ("item", item)):
         rounded = pc.match_substring_regex(ids.ids, r"^\d([.,]\d+)?E\+\d\d$")

@@ -13,11 +13,12 @@ from recsys.columns import Column, distinct, flags
 from recsys.data import movielens
 from recsys.data.feature_columns import no_features
 from recsys.data.features import FeatureFile, Features
-from recsys.data.interpret import Ids, Rows, id_list, interpret
+from recsys.data.interpret import Ids, Rows, excluding, interpret
 from recsys.data.reading import Reading, describe
 from recsys.data.resolve import resolve
 from recsys.data.schema import Schema
 from recsys.data.settings import FeatureSettings, InputSettings
+from recsys.data.sieve import IdFilter, nobody
 from recsys.data.sources import Source
 from recsys.dataset import Dataset
 from recsys.errors import RecsysError
@@ -59,6 +60,7 @@ def read_dataset(
     user_features: Source | None = None,
     settings: InputSettings = _DEFAULTS,
     remembered: Schema | None = None,
+    forgotten: IdFilter = nobody,
 ) -> tuple[Dataset, Reading]:
     """Read events and feature files. The dataset depends on the rows alone, not on their format.
 
@@ -69,6 +71,7 @@ def read_dataset(
         settings: The config's `[input]` table. It wins over what is remembered.
         remembered: The `schema` of an earlier reading of this source. The events are read the same way, and where
             they cannot be, the reading's `changes` say so.
+        forgotten: Picks further users to leave out, as `exclude_users` does.
 
     Returns:
         The dataset, whose vocabularies are sorted, and an account of how it was read.
@@ -77,11 +80,11 @@ def read_dataset(
         RecsysError: A table cannot be read, or its meaning is ambiguous.
     """
     if isinstance(source, str) and source.startswith(movielens.PREFIX):
-        return _read_movielens(source, item_features, user_features, settings, remembered)
-    log = _read_log(source, settings, remembered)
+        return _read_movielens(source, item_features, user_features, settings, remembered, forgotten)
+    log = _read_log(source, settings, remembered, forgotten)
     pa.default_memory_pool().release_unused()
-    users = _side("user", log.user, user_features, settings.users, settings.exclude_users)
-    items = _side("item", log.item, item_features, settings.items, settings.exclude_items)
+    users = _side("user", log.user, user_features, settings.users, excluding(settings.exclude_users, forgotten))
+    items = _side("item", log.item, item_features, settings.items, excluding(settings.exclude_items))
     columns = log.columns
     basket, same_rating, untimed = columns.pop("basket", None), _drop_same_ratings(columns), _fill_times(columns)
     events = Events.of(users.codes, items.codes, **columns)
@@ -107,6 +110,7 @@ def _read_movielens(
     user_features: Source | None,
     settings: InputSettings,
     remembered: Schema | None,
+    forgotten: IdFilter,
 ) -> tuple[Dataset, Reading]:
     """A release brings its own feature files, unless the user does."""
     folder, release = movielens.fetch(source)
@@ -115,13 +119,15 @@ def _read_movielens(
         if file and sources[side] is None:
             sources[side], own = folder / file.name, getattr(settings, side)
             settings = settings.model_copy(update={side: own.model_copy(update={"names": own.names or file.columns})})
-    return read_dataset(folder / release.events.name, sources["items"], sources["users"], settings, remembered)
+    return read_dataset(
+        folder / release.events.name, sources["items"], sources["users"], settings, remembered, forgotten
+    )
 
 
-def _read_log(source: Source, settings: InputSettings, remembered: Schema | None) -> _Log:
+def _read_log(source: Source, settings: InputSettings, remembered: Schema | None, forgotten: IdFilter) -> _Log:
     resolved = resolve(source, settings, remembered)
     table, roles, settings = resolved.table, resolved.roles, resolved.settings
-    rows = interpret(table, roles, settings)
+    rows = interpret(table, roles, settings, forgotten)
     sieve = rows.sieve
     sieve.refuse(0.5)
     if settings.window_days:
@@ -175,15 +181,14 @@ def _usual_titles(column: Column, item: Ids, chosen: bool) -> pa.Array | None:
     return pa.array(best["title"].reindex(range(len(item.ids))).to_numpy(object), pa.string(), from_pandas=True)
 
 
-def _side(side: str, seen: Ids, source: Source | None, settings: FeatureSettings, excluded: list[str]) -> _Side:
+def _side(side: str, seen: Ids, source: Source | None, settings: FeatureSettings, excluded: IdFilter) -> _Side:
     ids = seen.ids.filter(np.bincount(seen.places, minlength=len(seen.ids)) > 0)
     if source is None:
         vocabulary = Vocabulary(ids)
         return _Side(vocabulary, vocabulary.encode(seen.ids)[seen.places], Features(no_features(vocabulary.size)), {})
     try:
-        file = FeatureFile.read(source, side, settings, seen.ids.drop_null())
-        ids = pc.unique(pa.concat_arrays([ids, file.ids.drop_null()])).sort()
-        vocabulary = Vocabulary(ids.filter(pc.invert(pc.is_in(ids, id_list(excluded)))))
+        file = FeatureFile.read(source, side, settings, seen.ids.drop_null(), excluded)
+        vocabulary = Vocabulary(pc.unique(pa.concat_arrays([ids, file.ids.drop_null()])).sort())
         features = file.features(vocabulary)
     except RecsysError as error:  # a feature file has its own table of settings
         raise RecsysError(str(error).replace("[input]", f"[input.{side}s]")) from None

@@ -61,6 +61,8 @@ class Columns(Settings):
     """The kind of event, such as view, cart or purchase."""
     basket: ColumnChoice = None
     """The order or invoice."""
+    session: ColumnChoice = None
+    """The visit. It groups the events of anonymous users."""
     title: ColumnChoice = None
     """The item's title."""
 

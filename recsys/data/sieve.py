@@ -2,26 +2,47 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from recsys.arrays import Array
 from recsys.columns import as_text
 from recsys.data.table import Table, listed
 from recsys.errors import RecsysError
+from recsys.ids import as_ids
 
 MISFIT = "wrong number of fields"
 
+IdFilter = Callable[[pa.Array], Array]  # from normalised ids to a mask
+
+
+def nobody(ids: pa.Array) -> Array:
+    """The filter that picks no id."""
+    return np.zeros(len(ids), bool)
+
+
+def lines_naming(lines: Sequence[str], users: IdFilter) -> Array:
+    """A mask of the raw lines in which any field, under any usual delimiter, is the id of one of these users."""
+    fields = [(place, field) for place, line in enumerate(lines) for field in _possible_fields(line)]
+    table = pd.DataFrame(fields, columns=["line", "field"])
+    return np.isin(np.arange(len(lines)), table["line"][users(as_ids(table["field"].astype("str")))])
+
+
+def _possible_fields(line: str) -> set[str]:
+    delimiters = (",", ";", "\t", r"\|", "::", '"', r"\s", r'[\s,;|":{}]+')
+    return {field for delimiter in delimiters for field in re.split(delimiter, line)}
+
 
 class Sieve:
-    def __init__(self, table: Table, shown: Sequence[str], private: Collection[str] = ()) -> None:
+    def __init__(self, table: Table, shown: Sequence[str], private: IdFilter = nobody) -> None:
         """Rows that are set aside show the `shown` columns, and never one of the `private` ids."""
         self.table, self.shown = table, shown
         self.kept = np.ones(len(table), bool)
         self.dropped: Counter[str] = Counter({MISFIT: len(table.misfits)} if table.misfits else {})
-        self._private = set(private)
+        self._private = private
         self._aside: list[tuple[Array, str]] = []
 
     def drop(self, rows: Array, reason: str) -> None:
@@ -39,7 +60,11 @@ class Sieve:
     def aside(self) -> pd.DataFrame:
         """The rows that were set aside: their number, the reason, their values, and their file."""
         table = self.table
-        found = [(one.row, MISFIT, self._public(one.text), one.part) for one in table.misfits]
+        private = lines_naming([one.text for one in table.misfits], self._private)
+        found = [
+            (one.row, MISFIT, "" if hidden else one.text[:1000], one.part)
+            for one, hidden in zip(table.misfits, private, strict=True)
+        ]
         for indices, reason in self._aside:
             columns = [as_text(table.columns[name].take(indices)).to_pylist() for name in self.shown]
             for index, *cells in zip(indices, *columns, strict=True):
@@ -63,6 +88,3 @@ class Sieve:
             f"{count:,} of the {len(table) + len(table.misfits):,} rows of {table.name} cannot be read: "
             f"{'; '.join(reasons)}. Correct them, or check the roles of columns, which [input.columns] sets."
         )
-
-    def _public(self, line: str) -> str:
-        return "" if self._private.intersection(re.split(r'[\s,;|"]+|::', line)) else line[:1000]

@@ -1,7 +1,7 @@
 """What a member is given: rows to fit on, and questions to answer."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -118,6 +118,10 @@ class Training:
             "now": np.array(self.now),
             "repeats": np.array(self.repeats),
         }
+
+    def take_users(self, users: Array) -> Self:
+        """With only these users, renumbered in this order. Erasure relies on it to cover every per-user field."""
+        return replace(self, history=self.history.take(users), user_features=self.user_features[users])
 
     @property
     def n_users(self) -> int:

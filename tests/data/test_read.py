@@ -1,7 +1,9 @@
+import numpy as np
 import pandas as pd
 import pytest
 from tables import CLEAN, read_with, rows_of
 
+from recsys.data.read import read_dataset
 from recsys.errors import RecsysError
 from recsys.events import History
 
@@ -196,3 +198,17 @@ def test_the_titles_of_reviews_are_not_the_titles_of_items():
 
 def test_a_title_is_the_item_where_there_is_no_id(read):
     assert rows_of(read("user,title,rating\na,Heat,4\nb,Up,5\n")[0], "rating") == [("a", "Heat", 4), ("b", "Up", 5)]
+
+
+def test_forgotten_users_are_left_out_of_events_features_and_rows_set_aside(tmp_path):
+    rows = [f"u{n},i{n % 3},{n % 5 + 1}" for n in range(20)] + ["Ann Lee,i1,5", "Ann Lee,i2,bad", "Ann Lee,i0,4,extra"]
+    (tmp_path / "events.csv").write_text("\n".join(["user_id,item_id,rating", *rows, "u1,i0,4,extra"]))
+    users = pd.DataFrame({"user_id": ["u1", "Ann Lee", "gone", "gone too"], "age": [30, 40, 50, 60]})
+
+    def forgotten(ids):
+        return np.isin(ids.to_pylist(), ["Ann Lee", "gone", "gone too"])
+
+    dataset, reading = read_dataset(tmp_path / "events.csv", None, users, forgotten=forgotten)
+    assert set(dataset.users.ids.to_pylist()) == {f"u{n}" for n in range(20)}
+    assert reading.dropped["excluded user"] == 2
+    assert reading.set_aside["values"].tolist() == ["", "u1,i0,4,extra"]
