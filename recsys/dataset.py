@@ -1,8 +1,9 @@
 """Everything that was read: the events, and what is known of their users and items."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
@@ -23,6 +24,11 @@ class Dataset:
     titles: pa.Array | None = None  # an entry per item id; null where unknown
     attributes: pa.Table | None = None  # a row per item id, as text or lists of text: what `where` filters by
     basket: Array | None = None  # an int32 code per event, where a column names baskets
+
+    def until(self, time: float) -> Self:
+        """The data as it stood at a moment, with the same ids and features."""
+        kept = self.events.time <= time
+        return replace(self, events=self.events[kept], basket=None if self.basket is None else self.basket[kept])
 
     @cached_property
     def rated(self) -> bool:
