@@ -1,7 +1,8 @@
-"""`status`, `promote`, `rollback`, `export` and `up`."""
+"""`status`, `promote`, `rollback`, `export`, `forget` and `up`."""
 
 import json
-import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Annotated, Any
@@ -9,10 +10,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from recsys.cli.options import ConfigFile, Model, Version, examples
-from recsys.cli.terminal import say, show_table
+from recsys.cli.terminal import progress, say, show_table
 from recsys.errors import RecsysError
 
 if TYPE_CHECKING:
+    from recsys.config import Config
+    from recsys.erasure.forget import Outcome
     from recsys.tracking.registry import Registry
     from recsys.tracking.version import Version as Registered
 
@@ -49,7 +52,8 @@ def promote(
 ) -> None:
     """Make a version the champion, and lift any hold."""
     registry = _registry(config, model)
-    _vet(chosen := registry.require(version))
+    with _vetting() as vet:
+        vet(chosen := registry.require(version))
     say(f"Version {registry.promote(chosen.number).number} of {registry.name} is the champion.\n{RESCORE}")
 
 
@@ -57,7 +61,9 @@ def promote(
 def rollback(model: Model = None, config: ConfigFile = None) -> None:
     """Return to the previous champion, and hold promotion."""
     registry = _registry(config, model)
-    say(f"Version {registry.rollback(_vet).number} of {registry.name} is the champion again.")
+    with _vetting() as vet:
+        earlier = registry.rollback(vet)
+    say(f"Version {earlier.number} of {registry.name} is the champion again.")
     say(f"No challenger is promoted until `recsys promote VERSION` or `recsys retrain --accept-change`.\n{RESCORE}")
 
 
@@ -68,16 +74,48 @@ def export(
     model: Model = None,
     config: ConfigFile = None,
 ) -> None:
-    """Write a model folder that scores on another machine."""
+    """Write a model folder that scores on another machine. It leaves out the users in `exclude_users`."""
+    from recsys.config import Config
+    from recsys.erasure.forget import copy_version
+
     if folder.exists() and (folder.is_file() or any(folder.iterdir())):
         raise RecsysError(f"{folder} is there already, and is not an empty folder. Name a new one.")
     chosen = _registry(config, model).require(version)
     folder.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=folder.parent) as scratch:
-        shutil.copytree(chosen.folder(), Path(scratch, "model"), ignore=shutil.ignore_patterns("__pycache__"))
+        copy_version(chosen, Path(scratch, "model"), Config.load(config, model=model).input.exclude_users)
         Path(scratch, "model").rename(folder)
     say(f"Wrote {chosen.uri} to {folder}. It holds users' histories, so guard it as you do the data.")
     say(f"Elsewhere: pip install -r {folder / 'requirements.txt'}, then mlflow.pyfunc.load_model({str(folder)!r})")
+
+
+@commands.command(epilog=examples("forget ann@example.org 4711", "forget --users requests.csv"))
+def forget(
+    named: Annotated[list[str] | None, typer.Argument(metavar="[USER]...", help="Users' ids.")] = None,
+    users: Annotated[str | None, typer.Option(metavar="FILE", help="A list of ids, or a table with `user_id`.")] = None,
+    again: Annotated[
+        bool, typer.Option("--again", help="Erase those forgotten earlier, as after restoring a backup.")
+    ] = False,
+    model: Model = None,
+    config: ConfigFile = None,
+) -> None:
+    """Erase users from everything that is stored, for every model, and keep them out of later retrains.
+
+    This cannot be undone. The champion goes on serving, and answers them as unknown users.
+    """
+    from recsys.config import Config
+    from recsys.erasure.forget import forget
+    from recsys.erasure.request import requested_ids
+
+    settings = Config.load(config, model=model)
+    ids = requested_ids(named or [], users, settings.input)
+    if not (len(ids) or users or again):
+        raise RecsysError("Name the users to forget, or a file of them with --users FILE.")
+    with progress("Erasing"):
+        outcome = forget(ids, settings)
+    _show_erasure(outcome, ids.to_pylist(), settings)
+    if outcome.failures:
+        raise typer.Exit(1)
 
 
 @commands.command(epilog=examples("up"))
@@ -95,12 +133,53 @@ def _registry(config: Path | None, model: str | None) -> "Registry":
     return Registry(Config.load(config, model=model).model)
 
 
-def _vet(version: "Registered") -> None:
+@contextmanager
+def _vetting() -> Iterator[Callable[["Registered"], None]]:
+    """A function that readies a version to be the champion: it must hold no forgotten user, and be able to serve."""
+    from recsys.erasure.forget import versions_kept_clear
     from recsys.gate.artifact import check_service
     from recsys.tracking.packaging import unpack
 
-    if (finding := check_service(unpack(version.folder()))).fault:
-        raise RecsysError(f"Version {version.number} cannot serve. {finding.text} Promote another version.")
+    def vet(version: "Registered") -> None:
+        clear(version)
+        if (finding := check_service(unpack(version.folder()))).fault:
+            raise RecsysError(f"Version {version.number} cannot serve. {finding.text} Promote another version.")
+
+    with versions_kept_clear() as clear:
+        yield vet
+
+
+def _show_erasure(outcome: "Outcome", ids: list[str], config: "Config") -> None:
+    from recsys.data.table import listed
+    from recsys.erasure.request import beyond_reach
+    from recsys.home import home
+
+    absent = [user for user in ids if user not in outcome.found]
+    say(f"Erased {len(outcome.found):,} user{'' if len(outcome.found) == 1 else 's'} from {home()}.", "bold")
+    if earlier := [user for user in absent if user in outcome.forgotten_earlier]:
+        say(f"Already forgotten: {listed(earlier)}.")
+    if unknown := [user for user in absent if user not in outcome.forgotten_earlier]:
+        say(f"Not found in any model or record, but kept out all the same: {listed(unknown)}.", "yellow")
+    if not outcome.stored_models:
+        say("That home has no model. If you meant another, go to its folder or set RECSYS_HOME.", "yellow")
+    versions = sorted((version.name, version.number) for version in outcome.versions)
+    facts = {
+        "Versions rewritten": ", ".join(f"{name} {number}" for name, number in versions) or "none",
+        "Other copies of models": f"{outcome.other_models:,}",
+        "Reports, rows and messages changed": f"{outcome.records:,}",
+        "Cached folds and fits": "deleted when the running retrain ends" if outcome.run_in_progress else "deleted",
+        "Later retrains": "leave out every user who was named",
+    }
+    show_table(["", ""], [[label, fact] for label, fact in facts.items()])
+    if outcome.run_in_progress:
+        say("A retrain is running. It will register no model with these users, and finishes the erasure as it ends.")
+    say("\nNot reached:", "bold")
+    for place in [*outcome.out_of_reach, *beyond_reach(ids, config)]:
+        say(f"  - {place}")
+    for failure in outcome.failures:
+        say(f"Error: Could not erase from {failure}", error=True)
+    if outcome.failures:
+        say("The erasure is not complete. Mend that, and run this command again.", error=True)
 
 
 def _show_status(found: dict[str, Any]) -> None:

@@ -212,7 +212,9 @@ def _from_text(text: pa.Array, day_first: bool | None) -> _Times:
         order = _order(parts.drop_null(), day_first)
         formats[{"day": DAY_FIRST, "month": MONTH_FIRST, "year": YEAR_FIRST}[order]] = flags(parts.is_valid())
         text = pc.coalesce(_year_first(parts, order), text)
-    formats[NAMED_MONTHS] = ~np.any(list(formats.values()), axis=0) | flags(pc.match_substring_regex(text, "[A-Za-z]{3}"))
+    formats[NAMED_MONTHS] = ~np.any(list(formats.values()), axis=0) | flags(
+        pc.match_substring_regex(text, "[A-Za-z]{3}")
+    )
     for name in formats.keys() - {NAMED_MONTHS}:
         formats[name] = formats[name] & ~formats[NAMED_MONTHS]
     text = pc.replace_substring_regex(text, r"^(\d{4})[/.年](\d\d?)[/.月](\d\d?)日?", r"\1-\2-\3")

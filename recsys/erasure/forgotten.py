@@ -11,6 +11,7 @@ import re
 import secrets
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import Self
@@ -86,10 +87,13 @@ class Forgotten:
     def holds(self, ids: pa.Array) -> Array:
         """A mask of the normalised ids that are in the set. A null never is."""
         held = np.zeros(len(ids), bool)
-        for key, hashes in self.hashes.items():
-            if hashes:
-                held |= pd.Index(_hash(ids.fill_null(""), key)).isin(np.fromiter(hashes, np.uint64))
+        for key, hashes in self._indexes.items():
+            held |= hashes.get_indexer(_hash(ids.fill_null(""), key)) >= 0
         return held
+
+    @cached_property
+    def _indexes(self) -> dict[str, pd.Index]:
+        return {key: pd.Index(np.fromiter(hashes, np.uint64)) for key, hashes in self.hashes.items() if hashes}
 
     def __len__(self) -> int:
         return sum(map(len, self.hashes.values()))
@@ -101,7 +105,7 @@ def hashed_ids(ids: Sequence[str]) -> list[str]:
     clear = as_ids(pd.Series([one for one in ids if not _HASHED_ID.fullmatch(one)], dtype="str")).drop_null()
     if not len(clear):
         return hashed
-    key = next(iter(Forgotten.add(clear[:0]).hashes))
+    key = next(iter(Forgotten.load().hashes or Forgotten.add(clear[:0]).hashes))
     return hashed + [f"hashed:{_name(key)}:{one:016x}" for one in _hash(clear, key).tolist()]
 
 

@@ -46,6 +46,7 @@ class Als(CompactRanker, Rater):
     """Whether lists come from an approximate index. By default they do where it saves half the work of exact search."""
 
     on_scale = False
+    user_arrays = ("users",)
     space: ClassVar = {"factors": [32, 64, 128], "regularization": Span(0.5, 20.0), "confidence": Span(1.0, 30.0)}
 
     def cost(self, shape: Shape) -> Cost:

@@ -29,6 +29,7 @@ class Baseline(Rater):
     penalty: float = Field(0.02, ge=0, le=1)
     """For `sgd`: the weight of the squared biases, for each rating."""
 
+    user_arrays = ("user_bias",)
     space: ClassVar = {"user_penalty": Span(0.5, 30.0), "item_penalty": Span(0.5, 30.0)}
     threaded = False
 

@@ -64,6 +64,7 @@ class Bpmf(Rater):
     """Let an item's bias vary with the time since the user's first rating."""
 
     reads_features = True
+    user_arrays = ("users",)
     space: ClassVar = {"rank": Span(6, 62), "user_noise": Span(0.05, 0.5), "item_noise": Span(0.02, 0.3)}
 
     def cost(self, shape: Shape) -> Cost:

@@ -52,6 +52,7 @@ class Content(CompactRanker, Rater):
     """The ridge penalty on how an item's popularity varies with user features."""
 
     reads_features = True
+    user_arrays = ("users.vectors", "users.bias")
     space: ClassVar = {"rank": Span(16, 128), "shrinkage": Span(0.3, 3.0), "match_penalty": Span(1.0, 100.0)}
 
     def obstacle(self, shape: Shape) -> str | None:

@@ -54,6 +54,9 @@ class Method(Settings):
     reads_features: ClassVar[bool] = False
     """Whether it learns from side features. A blend then keeps it for users and items that have nothing else."""
 
+    user_arrays: ClassVar[tuple[str, ...]] = ()
+    """The names of the fitted arrays that have a row for each user code. Erasing a user removes their row."""
+
     def obstacle(self, shape: Shape) -> str | None:
         """Why this method cannot learn from such data, if so: a phrase such as "it needs timestamps"."""
         return None
@@ -72,6 +75,15 @@ class Method(Settings):
     def requirements(self, state: Arrays) -> list[str]:
         """The packages that scoring with this state needs beyond NumPy, SciPy and Numba."""
         return []
+
+    def take_users(self, state: Arrays, users: Array) -> Arrays:
+        """The state with nothing of the other users' own. Override it if `user_arrays` cannot say where that lies.
+
+        Args:
+            state: What `fit` gave. It is not altered.
+            users: The codes to keep, ascending. Each one's place in this array is its new code.
+        """
+        return {name: array[users] if name in self.user_arrays else array for name, array in state.items()}
 
 
 class Rater(Method):

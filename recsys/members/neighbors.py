@@ -18,7 +18,7 @@ from recsys.kernels.similarity import COSINE, PEARSON, Measure, strongest
 from recsys.members.baseline import BIASES
 from recsys.members.contract import CompactRanker, Cost, Fitting, Span
 from recsys.members.inputs import Pairs, Query, Scale, Shape, Training, liked
-from recsys.members.parts.neighborhood import Neighborhood
+from recsys.members.parts.neighborhood import Neighborhood, take_columns
 from recsys.members.signals import Signal, Sparse
 
 
@@ -61,6 +61,14 @@ class Neighbors(Neighborhood, CompactRanker):
         if self.based == "user":
             state |= pack("likes", likes) | pack("likers", contexts)
         return state | (super().fit(data, fitting) if data.scale else {})
+
+    def take_users(self, state: Arrays, users: Array) -> Arrays:
+        state = super().take_users(state, users)
+        if self.based == "user":
+            state |= pack("cosines", take_columns(unpack("cosines", state)[users], users))
+            state |= pack("likes", unpack("likes", state)[users])
+            state |= pack("likers", take_columns(unpack("likers", state), users))
+        return state
 
     def _cosines(self, subjects: sparse.csr_array, contexts: sparse.csr_array) -> sparse.csr_array:
         return strongest(subjects, contexts, Measure(threshold=self.threshold), self.keep or contexts.shape[1])

@@ -52,6 +52,7 @@ class Rbm(ProbabilisticRater):
     smoothing: float = Field(200, ge=0)
     """How strongly they are drawn to a straight line across the levels."""
 
+    user_arrays = ("biases.user_bias", "weights", "visible_bias")  # the last two exist only if it is item-sided
     space: ClassVar = {"learning_rate": Span(0.001, 0.01), "penalty": Span(1.0, 50.0), "smoothing": Span(30.0, 1000.0)}
     threaded = False
 

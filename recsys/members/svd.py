@@ -30,6 +30,7 @@ class Svd(Rater):
     initial_spread: float = Field(0.02, gt=0)
     """The standard deviation of the random factors that descent starts from."""
 
+    user_arrays = ("users.vectors", "users.bias")
     space: ClassVar = {"rank": Span(16, 128), "learning_rate": Span(0.004, 0.03), "penalty": Span(0.02, 0.2)}
     threaded = False
 

@@ -34,6 +34,7 @@ class Wals(Rater):
     weighted: bool = False
     """Take each row's weight as the confidence c in its rating. Otherwise c is 1."""
 
+    user_arrays = ("users.vectors", "users.bias")
     space: ClassVar = {"rank": Span(5, 61), "penalty": Span(1.0, 20.0), "growth": [0.0, 0.25, 0.5]}
 
     def cost(self, shape: Shape) -> Cost:

@@ -1,13 +1,16 @@
 """A model on disk: JSON, NumPy arrays and Arrow text. Nothing in it is a pickle, and it is read memory-mapped."""
 
 import json
+import shutil
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 import pyarrow as pa
 
-from recsys.arrays import load_arrays, save_arrays
+from recsys.arrays import Array, Arrays, load_arrays, save_arrays
 from recsys.blending.panel import Panel
 from recsys.blending.ranking.blend import RankingBlend
 from recsys.blending.rating.blend import RatingBlend
@@ -20,6 +23,15 @@ from recsys.model.catalogue import Catalogue
 
 FORMAT = 1
 MANIFEST = "model.json"
+USERS = "users.arrow"
+STANDBY = "standby."  # the prefix of the folder beside a model's own that stands in for it while it is rewritten
+
+
+class IncompleteModelError(RecsysError):
+    """Some of a model's files are missing or cut short."""
+
+    def __init__(self, folder: Path | str, reason: object) -> None:
+        super().__init__(f"{folder} is not a whole model ({reason}). Check the path, or copy it again.")
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -52,29 +64,114 @@ class Stored:
             "rating": self.rating.summary if self.rating else None,
             "ranking": self.ranking.summary,
             "about": self.about,
-            "files": {path.relative_to(folder).as_posix(): path.stat().st_size for path in sorted(folder.rglob("*.*"))},
         }
-        # Written last, so that a folder whose saving was cut short is not taken for a model.
-        (folder / MANIFEST).write_text(json.dumps(manifest, indent=1), encoding="utf-8")
+        _save_manifest(folder, manifest)
 
     @classmethod
     def load(cls, folder: Path | str) -> Self:
-        folder = Path(folder)
+        """Read what `save` wrote. If users are being erased from it meanwhile, this gives the old or the new model.
+
+        Raises:
+            RecsysError: If the folder is not a whole model, or a newer recsys wrote it.
+        """
+        given = Path(folder).absolute()
+        name = given.name.removeprefix(STANDBY)
+        own, standby = given.parent / name, given.parent / f"{STANDBY}{name}"
+        while True:
+            before = _manifests(own, standby)
+            try:
+                model = cls._read(standby if standby in before else own)
+            except RecsysError:
+                if _manifests(own, standby) == before:
+                    raise
+            else:
+                if _manifests(own, standby) == before:
+                    return model
+
+    @classmethod
+    def _read(cls, folder: Path) -> Self:
+        manifest = _load_manifest(folder)
         try:
-            manifest = json.loads((folder / MANIFEST).read_text(encoding="utf-8"))
-            if manifest["format"] > FORMAT:
-                raise RecsysError(
-                    f"The model in {folder} has format {manifest['format']}, and this recsys reads up to {FORMAT}. "
-                    "Upgrade recsys."
-                )
-            for name, size in manifest["files"].items():
-                if (folder / name).stat().st_size != size:
-                    raise ValueError(f"{name} should have {size} bytes")
             rating = manifest["rating"] and RatingBlend(manifest["rating"], load_arrays(folder / "rating"))
             ranking = RankingBlend(manifest["ranking"], load_arrays(folder / "ranking"))
             return cls(*_load_text(folder), _load_panel(folder, manifest), rating, ranking, manifest["about"])
         except (OSError, ValueError, KeyError) as error:
-            raise RecsysError(f"{folder} is not a whole model ({error}). Check the path, or copy it again.") from error
+            raise IncompleteModelError(folder, error) from error
+
+
+def copy_without_users(source: Path, destination: Path, erased: Array) -> None:
+    """Copy a stored model, less some users' ids and all their rows. The other users get new codes.
+
+    The copy has the format and the files of the original, so the code that was packaged with it still reads it.
+
+    Args:
+        source: A folder that `save` wrote.
+        destination: A new folder.
+        erased: A mask over the model's user ids.
+
+    Raises:
+        RecsysError: If the source is not a whole model, or this recsys cannot read it.
+    """
+    manifest, kept = _load_manifest(source), np.flatnonzero(np.append(~erased, True))  # the stranger's code is last
+    stored = load_arrays(source / "training")
+    training = Training.from_arrays(stored).take_users(kept).arrays()
+    save_arrays(destination / "training", {name: training[name] for name in stored})
+    for n, (_, description) in enumerate(manifest["members"]):
+        state = build(description).take_users(load_arrays(source / f"members/{n}"), kept)
+        save_arrays(destination / f"members/{n}", state)
+    for n in range(len(manifest["derived"])):
+        save_arrays(destination / f"derived/{n}", _take_users(load_arrays(source / f"derived/{n}"), kept))
+    _save_table(destination / USERS, _load_table(source / USERS).filter(~erased))
+    for name in manifest["files"]:
+        if not (destination / name).exists():
+            (destination / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(source / name, destination / name)
+    _save_manifest(destination, manifest)
+
+
+def user_ids(file: Path) -> pa.Array:
+    """The ids in a model's `USERS` file, which can be read without the rest of the model."""
+    try:
+        return _load_table(file)["id"].combine_chunks()
+    except (FileNotFoundError, ValueError) as error:
+        raise IncompleteModelError(file.parent, error) from error
+
+
+def _take_users(statistics: Arrays, users: Array) -> Arrays:
+    """Of the derived statistics, those that have a row for each user are named `users.*`."""
+    return {name: array[users] if name.startswith("users.") else array for name, array in statistics.items()}
+
+
+def _save_manifest(folder: Path, manifest: dict[str, Any]) -> None:
+    """It is written last, so that a folder whose saving was cut short is not taken for a model."""
+    files = {path.relative_to(folder).as_posix(): path.stat().st_size for path in sorted(folder.rglob("*.*"))}
+    (folder / MANIFEST).write_text(json.dumps(manifest | {"files": files}, indent=1), encoding="utf-8")
+
+
+def _load_manifest(folder: Path) -> dict[str, Any]:
+    """The manifest, once every file that it lists is found to be whole."""
+    try:
+        manifest = json.loads((folder / MANIFEST).read_text(encoding="utf-8"))
+        if manifest["format"] > FORMAT:
+            raise RecsysError(
+                f"The model in {folder} has format {manifest['format']}, and this recsys reads up to {FORMAT}. "
+                "Upgrade recsys."
+            )
+        for name, size in manifest["files"].items():
+            if (folder / name).stat().st_size != size:
+                raise ValueError(f"{name} should have {size} bytes")
+    except (FileNotFoundError, NotADirectoryError, ValueError, KeyError) as error:
+        raise IncompleteModelError(folder, error) from error
+    return manifest
+
+
+def _manifests(*folders: Path) -> dict[Path, bytes]:
+    """The manifest of each folder that has one. Every rewrite of a model changes them."""
+    found = {}
+    for folder in folders:
+        with suppress(OSError):
+            found[folder] = (folder / MANIFEST).read_bytes()
+    return found
 
 
 def _load_panel(folder: Path, manifest: dict[str, Any]) -> Panel:
@@ -91,12 +188,20 @@ def _save_text(folder: Path, users: Vocabulary, catalogue: Catalogue) -> None:
     tables = {"users": pa.table({"id": users.ids}), "items": pa.table({"id": catalogue.items.ids, **titles})}
     tables |= {} if catalogue.attributes is None else {"attributes": catalogue.attributes}
     for name, table in tables.items():
-        with pa.ipc.new_file(folder / f"{name}.arrow", table.schema) as file:
-            file.write_table(table)
+        _save_table(folder / f"{name}.arrow", table)
+
+
+def _save_table(path: Path, table: pa.Table) -> None:
+    with pa.ipc.new_file(path, table.schema) as file:
+        file.write_table(table)
+
+
+def _load_table(path: Path) -> pa.Table:
+    return pa.ipc.open_file(pa.memory_map(str(path))).read_all()
 
 
 def _load_text(folder: Path) -> tuple[Vocabulary, Catalogue]:
-    tables = {path.stem: pa.ipc.open_file(pa.memory_map(str(path))).read_all() for path in folder.glob("*.arrow")}
+    tables = {path.stem: _load_table(path) for path in folder.glob("*.arrow")}
     users, items = (Vocabulary(tables[name]["id"].combine_chunks()) for name in ("users", "items"))
     titles = tables["items"]["title"].combine_chunks() if "title" in tables["items"].column_names else None
     return users, Catalogue(items, titles, tables.get("attributes"))

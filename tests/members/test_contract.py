@@ -249,6 +249,36 @@ def test_folding_in_reproduces_a_trained_user_from_their_history(name):
             np.testing.assert_allclose(folded[kind], impersonal[kind], atol=1e-5, err_msg="it does fold in")
 
 
+def test_taking_out_users_leaves_no_row_of_theirs_and_the_others_their_answers(name):
+    method, state, training = member = fitted(name)
+    kept = np.delete(np.arange(training.n_users), [0, 17, 199])
+    smaller = Fitted(method, method.take_users(state, kept), training.take_users(kept))
+    shapes = {key: array if key.endswith(".shape") else array.shape for key, array in smaller.state.items()}
+    assert [key for key, shape in shapes.items() if training.n_users in shape] == [], "add these to `user_arrays`"
+    assert smaller.state.keys() == state.keys()
+    assert_close(smaller.answers(smaller.training.query(np.arange(len(kept)))), member.answers(training.query(kept)))
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"method": "knn", "similarity": "msd", "centring": "none", "damping": 0},
+        {"method": "neighbors", "similarity": "cosine", "centring": "none", "damping": 0, "keep": None},
+    ],
+    ids=["knn", "neighbors"],
+)
+def test_taking_out_neighbours_gives_the_answers_of_a_fit_without_them(settings):
+    """Under these settings, how alike two users are does not depend on a third."""
+    method, training = build(settings | {"based": "user", "k": 1000}), training_of(DATASET)
+    kept = np.delete(np.arange(training.n_users), [0, 17, 199])
+    smaller = training.take_users(kept)
+    state, refitted = method.take_users(method.fit(training, Fitting()), kept), method.fit(smaller, Fitting())
+    assert {key: array.shape for key, array in state.items()} == {key: array.shape for key, array in refitted.items()}
+    query = smaller.query(USERS)
+    query = replace(query, trained=np.where(USERS % 2, -1, query.trained).astype(np.int32))
+    assert_close(Fitted(method, state, smaller).answers(query), Fitted(method, refitted, smaller).answers(query))
+
+
 SCORE_ALL = """
 import sys
 from dataclasses import replace

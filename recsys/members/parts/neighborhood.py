@@ -11,7 +11,7 @@ import numpy as np
 from pydantic import Field
 from scipy import sparse
 
-from recsys.arrays import Array, Arrays, nest, pack, unnest, unpack
+from recsys.arrays import Array, Arrays, nest, offsets, pack, unnest, unpack
 from recsys.events import History
 from recsys.kernels.grouping import shrunk_means
 from recsys.kernels.neighborhoods import Vote, weighted_deviations
@@ -43,6 +43,8 @@ class Neighborhood(Rater):
     damping: float = Field(0.2, ge=0)
     """λ: a few weak neighbours then move an estimate only a little. Surprise and GroupLens have 0."""
 
+    user_arrays = ("biases.user_bias",)
+
     @abstractmethod
     def _neighbors(self, rated: History, values: Array) -> sparse.csr_array:
         """The neighbours of every user or item, strongest first, from one compared value for each rating."""
@@ -69,6 +71,15 @@ class Neighborhood(Rater):
             state |= pack("deviations", _deviations(rated, users, items).T.tocsr())
             state["compared"] = rated.matrix(values).T.tocsr().data
         return state | pack("neighbors", self._neighbors(rated, values))
+
+    def take_users(self, state: Arrays, users: Array) -> Arrays:
+        state = super().take_users(state, users)
+        if self.based == "item" or "compared" not in state:
+            return state
+        deviations = unpack("deviations", state)
+        state["compared"] = state["compared"][np.isin(deviations.indices, users)]
+        state |= pack("deviations", take_columns(deviations, users))
+        return state | pack("neighbors", take_columns(unpack("neighbors", state)[users], users))
 
     def _values(self, rated: History, user_bias: Array, item_bias: Array, scale: Scale) -> Array:
         return self._compared(rated.rating, rated.rating - user_bias[rated.user] - item_bias[rated.item], scale)
@@ -116,6 +127,16 @@ class Neighborhood(Rater):
     def _fallback(self, centre: Array, query: Query, pairs: Pairs) -> Array:
         """The estimates for pairs that have too few neighbours."""
         return centre
+
+
+def take_columns(matrix: sparse.csr_array, columns: Array) -> sparse.csr_array:
+    """These ascending columns, renumbered. Zeros stay, and so does the order in a row, which ranks the neighbours."""
+    renumbered = np.full(matrix.shape[1], -1, matrix.indices.dtype)
+    renumbered[columns] = np.arange(len(columns))
+    indices = renumbered[matrix.indices]
+    kept = indices >= 0
+    indptr = offsets(kept)[matrix.indptr].astype(matrix.indptr.dtype)
+    return sparse.csr_array((matrix.data[kept], indices[kept], indptr), (matrix.shape[0], len(columns)))
 
 
 def _deviations(rated: History, users: Centre, items: Centre) -> sparse.csr_array:

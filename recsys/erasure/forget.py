@@ -1,0 +1,251 @@
+"""Forgetting users: put them on the home's list, then erase everyone on that list from all that is stored.
+
+Every step can be repeated, and the folder `UNFINISHED` exists from the first step to the last. So the next `forget`, or
+the end of the next retrain, finishes a job that was killed, or that could not clear the files of a running retrain.
+"""
+
+import logging
+import os
+import shutil
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import pyarrow as pa
+from filelock import FileLock, ReadWriteLock, Timeout
+
+from recsys.config import Config
+from recsys.data.interpret import excluding
+from recsys.data.secrets import redact
+from recsys.erasure import records
+from recsys.erasure.files import Files, LocalFiles, files_at
+from recsys.erasure.forgotten import Forgotten
+from recsys.erasure.inventory import Inventory, is_in_home, model_names
+from recsys.erasure.mentions import Mentions
+from recsys.erasure.models import erase_from_model
+from recsys.errors import RecsysError
+from recsys.failures import explain
+from recsys.home import folder, home
+from recsys.model.folder import IncompleteModelError
+from recsys.tracking.embedded import is_embedded
+from recsys.tracking.registry import Registry
+from recsys.tracking.version import Version
+from recsys.training.store import Store
+
+log = logging.getLogger(__name__)
+
+UNFINISHED = "forgetting"
+DRAFTS = "cache/drafts"
+CACHES = ("store", "mirror", "scratch", DRAFTS, "prefect/storage")  # the last has failed runs' exceptions, as pickles
+
+
+@dataclass
+class Outcome:
+    """What an erasure did, and what it did not."""
+
+    found: set[str] = field(default_factory=set)  # the users of whom something was stored
+    forgotten_earlier: set[str] = field(default_factory=set)
+    versions: list[Version] = field(default_factory=list)  # those that were rewritten
+    other_models: int = 0  # uploads that no version uses, and cached copies, that were rewritten or deleted
+    records: int = 0  # reports, results, messages and rows that were changed
+    stored_models: int = 0  # all that were looked at
+    run_in_progress: bool = False  # if so, the caches are cleared when it ends
+    out_of_reach: list[str] = field(default_factory=list)  # places that are not ours to change
+    failures: list[str] = field(default_factory=list)  # places that should have been changed, and why they were not
+
+
+def forget(ids: pa.Array, config: Config) -> Outcome:
+    """Erase users from everything that this home stores, and keep them out of its later retrains.
+
+    Users who were forgotten earlier are erased again, in case a backup has brought them back.
+
+    Args:
+        ids: The users, as `recsys.ids.as_ids` normalises them.
+        config: It names the store of fits, and a model to look for on a shared MLflow server.
+
+    Returns:
+        What was done. A place that fails does not stop the others, and is listed in `failures`.
+    """
+    with closing(_lock()) as lock, lock.write_lock():
+        folder(UNFINISHED)
+        earlier = ids.filter(Forgotten.load().holds(ids)).to_pylist()
+        outcome = _Erasure(config, Mentions(Forgotten.add(ids).holds, ids.to_pylist())).run()
+    outcome.forgotten_earlier.update(earlier)
+    return outcome
+
+
+@contextmanager
+def kept_out_of(model: Path) -> Iterator[None]:
+    """Erase the forgotten users from a packaged model, and let no more be forgotten until the block ends.
+
+    A retrain uploads and registers its model in this block, since a user may be forgotten after the data was read.
+    """
+    with closing(_lock()) as lock, lock.read_lock():
+        _erase_forgotten(LocalFiles(model))
+        yield
+
+
+@contextmanager
+def versions_kept_clear() -> Iterator[Callable[[Version], None]]:
+    """Let no user be forgotten until the block ends. It gives a function that erases the forgotten from a version.
+
+    A version may hold them if `forget` was killed, or if its files came back from a backup.
+    """
+
+    def clear(version: Version) -> None:
+        if is_in_home(model := files_at(version.source)) or not is_embedded():
+            with Registry(version.name).lock():
+                for copy in dict.fromkeys([model, LocalFiles(version.folder())]):  # a server's, and then the cached one
+                    _erase_forgotten(copy)
+
+    with closing(_lock()) as lock, lock.read_lock():
+        yield clear
+
+
+def copy_version(version: Version, destination: Path, exclude_users: list[str]) -> None:
+    """Copy a version to a new folder, without the forgotten or the excluded users, and with no excluded id in clear.
+
+    Raises:
+        RecsysError: If the version's files are damaged.
+    """
+    with closing(_lock()) as lock, lock.read_lock(), TemporaryDirectory(dir=destination.parent) as scratch:
+        shutil.copytree(version.folder(), destination, ignore=shutil.ignore_patterns("__pycache__"))
+        erase_from_model(LocalFiles(destination), excluding(exclude_users, Forgotten.load().holds), Path(scratch))
+
+
+@contextmanager
+def finishing(config: Config) -> Iterator[None]:
+    """When the block ends, finish any erasure that is unfinished. A retrain runs in it, with its workspace inside."""
+    try:
+        yield
+    finally:
+        if is_unfinished():
+            with closing(_lock()) as lock, lock.write_lock():
+                for failure in _Erasure(config, Mentions(Forgotten.load().holds)).run().failures:
+                    log.warning("Forgotten users may remain in %s", failure)
+
+
+def is_unfinished() -> bool:
+    """Whether `forget` was killed, or has left the files of a running retrain for later."""
+    return (home() / UNFINISHED).exists()
+
+
+def _lock() -> ReadWriteLock:
+    """An erasure is its writer, and whatever publishes a model is a reader. Take it before any model's own lock."""
+    return ReadWriteLock(folder("locks") / "forget.lock", is_singleton=False)
+
+
+def _erase_forgotten(model: Files) -> None:
+    if forgotten := Forgotten.load():
+        with TemporaryDirectory(dir=folder(DRAFTS)) as scratch:
+            erase_from_model(model, forgotten.holds, Path(scratch))
+
+
+class _Erasure:
+    """One pass over everything that is stored."""
+
+    def __init__(self, config: Config, mentions: Mentions) -> None:
+        self.config, self.mentions, self.scratch = config, mentions, folder(UNFINISHED)
+        self.outcome = Outcome(mentions.found)
+
+    def run(self) -> Outcome:
+        with ExitStack() as locks:
+            # Tried first: a retrain that holds it now will find the job unfinished when it ends.
+            workspace = ReadWriteLock(folder("locks") / "workspace.lock", is_singleton=False)
+            try:
+                locks.enter_context(locks.enter_context(closing(workspace)).write_lock(blocking=False))
+            except Timeout:
+                self.outcome.run_in_progress = True
+            for name in model_names(self.config):
+                locks.enter_context(Registry(name).lock())  # or pruning could delete a model as it is rewritten
+            inventory = Inventory.of_home()
+            with self._attempt("MLflow's registry"):
+                inventory.add_registry(self.config)
+            self._erase_from_models(inventory, registry_was_read=not self.outcome.failures)
+            self._scrub_runs(inventory)
+            self._scrub_home()
+            if not self.outcome.run_in_progress:
+                self._clear_caches()
+                shutil.rmtree(self.scratch)
+                self._search_home()
+        return self.outcome
+
+    def _erase_from_models(self, inventory: Inventory, registry_was_read: bool) -> None:
+        self.outcome.stored_models = len(inventory.models)
+        for model, versions in inventory.models.items():
+            with self._attempt(", ".join(version.uri for version in versions) or model):
+                self._erase_from(model, versions, disposable=registry_was_read and not versions)
+        with FileLock(folder("locks") / "models.lock"):  # held while a version is downloaded to the cache
+            for copy in home().glob("cache/models/*"):
+                with self._attempt(copy):
+                    self._erase_from(LocalFiles(copy), [], disposable=True)
+        for version in inventory.out_of_reach:
+            self.outcome.out_of_reach.append(f"{version.uri}, whose files are in {redact(version.source)}")
+
+    def _erase_from(self, model: Files, versions: list[Version], disposable: bool) -> None:
+        try:
+            erased = erase_from_model(model, self.mentions.pick, self.scratch)
+        except IncompleteModelError:
+            if not disposable:
+                raise RecsysError("its files are damaged. Restore them, or delete the version in MLflow") from None
+            model.delete()  # an upload or a download that was cut short
+            erased = True
+        if erased:
+            self.outcome.versions += versions
+            self.outcome.other_models += not versions
+
+    def _scrub_runs(self, inventory: Inventory) -> None:
+        for files in [*inventory.run_folders, LocalFiles(home() / "reports")]:
+            with self._attempt(files):
+                self.outcome.records += records.scrub_documents(files, self.mentions, self.scratch)
+        for run in inventory.remote_runs:
+            with self._attempt(f"the MLflow run {run.info.run_id}"):
+                self.outcome.records += records.scrub_tags(run.info.run_id, run.data.tags, self.mentions)
+            if records.parameters_name_a_user(run.data.params, self.mentions):
+                self.outcome.out_of_reach.append(
+                    f"the parameters of the run {run.info.run_id}, which MLflow lets nobody change: "
+                    "delete the run, and then run `mlflow gc`"
+                )
+
+    def _scrub_home(self) -> None:
+        databases = filter(records.is_database, _files_in_home(but=("artifacts", "cache", "locks")))
+        for scrub, paths in (
+            (records.scrub_set_aside, home().glob("set-aside/*.csv")),
+            (records.scrub_log, home().glob("logs/*")),
+            (records.scrub_database, databases),
+        ):
+            for path in list(paths):
+                with self._attempt(path):
+                    self.outcome.records += scrub(path, self.mentions)
+
+    def _clear_caches(self) -> None:
+        """Folds and fits hold users by code, with no ids to tell whose rows they are, so all of them go."""
+        for path in [*(home() / name for name in CACHES), *home().glob("set-aside/.recsys-*")]:
+            with self._attempt(path):
+                LocalFiles(path).delete()
+        if url := self.config.resources.store:
+            with self._attempt(redact(url)):
+                Store(url).trim(0)
+
+    def _search_home(self) -> None:
+        """Name any other file that still holds a distinctive id, such as a list that someone wrote into the home."""
+        for path in _files_in_home(but=("locks",)):
+            if path.suffix not in (".npy", ".py", ".pyc") and self.mentions.occur_in_file(path):
+                self.outcome.out_of_reach.append(f"{path}, where the id stands for some other reason")
+
+    @contextmanager
+    def _attempt(self, place: object) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self.outcome.failures.append(f"{place}: {explain(error)}")
+
+
+def _files_in_home(but: Collection[str]) -> Iterator[Path]:
+    """The home's own files, without the caches, Prefect's web pages and the folders that `but` names."""
+    skipped = {home() / name for name in (*but, *CACHES, UNFINISHED, "prefect/ui")}
+    for parent, folders, files in os.walk(home()):
+        folders[:] = [name for name in folders if Path(parent, name) not in skipped]
+        yield from (path for name in files if (path := Path(parent, name)).is_file() and not path.is_symlink())

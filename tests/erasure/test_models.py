@@ -1,0 +1,142 @@
+import json
+import shutil
+from itertools import count
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from recsys.data.interpret import excluding
+from recsys.erasure.files import LocalFiles
+from recsys.erasure.models import OWN_FOLDER, erase_from_model
+from recsys.model import folder as stored
+from recsys.model.recommender import Recommender
+from recsys.tracking.packaging import unpack
+
+GONE = ["u0", "u333", "u699"]
+OTHERS = ["u1", "u334", "u698", "stranger"]
+MLMODEL = f"flavors:\n  python_function:\n    code: code\n    data: {OWN_FOLDER}\n"
+
+
+def packaged(folder):
+    (folder / "MLmodel").write_text(MLMODEL)
+    return folder
+
+
+@pytest.fixture
+def every_method(tmp_path):
+    """A model of the first format, with every method, and blends that have trees."""
+    shutil.unpack_archive(Path(__file__).parents[1] / "model/formats/1.tar.xz", tmp_path / "data", filter="data")
+    (tmp_path / "data/model").rename(tmp_path / OWN_FOLDER)
+    return packaged(tmp_path)
+
+
+def answers(model, users):
+    pairs = pd.DataFrame([(user, f"i{n}") for user in users for n in range(0, 48, 5)], columns=["user_id", "item_id"])
+    return [frame.drop(columns="user_id") for frame in (model.predict(pairs), model.recommend(users, k=3))]
+
+
+def assert_same(found, expected):
+    for one, other in zip(found, expected, strict=True):
+        pd.testing.assert_frame_equal(one, other, atol=1e-4)
+
+
+def test_erased_users_are_answered_as_unknown_ones_and_the_others_as_before(every_method):
+    before = unpack(every_method)
+    expected = answers(before, OTHERS), answers(before, ["a", "b", "c"])
+    assert erase_from_model(LocalFiles(every_method), excluding(GONE), every_method)
+    after = unpack(every_method)
+    assert_same(answers(after, OTHERS), expected[0])
+    assert_same(answers(after, GONE), expected[1])
+    assert set(before.everyone()) - set(after.everyone()) == set(GONE)
+    assert_same(answers(before, OTHERS), expected[0])  # a process that had loaded it goes on
+    assert not erase_from_model(LocalFiles(every_method), excluding(GONE), every_method)
+
+
+def test_no_array_keeps_a_row_for_an_erased_user_and_the_format_stays(every_method):
+    own = every_method / OWN_FOLDER
+    before, history = json.loads((own / "model.json").read_text()), unpack(every_method).panel.training.history
+    erase_from_model(LocalFiles(every_method), excluding(GONE), every_method)
+    after = json.loads((own / "model.json").read_text())
+    assert after | {"files": list(after["files"])} == before | {"files": list(before["files"])}
+    sizes = {history.n_users, history.n_users + 1, len(history)}
+    assert [path for path in own.rglob("*.npy") if sizes & set(np.load(path).shape)] == []
+    assert b"u333" not in (own / "users.arrow").read_bytes()
+
+
+def test_a_model_whose_every_user_is_erased_still_answers(every_method):
+    expected = answers(unpack(every_method), ["a"])
+    erase_from_model(LocalFiles(every_method), lambda ids: np.ones(len(ids), bool), every_method)
+    assert_same(answers(unpack(every_method), ["u1"]), expected)
+    assert unpack(every_method).recommend().empty
+
+
+class Killed(BaseException):
+    pass
+
+
+class Mortal(LocalFiles):
+    """It is killed before its n-th change."""
+
+    def __init__(self, root, changes):
+        super().__init__(root)
+        self.changes = iter(range(changes, -1, -1))
+
+    def put(self, name, file):
+        self.change()
+        super().put(name, file)
+
+    def delete(self, name=""):
+        self.change()
+        super().delete(name)
+
+    def change(self):
+        if not next(self.changes):
+            raise Killed
+
+
+@pytest.fixture
+def small(tmp_path):
+    from shop import model_of, shop_data
+
+    model_of(shop_data(rated=False, features=True), []).save(tmp_path / "original" / OWN_FOLDER)
+    return packaged(tmp_path / "original")
+
+
+def contents(folder):
+    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_a_kill_at_any_point_leaves_a_whole_model_and_the_next_try_finishes(small, tmp_path, monkeypatch):
+    monkeypatch.setattr("os.fsync", lambda _: None)
+    finished, held = shutil.copytree(small, tmp_path / "finished"), []
+    erase_from_model(LocalFiles(finished), excluding(["42"]), tmp_path)
+    for changes in count():
+        folder = shutil.copytree(small, tmp_path / str(changes))
+        try:
+            erase_from_model(Mortal(folder, changes), excluding(["42"]), tmp_path)
+            break
+        except Killed:
+            model = unpack(folder)
+        assert model.panel.training.n_users == model.users.size
+        held.append("42" in model.users.ids.to_pylist())
+        Recommender._read(folder / (folder / "MLmodel").read_text().split()[-1])  # as older code loads it
+        erase_from_model(LocalFiles(folder), excluding(["42"]), tmp_path)
+        assert contents(folder) == contents(finished)
+    assert held == sorted(held, reverse=True)
+    assert set(held) == {True, False}
+
+
+def test_a_load_that_an_erasure_overtakes_gives_the_new_model(small, tmp_path, monkeypatch):
+    load_panel = stored._load_panel
+
+    def overtaken(*arguments):
+        monkeypatch.undo()
+        erase_from_model(LocalFiles(small), excluding(["42"]), tmp_path)
+        return load_panel(*arguments)
+
+    monkeypatch.setattr(stored, "_load_panel", overtaken)
+    model = unpack(small)
+    assert "42" not in model.users.ids.to_pylist()
+    assert model.panel.training.n_users == model.users.size
