@@ -45,6 +45,7 @@ def score(
         scorer = Scorer(settings, version)
         if scheduled and not scorer.version.lineage().source:
             raise RecsysError("The champion learned from the sample, which is never scheduled. Run `recsys retrain`.")
+        scorer.require_not_read(destination, config)
         users, address = scorer.audience(settings.scoring.users), settings.resources.dask
         lists = on_dask(scorer, users, address) if address else scorer.recommend(users)
         rows = write_table(lists, destination, scorer.version.uri)

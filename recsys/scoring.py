@@ -1,19 +1,27 @@
 """Scoring jobs: a registered version, with the config's filters and exclusions, on users' files."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from recsys.config import Config
+from recsys.config import DEFAULT_PATH, Config
+from recsys.data.overlap import is_read_from
 from recsys.data.questions import read_history, read_ids, read_pairs
+from recsys.data.secrets import redact
 from recsys.errors import RecsysError
+from recsys.home import home
 from recsys.model.recommender import Recommender
 from recsys.tracking.embedded import look_up
 from recsys.tracking.packaging import unpack
 from recsys.tracking.version import Version
+
+MODELS = ("artifacts", "cache")  # the folders of the home that hold models and downloaded data
+TRAINING_SOURCES = ("data", "item_features", "user_features")
 
 
 @dataclass(frozen=True)
@@ -35,6 +43,31 @@ class Scorer:
     @cached_property
     def model(self) -> Recommender:
         return unpack(self.version.folder())
+
+    def require_not_read(self, out: str, config_file: Path | str | None, *inputs: str | None) -> None:
+        """Refuse a destination that is read as input, or that would be once it exists.
+
+        Args:
+            out: Where the results would go.
+            config_file: The config, whose sources count even where the command overrides them.
+            inputs: The command's own files, other than the history and the filters.
+
+        Raises:
+            RecsysError: The command, the config, the champion or the version that scores reads `out`.
+        """
+        readers = {
+            "the config": [str(config_file or DEFAULT_PATH), *_sources(Config.load(config_file))],
+            "this command": [*inputs, self.history, *_sources(self.config), *(str(home() / one) for one in MODELS)],
+            "the champion": Scorer(self.config)._training_sources(),
+            f"version {self.version.number}": self._training_sources(),
+        }
+        for reader, sources in readers.items():
+            for source in filter(None, sources):
+                if is_read_from(out, source):
+                    raise RecsysError(
+                        f"{redact(out)} was not written, because {reader} reads {redact(source)}, "
+                        "which that would change. Write the results somewhere else."
+                    )
 
     def predict(self, source: str) -> pd.DataFrame:
         """Every pair keeps its row, but an excluded user or item is answered as an unknown one."""
@@ -72,6 +105,13 @@ class Scorer:
     def _fresh(self) -> pd.DataFrame | None:
         return read_history(self.history, self.config.input) if self.history else None
 
+    def _training_sources(self) -> list[str | None]:
+        """What the version learned from, which a retrain reads again. Empty if the version or its lineage is lost."""
+        with suppress(RecsysError):
+            settings = self.version.lineage().settings
+            return [settings.get(name) for name in TRAINING_SOURCES]
+        return []
+
     def _filters(self) -> dict[str, Any]:
         scoring, settings = self.config.scoring, self.config.input
         denials = [read_ids(scoring.deny, settings)] if scoring.deny else []
@@ -87,3 +127,8 @@ class Scorer:
     def _require_not_excluded(self, user: str | None = None, item: str | None = None) -> None:
         if user in self.config.input.exclude_users or item in self.config.input.exclude_items:
             raise RecsysError("That user or item is excluded from every output. See [input] in the config.")
+
+
+def _sources(config: Config) -> list[str | None]:
+    filters = config.scoring.users, config.scoring.allow, config.scoring.deny
+    return [*(getattr(config, name) for name in TRAINING_SOURCES), *filters, *map(str, config.checks.suites)]

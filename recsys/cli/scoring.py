@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 commands = typer.Typer()
 
 
-@commands.command(epilog=examples("predict pairs.csv --out ratings.csv", "predict pairs.csv --history today.csv"))
+@commands.command(epilog=examples("predict pairs.csv --out predictions.csv", "predict pairs.csv --history today.csv"))
 def predict(
     pairs: Annotated[str, typer.Argument(help="A table of user_id and item_id, and optionally timestamp.")],
     history: History = None,
@@ -29,7 +29,7 @@ def predict(
     config: ConfigFile = None,
 ) -> None:
     """Predict ratings, each with a 90% interval."""
-    scorer = _scorer(config, model, version, history)
+    scorer = _scorer(config, model, version, history, out, pairs)
     _deliver([scorer.predict(pairs)], out, scorer)
 
 
@@ -49,7 +49,8 @@ def recommend(
     config: ConfigFile = None,
 ) -> None:
     """List the best items for each user."""
-    scorer = _scorer(config, model, version, history, k=k, allow=allow, deny=deny, where=parse_where(where or []))
+    filters = {"k": k, "allow": allow, "deny": deny, "where": parse_where(where or [])}
+    scorer = _scorer(config, model, version, history, out, users, **filters)
     audience = scorer.audience(users)
     _deliver(scorer.recommend(audience if out else audience[: SHORT + 1]), out, scorer, titled=True)
 
@@ -67,7 +68,7 @@ def similar(
     config: ConfigFile = None,
 ) -> None:
     """List the items that are related to an item."""
-    scorer = _scorer(config, model, version, k=k, allow=allow, deny=deny, where=parse_where(where or []))
+    scorer = _scorer(config, model, version, None, out, k=k, allow=allow, deny=deny, where=parse_where(where or []))
     _deliver(scorer.similar(item), out, scorer)
 
 
@@ -82,7 +83,7 @@ def explain(
     config: ConfigFile = None,
 ) -> None:
     """Name the events in a user's history that led to an item."""
-    scorer = _scorer(config, model, version, history)
+    scorer = _scorer(config, model, version, history, out)
     events = scorer.explain(user, item)
     if out or len(events):
         _deliver([events], out, scorer)
@@ -123,12 +124,22 @@ def evaluate(
 
 
 def _scorer(
-    config: Path | None, model: str | None, version: str, history: str | None = None, **scoring: Any
+    config: Path | None,
+    model: str | None,
+    version: str,
+    history: str | None,
+    out: str | None,
+    *inputs: str | None,
+    **scoring: Any,
 ) -> "Scorer":
+    """A scorer for a command that writes to `out`, which must be none of the files that are read."""
     from recsys.config import Config
     from recsys.scoring import Scorer
 
-    return Scorer(Config.load(config, model=model, scoring=scoring), version, history)
+    scorer = Scorer(Config.load(config, model=model, scoring=scoring), version, history)
+    if out:
+        scorer.require_not_read(out, config, *inputs)
+    return scorer
 
 
 def _deliver(batches: "Iterable[pd.DataFrame]", out: str | None, scorer: "Scorer", titled: bool = False) -> None:

@@ -1,8 +1,12 @@
 """Writing a table, batch by batch, whole or not at all."""
 
 import json
+import os
+import re
+import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 
@@ -29,6 +33,7 @@ def write_table(batches: Iterable[pd.DataFrame], destination: str, model: str) -
     """Write CSV, Parquet or a workbook, by suffix, to a path or an s3:// URL, and return the number of rows.
 
     `model` goes into the file's metadata. CSV has none, so there it goes into NAME.csv.model.json.
+    A file that is there already keeps its mode, and a symbolic link is written through.
     """
     target = expand(str(destination))
     writer = next((one for suffix, one in _WRITERS.items() if target.lower().endswith(suffix)), None)
@@ -36,22 +41,36 @@ def write_table(batches: Iterable[pd.DataFrame], destination: str, model: str) -
         raise RecsysError(f"Cannot tell the format of {redact(str(destination))}. End it in {', '.join(_WRITERS)}.")
     remote, path = "://" in target, Path(target).expanduser()
     try:
-        if not remote:
-            path.parent.mkdir(parents=True, exist_ok=True)
+        beside = None if remote else path.resolve().parent
+        if beside:
+            beside.mkdir(parents=True, exist_ok=True)
         # A rename is atomic only within one file system, so a local draft lies beside its destination.
-        with tempfile.TemporaryDirectory(prefix=".recsys-", dir=None if remote else path.parent) as folder:
+        with tempfile.TemporaryDirectory(prefix=".recsys-", dir=beside) as folder:
             rows = writer(_tables(batches), Path(folder, path.name), model)
             for draft in sorted(Path(folder).iterdir()):
                 if remote:
                     with object_store(target) as store:
                         store.put_file(str(draft), target + draft.name.removeprefix(path.name))
                 else:
-                    draft.replace(path.with_name(draft.name))
+                    _replace(path.with_name(draft.name).resolve(), draft)
     except OSError as error:
         raise RecsysError(
             f"Cannot write {redact(str(destination))}: {error.strerror or error}. Check the path and the free space."
         ) from None
     return rows
+
+
+def _replace(file: Path, draft: Path) -> None:
+    """Put the draft in the file's place, with its mode and, as far as we may, its group and owner."""
+    if file.exists():
+        if not file.is_file():
+            raise OSError("it is not an ordinary file")
+        before = file.stat()
+        with suppress(PermissionError):
+            os.chown(draft, -1, before.st_gid)
+            os.chown(draft, before.st_uid, -1)
+        shutil.copymode(file, draft)
+    shutil.move(draft, file)  # a rename, except for the record beside a link to another file system
 
 
 def _tables(batches: Iterable[pd.DataFrame]) -> Iterator[pa.Table]:
@@ -123,11 +142,13 @@ def _write_workbook(tables: Iterator[pa.Table], path: Path, model: str) -> int:
     from openpyxl import Workbook
     from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
 
+    # Spreadsheets undo escapes such as _x0007_, so text that looks like one has its underscore escaped.
+    escaped = re.compile(f"{ILLEGAL_CHARACTERS_RE.pattern}|_(?=x[0-9A-Fa-f]{{4}})")
+
     def cell(value: object) -> object:
         if not isinstance(value, str):
             return value
-        # The format's own escape for control characters, which spreadsheets undo.
-        text = WriteOnlyCell(sheet, ILLEGAL_CHARACTERS_RE.sub(lambda found: f"_x{ord(found[0]):04X}_", value))
+        text = WriteOnlyCell(sheet, escaped.sub(lambda found: f"_x{ord(found[0]):04X}_", value))
         text.data_type = "s"
         return text
 

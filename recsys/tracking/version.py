@@ -63,11 +63,8 @@ class Version(NamedTuple):
         return copy
 
     def lineage(self) -> Lineage:
-        files = self.files()
-        if lineage.FILE not in {file.path for file in files.list_artifacts(None)}:
+        if (stored := self._read(lineage.FILE)) is None:
             raise RecsysError(f"The files of version {self.number} are missing from {self.source}. {REMEDY}")
-        with TemporaryDirectory() as scratch:
-            stored = Path(files.download_artifacts(lineage.FILE, scratch)).read_bytes()
         try:
             return Lineage.model_validate_json(stored)
         except ValidationError as error:
@@ -75,3 +72,13 @@ class Version(NamedTuple):
                 f"The {lineage.FILE} of version {self.number}, in {self.source}, is damaged or comes from "
                 f"another release. {REMEDY}"
             ) from error
+
+    def _read(self, name: str) -> bytes | None:
+        """One file at the top of the model's folder, without fetching the rest. None if it is missing."""
+        if path := local_path(self.source):
+            return (path / name).read_bytes() if (path / name).exists() else None
+        files = self.files()
+        if name not in {file.path for file in files.list_artifacts(None)}:
+            return None
+        with TemporaryDirectory() as scratch:
+            return Path(files.download_artifacts(name, scratch)).read_bytes()

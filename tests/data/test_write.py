@@ -1,4 +1,6 @@
 import json
+import os
+import stat
 
 import openpyxl
 import pandas as pd
@@ -74,3 +76,30 @@ def test_a_bad_destination_is_explained(tmp_path, name, words):
     (tmp_path / "file").touch()
     with pytest.raises(RecsysError, match=words):
         write_table([FRAME], str(tmp_path / name), "m")
+
+
+def test_in_a_workbook_an_id_that_looks_like_an_escape_stays_exact(tmp_path):
+    ids = ["a_x0041_b", "_x005F_", "_x0041_x0042_", "_x0041\x07", "a_b"]
+    write_table([pd.DataFrame({"item_id": ids})], str(tmp_path / "out.xlsx"), "m")
+    rows = pd.read_excel(tmp_path / "out.xlsx", engine="calamine")
+    assert rows["item_id"].tolist() == ids
+
+
+@pytest.mark.parametrize("mode", [0o600, 0o664])
+def test_a_link_is_written_through_and_the_file_keeps_its_mode(tmp_path, mode):
+    (file := tmp_path / "dated" / "monday").parent.mkdir()
+    file.write_text("yesterday")
+    file.chmod(mode)
+    (link := tmp_path / "latest.csv").symlink_to("dated/monday")
+    write_table([FRAME[:1]], str(link), "m")
+    assert (link.is_symlink(), stat.S_IMODE(file.stat().st_mode)) == (True, mode)
+    assert file.read_text() == "user_id,item_id,score\n007,x,-1.5\n"
+    assert {path.name for path in tmp_path.rglob("*")} == {"dated", "monday", "latest.csv", "latest.csv.model.json"}
+
+
+@pytest.mark.parametrize("make", [os.mkdir, os.mkfifo])
+def test_only_an_ordinary_file_is_replaced(tmp_path, make):
+    make(tmp_path / "out.csv")
+    with pytest.raises(RecsysError, match="not an ordinary file"):
+        write_table([FRAME[:1]], str(tmp_path / "out.csv"), "m")
+    assert [(path.name, path.is_file()) for path in tmp_path.rglob("*")] == [("out.csv", False)]
