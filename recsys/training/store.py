@@ -1,5 +1,6 @@
 """Folds and fitted members, kept under a hash of all that made them."""
 
+import ast
 import hashlib
 import json
 import os
@@ -10,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
+from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
@@ -18,6 +20,18 @@ import recsys
 from recsys.home import folder
 
 COMPLETE = ".complete"
+FITTING_LIBRARIES = (
+    "faiss-cpu",
+    "implicit",
+    "lightgbm",
+    "llvmlite",
+    "numba",
+    "numpy",
+    "optuna",
+    "scikit-learn",
+    "scikit-surprise",
+    "scipy",
+)
 
 
 def key_of(*parts: object) -> str:
@@ -26,11 +40,27 @@ def key_of(*parts: object) -> str:
 
 @cache
 def code_version() -> str:
-    """A hash of the source that turns a data set into a model. A change in reading shows in the data's fingerprint."""
+    """A hash of the code that turns a data set into a model: ours, and the versions of the libraries that fit.
+
+    Comments, docstrings and layout do not count. A change in reading shows in the data's fingerprint.
+    """
     root = Path(recsys.__file__).parent
     shaping = ("blending", "kernels", "members", "model", "presets", "training")
     files = [*root.glob("*.py"), *(file for name in shaping for file in (root / name).rglob("*.py"))]
-    return key_of([file.read_text("utf-8") for file in sorted(files)])
+    return key_of([_syntax(file) for file in sorted(files)], [version(name) for name in FITTING_LIBRARIES])
+
+
+def _syntax(file: Path) -> str:
+    """A module's syntax tree as text, without the docstrings of its module, classes, functions and fields."""
+    tree = ast.parse(file.read_bytes())
+    blocks: list[Any] = [tree]
+    while blocks:
+        block = blocks.pop()
+        block.body = [
+            one for one in block.body if not (isinstance(one, ast.Expr) and isinstance(one.value, ast.Constant))
+        ]
+        blocks += [one for one in block.body if hasattr(one, "body")]
+    return ast.dump(tree, annotate_fields=False)
 
 
 def entry_key(*parts: object) -> str:

@@ -1,10 +1,12 @@
 import os
 import shutil
 import time
+from pathlib import Path
 
 import pytest
 
-from recsys.training.store import COMPLETE, Store, entry_key
+import recsys
+from recsys.training.store import COMPLETE, Store, code_version, entry_key
 
 A, B, C = map(entry_key, "abc")
 
@@ -51,3 +53,32 @@ def test_another_machine_finds_an_entry_through_s3(tmp_path, monkeypatch, s3_buc
     assert (store.open(A) / "file").read_bytes() == b"shared"
     store.trim(0)
     assert store.find(A) is None
+
+
+@pytest.fixture
+def version_of(tmp_path, monkeypatch):
+    """The code version of a library whose one member has this source."""
+
+    def version_of(source):
+        Path(tmp_path, "members", "one.py").write_text(source)
+        return code_version.__wrapped__()
+
+    (tmp_path / "members").mkdir()
+    monkeypatch.setattr(recsys, "__file__", str(tmp_path / "__init__.py"))
+    return version_of
+
+
+def test_the_code_version_follows_the_code_and_not_its_comments_docstrings_or_layout(version_of):
+    plain = "class One:\n  size = 1\n  def fit(self):\n    return 'a'"
+    told = '"Module."\nclass One:\n "Class."\n size = (1)  # why\n "Field."\n\n def fit(self):\n  "Fit."\n  return "a"'
+    assert version_of(told) == version_of(plain)
+    assert len({version_of(source) for source in (plain, plain.replace("1", "2"), plain.replace("'a'", "'b'"))}) == 3
+
+
+@pytest.mark.parametrize(("library", "counts"), [("lightgbm", True), ("implicit", True), ("rich", False)])
+def test_the_code_version_follows_the_libraries_that_fit(version_of, tmp_path, monkeypatch, library, counts):
+    before = version_of("")
+    (upgraded := tmp_path / f"{library}-99.dist-info").mkdir()
+    (upgraded / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {library}\nVersion: 99\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert (version_of("") != before) == counts
