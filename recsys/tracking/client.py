@@ -10,6 +10,7 @@ from typing import Any
 from filelock import FileLock
 
 from recsys.home import folder, make_private, tracking_uri
+from recsys.proxy import bypass_proxy
 from recsys.tracking.embedded import database, follow_home, is_embedded, local_path
 
 os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "4")  # half a minute of backoff; MLflow's 7 take four
@@ -70,6 +71,7 @@ def every_page(search: Callable[..., Any], *arguments: Any, **options: Any) -> I
 @cache
 def _connect(uri: str) -> MlflowClient:
     if is_served():
+        bypass_proxy()
         return MlflowClient(uri, uri)
     from recsys.tracking.schema import require_current_schema
 

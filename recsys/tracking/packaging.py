@@ -1,10 +1,12 @@
 """A model as an MLflow folder, which scores wherever its listed requirements are installed."""
 
 import ast
+import re
 import shutil
 import sys
 from collections.abc import Iterator
-from importlib.metadata import version
+from importlib.metadata import metadata, requires, version
+from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -16,6 +18,7 @@ from recsys.model.recommender import Recommender
 ROOT = Path(__file__).parents[2]
 LOADER = "recsys_loader"
 MODEL = "recommender"
+OLDEST_PYTHON = 11  # the minor version
 
 
 def package(model: Recommender, folder: Path) -> None:
@@ -37,7 +40,7 @@ def package(model: Recommender, folder: Path) -> None:
             code_paths=[str(staging / f"{LOADER}.py"), str(staging / "library")],
             signature=signature(),
             input_example=_example(model),
-            pip_requirements=[f"{library}=={version(library)}" for library in sorted(libraries)],
+            pip_requirements=[line for library in sorted(libraries) for line in _requirements(library)],
             uv_project_path=staging,  # or MLflow adds the lock file of whatever project it is run in
         )
 
@@ -45,6 +48,27 @@ def package(model: Recommender, folder: Path) -> None:
 def unpack(folder: Path | str) -> Recommender:
     """The model in an MLflow folder, without importing MLflow."""
     return Recommender.load(Path(folder, "data", MODEL))
+
+
+def python_of(folder: Path) -> str:
+    """The version of Python that made an MLflow folder, such as `3.12`."""
+    return re.findall(r"python_version: (\d+\.\d+)", (folder / "MLmodel").read_text("utf-8"))[0]
+
+
+def _requirements(library: str) -> list[str]:
+    """The installed version and, for the Pythons that are too old for it, the range that this project accepts."""
+    from packaging.requirements import Requirement
+    from packaging.specifiers import SpecifierSet
+
+    pin, pythons = f"{library}=={version(library)}", SpecifierSet(metadata(library).get("Requires-Python", ""))
+    oldest = next(minor for minor in count(OLDEST_PYTHON) if f"3.{minor}.99" in pythons)
+    if oldest == OLDEST_PYTHON:
+        return [pin]
+    accepted = {one.name: one.specifier for one in map(Requirement, requires("recsys") or []) if not one.marker}
+    return [
+        f'{pin}; python_version >= "3.{oldest}"',
+        f'{library}{accepted.get(library, "")}; python_version < "3.{oldest}"',
+    ]
 
 
 def _example(model: Recommender) -> pd.DataFrame:

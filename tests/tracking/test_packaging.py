@@ -6,10 +6,11 @@ from pathlib import Path
 import mlflow
 import pandas as pd
 import pytest
+from packaging.requirements import Requirement
 from shop import model_of, pairs, shop, shop_data
 
 from recsys.tracking.loader import _is_installed
-from recsys.tracking.packaging import package, unpack
+from recsys.tracking.packaging import package, python_of, unpack
 
 HEAVY = {"prefect", "great_expectations", "surprise", "implicit", "lightgbm", "sklearn", "optuna", "duckdb"}
 
@@ -51,8 +52,24 @@ def folder(tmp_path_factory):
     return folder
 
 
+def requirements(folder, **environment):
+    listed = map(Requirement, (folder / "requirements.txt").read_text().splitlines())
+    return {one.name: str(one.specifier) for one in listed if not one.marker or one.marker.evaluate(environment)}
+
+
+def test_a_pin_that_an_older_python_cannot_install_gives_way_to_a_range_there(tmp_path, monkeypatch):
+    (installed := tmp_path / "scipy-9.0.dist-info").mkdir()
+    (installed / "METADATA").write_text("Metadata-Version: 2.1\nName: scipy\nVersion: 9.0\nRequires-Python: >=3.13\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    package(shop(), model := tmp_path / "model")
+    newer, older = (requirements(model, python_version=version) for version in ("3.13", "3.12"))
+    assert (newer.pop("scipy"), older.pop("scipy")[:4]) == ("==9.0", ">=1.")
+    assert newer == older
+    assert python_of(model) == "{}.{}".format(*sys.version_info)
+
+
 def test_requirements_are_pinned_and_only_what_scoring_imports(folder):
-    pins = dict(line.split("==") for line in (folder / "requirements.txt").read_text().split())
+    pins = {name: specifier.removeprefix("==") for name, specifier in requirements(folder).items()}
     assert set(pins) - {"llvmlite"} == {"mlflow", "numba", "numpy", "pandas", "psutil", "pyarrow", "pydantic", "scipy"}
     assert pins["pandas"] == pd.__version__
 
