@@ -6,10 +6,12 @@ Prefect's command line demands FLOW/DEPLOYMENT and offers no hook for names, so 
 import os
 import sys
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from prefect.plugins import HookContext, register_hook
 
 from recsys.deployments.network import address_file
+from recsys.proxy import bypass_proxy
 
 
 @register_hook
@@ -17,6 +19,7 @@ def setup_environment(*, ctx: HookContext) -> None:
     if Path(sys.argv[0]).stem != "prefect":
         return
     if address_file().exists():
+        bypass_proxy(urlsplit(address_file().read_text()).hostname or "")
         os.environ.setdefault("PREFECT_API_URL", address_file().read_text())
     if sys.argv[1:3] == ["deployment", "run"] and sys.argv[3:4] in (["retrain"], ["score"]):
         sys.argv[3] = f"{sys.argv[3]}/{sys.argv[3]}"

@@ -10,7 +10,9 @@ from prefect.server.schemas.schedules import CronSchedule
 
 from recsys.config import Config
 from recsys.data.secrets import redact
+from recsys.deployments.restart import SLUG
 from recsys.errors import RecsysError
+from recsys.flows.parameters import NO_PASSWORD
 from recsys.flows.retrain import retrain
 from recsys.flows.score import score
 from recsys.retraining.intake import find_champion
@@ -36,10 +38,13 @@ def define(config_path: str | None, model: str | None, shared: bool) -> tuple[li
 def _deploy(
     flow: Flow[Any, Any], name: str | None, parameters: dict[str, str], cron: str | None, timezone: str
 ) -> RunnerDeployment:
-    schedules = [Cron(cron, timezone=timezone, parameters={"scheduled": True}, slug="config")] if cron else []
-    return RunnerDeployment.from_flow(
+    schedules = [Cron(cron, timezone=timezone, parameters={"scheduled": True}, slug=SLUG)] if cron else []
+    deployment = RunnerDeployment.from_flow(
         flow, name or flow.name, schedules=schedules, parameters=parameters, entrypoint_type=EntrypointType.MODULE_PATH
     )
+    for schema in deployment._parameter_openapi_schema.properties.values():
+        schema.update(NO_PASSWORD)  # the server checks a run's parameters before it stores them
+    return deployment
 
 
 def _next_run(flow: str, cron: str, timezone: str) -> str:

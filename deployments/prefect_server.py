@@ -18,6 +18,7 @@ from recsys import lifeline
 from recsys.deployments.network import listen, same_site_only, url_of
 from recsys.deployments.services import Service, service
 from recsys.home import folder, make_private, settle_prefect, sqlite_url
+from recsys.proxy import bypass_proxy
 
 PASSWORD = "PREFECT_SERVER_API_AUTH_STRING"
 LASTING, TEMPORARY = "lasting", "temporary"
@@ -51,6 +52,7 @@ def prefect_api() -> Iterator[None]:
 def _launched(listener: socket.socket, host: str, kind: str, log: str) -> Iterator[Service]:
     """From here on, this process and its children use the server."""
     os.environ["PREFECT_API_URL"] = f"{url_of(host, listener.getsockname()[1])}/api"
+    bypass_proxy(host)
     if password := os.environ.get(PASSWORD):
         os.environ["PREFECT_API_AUTH_STRING"] = password
     database = Path(os.environ["PREFECT_HOME"]).expanduser().absolute() / "prefect.db"

@@ -10,14 +10,12 @@ from multiprocessing import get_context
 from typing import Any
 from uuid import UUID
 
-from prefect import get_client
-from prefect.client.schemas.filters import FlowRunFilter
 from prefect.deployments.runner import RunnerDeployment
 from prefect.runner import Runner
-from prefect.states import Crashed
 
 from recsys import lifeline
 from recsys.config import alerts_in
+from recsys.deployments.restart import tidy
 from recsys.errors import RecsysError
 from recsys.failures import explain
 from recsys.flows.alerts import alert, notifier
@@ -34,8 +32,9 @@ def serve(config_path: str | None, model: str | None, shared: bool) -> None:
         ids = asyncio.run(_add(runner, deployments))
         alerts = alerts_in(config_path)
         facts["Alerts"] = ", ".join(map(_checked, alerts)) or "none; set `alerts` in the config"
-        for name in _close_abandoned(ids):
-            alert(alerts, f"The run {name} crashed", "`recsys up` was killed while it ran, and has started again.")
+        for deployment, deployment_id in zip(deployments, ids, strict=True):
+            for name in tidy(deployment, deployment_id):
+                alert(alerts, f"The run {name} crashed", "`recsys up` was killed while it ran, and has started again.")
     except Exception as error:
         _report(error=explain(error))
         return
@@ -65,17 +64,6 @@ def _checked(name: str) -> str:
     except RecsysError:
         return f"{name} (missing: create it under Blocks in Prefect's UI)"
     return name
-
-
-def _close_abandoned(deployments: list[UUID]) -> list[str]:
-    """The runs of a runner that was killed would show as running for ever."""
-    unfinished = {"type": {"any_": ["PENDING", "RUNNING", "CANCELLING"]}}
-    wanted = FlowRunFilter.model_validate({"deployment_id": {"any_": deployments}, "state": unfinished})
-    with get_client(sync_client=True) as client:
-        runs = client.read_flow_runs(flow_run_filter=wanted)
-        for run in runs:
-            client.set_flow_run_state(run.id, Crashed(message="Its runner was killed."), force=True)
-    return [run.name for run in runs]
 
 
 def _report(**report: Any) -> None:

@@ -21,6 +21,7 @@ from recsys.deployments.network import address_file, require_authentication, url
 from recsys.deployments.services import Service, service, watch
 from recsys.errors import RecsysError
 from recsys.home import folder, home, settle_prefect
+from recsys.proxy import has_proxy
 
 TRAINING_VIEW = "/#/experiments?workflowType=machine_learning"  # MLflow opens on its GenAI pages otherwise
 
@@ -46,7 +47,8 @@ def up(config_path: Path | None = None, model: str | None = None) -> None:
             "Prefect": api.removesuffix("/api"),
             "MLflow": shared_mlflow or _mlflow_url(servers) + TRAINING_VIEW,
         }
-        by_hand = {"Retrain now": f"PREFECT_API_URL={api} prefect deployment run {report['deployment']}"}
+        direct = f"no_proxy={urlsplit(api).hostname} " if has_proxy() and not shared_prefect else ""
+        by_hand = {"Retrain now": f"{direct}PREFECT_API_URL={api} prefect deployment run {report['deployment']}"}
         for label, fact in (addresses | report["facts"] | by_hand).items():
             print(f"  {label:<14}{redact(fact)}")
         print("Ready. Ctrl-C stops everything.", flush=True)

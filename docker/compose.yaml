@@ -7,6 +7,7 @@ x-image: &image
   init: true
 
 x-database: &database
+  no_proxy: &inside 127.0.0.1,localhost,mlflow,prefect,s3  # Docker passes its own proxy on to containers
   PGHOST: postgres
   PGPORT: "5432"
   PGUSER: recsys
@@ -18,6 +19,7 @@ x-keys: &keys
 
 x-storage: &storage
   <<: *keys
+  no_proxy: *inside
   AWS_ENDPOINT_URL: http://s3:8333
   AWS_DEFAULT_REGION: us-east-1
 

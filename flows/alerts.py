@@ -15,6 +15,11 @@ from recsys.errors import RecsysError
 
 log = logging.getLogger(__name__)
 
+# Services refuse a longer message, subject included. The default is Discord's, which any webhook may lead to.
+MAX_CHARACTERS, SHORTER = 2000, {"pager-duty-webhook": 1024, "twilio-sms": 1600}
+MARGIN = 100  # for what a block puts round the subject and the body
+CUT = "\n… The run in Prefect's UI has the rest."
+
 
 def notifier(name: str) -> NotificationBlock:
     """The block that a name such as `slack-webhook/team` stands for."""
@@ -35,12 +40,19 @@ def alert(block_names: Sequence[str], subject: str, body: str) -> None:
     for name in block_names:
         try:
             block = notifier(name)
+            room = SHORTER.get(block.get_block_type_slug(), MAX_CHARACTERS) - MARGIN - len(subject)
             with block.raise_on_failure():
-                block.notify(redact(body), subject, _sync=True)  # type: ignore[call-arg, unused-coroutine]
+                block.notify(_shortened(redact(body), room), subject, _sync=True)  # type: ignore[call-arg, unused-coroutine]
         except RecsysError as error:
             log.warning("%s", error)
         except Exception as error:  # its text would hold the webhook's URL, which is a secret
             log.warning("The alert to %s was not sent (%s). Check the block.", name, type(error).__name__)
+
+
+def _shortened(text: str, room: int) -> str:
+    """The start of the text. Length is counted in UTF-16, as services count it, so an emoji takes two."""
+    units = text.encode("utf-16-le", "replace")
+    return text if len(units) <= 2 * room else units[: 2 * (room - len(CUT))].decode("utf-16-le", "ignore") + CUT
 
 
 def alert_crash(flow: Flow[Any, Any], flow_run: FlowRun, state: State[Any]) -> None:

@@ -5,6 +5,8 @@ import stat
 from pathlib import Path
 from urllib.parse import quote
 
+from recsys.proxy import bypass_proxy
+
 
 def home() -> Path:
     """`RECSYS_HOME`, or `.recsys` in the working folder. It is made by whatever first writes there."""
@@ -41,6 +43,7 @@ def tracking_uri() -> str:
 
 def settle_prefect() -> None:
     """Keep Prefect's state in the home and our progress in its logs. Prefect reads these when it is imported."""
+    bypass_proxy()
     os.environ["RECSYS_HOME"] = str(home())
     os.environ.setdefault("PREFECT_HOME", str(folder("prefect")))
     os.environ.setdefault("PREFECT_LOGGING_EXTRA_LOGGERS", "recsys")

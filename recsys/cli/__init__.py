@@ -9,6 +9,7 @@ import typer
 
 from recsys.cli import operating, scoring, training
 from recsys.cli.options import examples
+from recsys.proxy import bypass_proxy
 
 EXAMPLES = examples(
     "retrain                      # try it on a generated sample",
@@ -33,6 +34,7 @@ for commands in (training.commands, scoring.commands, operating.commands):
 
 def main() -> None:
     gc.set_threshold(200_000)  # by default, the collector takes a fifth of the time that our libraries need to load
+    bypass_proxy()
     try:
         app()
     except Exception as error:

@@ -10,11 +10,14 @@ MASK = "***"
 
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
 # A password runs to the URL's last @, since people do not escape the @, / or # in one.
-_IN_AUTHORITY = re.compile(r"(://[^\s:/]{0,256}:)(\$\{\w+\}|\S{1,2048}|(?!\d+\b)[^@\n]{1,256})(?=@)")
-_IN_PARAMETER = re.compile(
-    r"(?i)((?:password|passwd|pwd|secret|token|signature|credential|[?&]sig|(?:access|api|secret)[_-]?key)(?:=|%3D))"
-    r"([^\s&;#]+)"
-)
+_USER, _PASSWORD = r"://[^\s:/]{0,256}:", r"\S{1,2048}|(?!\d+\b)[^@\n]{1,256}"
+_KEY = r"(?i:(?:password|passwd|pwd|secret|token|signature|credential|[?&]sig|(?:access|api|secret)[_-]?key)(?:=|%3D))"
+_VALUE, _NAME = r"[^\s&;#]", r"\$\{\w+\}"
+_IN_AUTHORITY = re.compile(f"({_USER})({_NAME}|{_PASSWORD})(?=@)")
+_IN_PARAMETER = re.compile(f"({_KEY})({_VALUE}+)")
+
+# A regular expression that is found in any text that `redact` would change.
+HOLDS_PASSWORD = f"{_USER}(?!{_NAME}@)(?:{_PASSWORD})@|{_KEY}(?!{_NAME}(?!{_VALUE})){_VALUE}"
 
 
 def redact(text: str) -> str:

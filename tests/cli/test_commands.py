@@ -61,6 +61,33 @@ class TestWithAChampion:
         pairs = trained.export(pd.DataFrame({"user_id": [USER, "nobody"], "item_id": first}), "pairs.csv")
         assert table(trained, "predict", pairs, "--config", "strict.toml").prediction.nunique() == 1
 
+    @pytest.mark.parametrize(
+        ("words", "out", "reader"),
+        [
+            ("predict asked.csv", "events.csv", "the champion"),
+            ("similar", "items.csv", "the champion"),
+            ("predict asked.csv", "asked.csv", "this command"),
+            ("recommend --users asked.csv", "asked.csv", "this command"),
+            ("explain 1 1 --history asked.csv", "asked.csv", "this command"),
+            ("similar --allow asked.csv", "asked.csv", "this command"),
+            ("recommend --config denying.toml --deny items.csv", "asked.csv", "the config"),
+        ],
+    )
+    def test_nothing_that_is_read_is_written_over(self, trained, words, out, reader):
+        trained.export(EVENTS[:5], "asked.csv")
+        (trained.folder / "denying.toml").write_text("scoring.deny = 'asked.csv'")
+        before = (trained.folder / out).read_bytes()
+        with pytest.raises(RecsysError, match=f"{out} was not written, because {reader} reads"):
+            trained.run(*words.split(), "--out", out)
+        assert (trained.folder / out).read_bytes() == before
+
+    def test_the_score_flow_does_not_write_over_the_training_data(self, trained):
+        from recsys.flows.score import score
+
+        with pytest.raises(RecsysError, match="the champion reads"):
+            score(out="events.csv")
+        assert len(pd.read_csv("events.csv")) == 6000
+
     def test_history_makes_a_new_users_list_personal(self, trained):
         fresh = EVENTS[EVENTS.user_id == int(USER)][:20].assign(user_id="new")
         users = trained.export(pd.DataFrame({"user_id": ["new", "stranger"]}), "users.csv")
@@ -139,12 +166,18 @@ def test_a_mistyped_setting_gets_one_line_and_a_failing_status(project):
     assert process.returncode == 1
 
 
-def test_a_failed_retrain_on_its_own_server_shows_no_traceback_and_keeps_no_password(project, monkeypatch):
-    for name in SERVER:
-        monkeypatch.delenv(name)
+def test_a_failed_retrain_on_its_own_server_shows_no_traceback_and_keeps_no_password(project, monkeypatch, webhook):
+    """Behind a proxy, in a home whose path is special in a URL."""
+    for name in (*SERVER, "no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("HTTP_PROXY", webhook.url)
+    project.home = project.home.rename(project.folder / "p%41c?")
+    monkeypatch.setenv("RECSYS_HOME", str(project.home))
     process = project.start("retrain", "postgresql://me:hunter2@127.0.0.1:1/shop")
     output = "".join(process.communicate(timeout=180))
     assert (process.returncode, output.count("Error: "), "Traceback" in output) == (1, 1, False)
-    assert (project.home / "prefect/prefect.db").exists()
+    assert ("is a database" in output, webhook.received) == (True, [])
+    assert {path.name for path in project.folder.iterdir()} == {"events.csv", "p%41c?"}
+    assert (project.home / "prefect/prefect.db").stat().st_mode & 0o777 == 0o600
     assert "hunter2" not in output
     assert not [file for file in project.home.rglob("*") if file.is_file() and b"hunter2" in file.read_bytes()]

@@ -1,6 +1,10 @@
-import pytest
+import re
 
-from recsys.data.secrets import expand, redact, scrub
+import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
+
+from recsys.data.secrets import HOLDS_PASSWORD, expand, redact, scrub
 from recsys.errors import RecsysError
 
 
@@ -45,3 +49,10 @@ def test_a_variable_that_is_not_set_is_named():
 
 def test_a_drivers_message_loses_the_password_in_either_form():
     assert scrub("tried p@ss, then p%40ss", "db://ann:p%40ss@host") == "tried ***, then ***"
+
+
+@given(st.lists(st.sampled_from(["db://ann:", "${PW}", "@", "x", "5432", "/", " ", "&", "?Password="])).map("".join))
+@example("db://ann:${PW}@host/x?password=${PW}&a=b@c")
+@example("db://host?password=${PW}x")
+def test_the_pattern_for_other_programs_finds_what_is_masked(text):
+    assert bool(re.search(HOLDS_PASSWORD, text)) == (redact(text) != text)

@@ -15,6 +15,15 @@ def test_an_alert_reaches_every_block_that_works_and_holds_no_password(project, 
     assert "t0ken" not in "".join(warnings)
 
 
+@pytest.mark.parametrize("filler", ["x", "\N{CLAPPER BOARD}"])
+def test_a_long_alert_keeps_its_start_and_fits_discord(project, webhook, filler):
+    alert([save_webhook_block("team", webhook.url)], "Version 7 was refused", f"NDCG fell. {filler * 3000}")
+    (message,) = webhook.received
+    assert 1800 < len(f"{message['subject']}\r\n{message['body']}".encode("utf-16-le")) / 2 <= 2000
+    assert message["body"].startswith(f"NDCG fell. {filler}")
+    assert message["body"].endswith("has the rest.")
+
+
 def test_a_scheduled_run_tells_of_stale_data_and_of_its_failure(project, webhook):
     block = save_webhook_block("team", webhook.url)
     project.configure(f"alerts = ['{block}']\n[checks]\nmax_event_age_days = 1\nsuites = ['ours.json']")

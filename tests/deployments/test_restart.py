@@ -1,0 +1,76 @@
+"""Deployments on a real Prefect server, as `recsys up` registers them."""
+
+import sqlite3
+from contextlib import closing
+from datetime import UTC, datetime, timedelta
+from uuid import uuid4
+
+import pytest
+from prefect import get_client
+from prefect.exceptions import PrefectHTTPStatusError
+from prefect.states import Scheduled
+
+from recsys.deployments.definitions import define
+from recsys.deployments.restart import tidy
+
+NIGHTLY = "schedule.retrain = '0 2 * * *'"
+
+
+@pytest.fixture
+def client(project):
+    with get_client(sync_client=True) as client:
+        yield client
+
+
+@pytest.fixture
+def start(project):
+    """Register the retrain deployment under a name of this test's own, and give its id."""
+    model = uuid4().hex
+
+    def start(schedule="", config="recsys.toml"):
+        (project.folder / config).write_text(f"data = 'events.csv'\n{schedule}")
+        (retrain, _), _ = define(config, model, shared=True)
+        tidy(retrain, deployment_id := retrain.apply())
+        return deployment_id
+
+    return start
+
+
+def test_a_schedule_that_is_removed_from_the_config_is_removed_from_the_server(start, client):
+    assert len(client.read_deployment_schedules(start(NIGHTLY))) == 1
+    assert client.read_deployment_schedules(start()) == []
+    assert len(client.read_deployment_schedules(start(NIGHTLY))) == 1
+
+
+def test_only_the_newest_missed_run_is_kept_and_it_reads_todays_config(start, client, shared_home):
+    deployment, now = start(NIGHTLY), datetime.now(UTC)
+    *missed, by_hand = (
+        client.create_flow_run_from_deployment(deployment, state=Scheduled(scheduled_time=now - timedelta(days))).id
+        for days in (3, 1, 2, 4)
+    )
+    with closing(sqlite3.connect(shared_home[0] / "prefect/prefect.db", timeout=30)) as database, database:
+        for run in missed:  # only the scheduler sets this, and only on runs in the future
+            database.execute("UPDATE flow_run SET auto_scheduled = 1 WHERE id = ?", (str(run),))
+    start(NIGHTLY, "moved.toml")
+    runs = [client.read_flow_run(run) for run in (*missed, by_hand)]
+    assert [run.state_name for run in runs] == ["Cancelled", "Scheduled", "Cancelled", "Scheduled"]
+    assert runs[1].parameters["config"] == "moved.toml"
+
+
+def test_a_password_in_a_parameter_is_refused_before_it_is_stored(start, client, shared_home):
+    deployment, password = start(), uuid4().hex
+    for parameters in ({"data": f"postgresql://me:{password}@db/a"}, {"item_features": f"db://h?password={password}"}):
+        with pytest.raises(PrefectHTTPStatusError, match=r"\$\{NAME\} in place of its password") as refusal:
+            client.create_flow_run_from_deployment(deployment, parameters=parameters)
+        assert password not in str(refusal.value)
+    stored = [*shared_home[0].glob("prefect/prefect.db*"), *shared_home[0].glob("logs/*")]
+    assert not [file for file in stored if password.encode() in file.read_bytes()]
+    allowed = {"data": "postgresql://me:${PASSWORD}@db/shop", "members": ["svd"], "preset": None}
+    assert client.create_flow_run_from_deployment(deployment, parameters=allowed).parameters.items() >= allowed.items()
+
+
+def test_a_password_that_was_stored_before_is_masked_at_the_next_start(start, client):
+    run = client.create_flow_run_from_deployment(start())
+    client.update_flow_run(run.id, parameters={"data": "postgresql://me:hunter2@db/shop", "accept_change": True})
+    start()
+    assert client.read_flow_run(run.id).parameters == {"data": "postgresql://me:***@db/shop", "accept_change": True}
