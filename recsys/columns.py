@@ -15,11 +15,9 @@ Column: TypeAlias = pa.Array | pa.ChunkedArray
 
 
 def as_column(values: pd.Series | Column) -> Column:
-    """Values of mixed types, which Arrow cannot hold, become text. Durations become seconds."""
+    """Values of mixed types, which Arrow cannot hold, become text."""
     if not isinstance(values, pd.Series):
         return values
-    if values.dtype.kind == "m":
-        values = values.dt.total_seconds()
     try:
         return pa.array(values, from_pandas=True)
     except (pa.ArrowException, OverflowError, TypeError):
@@ -45,10 +43,12 @@ def spell(value: object) -> str | None:
 
 
 def as_text(column: Column) -> Column:
-    """Whole numbers have no point or exponent, whatever type held them."""
+    """Whole numbers have no point or exponent, whatever type held them. Durations are in seconds."""
     kind = column.type
     if pa.types.is_dictionary(kind):
         return as_text(column.cast(kind.value_type))
+    if pa.types.is_duration(kind):
+        return as_text(total_seconds(column))
     if pa.types.is_floating(kind):
         numbers = column.cast(pa.float64()).to_numpy(zero_copy_only=False)
         missing = np.isnan(numbers)
@@ -58,6 +58,12 @@ def as_text(column: Column) -> Column:
     if is_text(column) or kind == pa.string_view() or pa.types.is_integer(kind) or pa.types.is_timestamp(kind):
         return column.cast(pa.string())
     return pa.array([spell(value) for value in column.to_pylist()], pa.string())
+
+
+def total_seconds(durations: Column) -> Column:
+    """A column of durations as numbers of seconds."""
+    ticks = durations.cast(pa.int64()).cast(pa.float64(), safe=False)
+    return pc.divide(ticks, {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}[durations.type.unit])
 
 
 def is_text(column: Column) -> bool:

@@ -1,6 +1,9 @@
 """Small tables in, and plain rows out."""
 
+import io
+
 import numpy as np
+import openpyxl
 
 from recsys.data.read import read_dataset
 from recsys.data.settings import InputSettings
@@ -19,3 +22,13 @@ def rows_of(dataset, *columns):
 
 def read_with(source, item_features=None, user_features=None, **settings):
     return read_dataset(source, item_features, user_features, InputSettings(**settings))
+
+
+def workbook(**sheets):
+    book = openpyxl.Workbook()
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    book.save(buffer := io.BytesIO())
+    return buffer.getvalue()

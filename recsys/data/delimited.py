@@ -15,9 +15,10 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
-from recsys.data.header import SAMPLE_ROWS, find_start, named_header
+from recsys.data.header import find_start, named_header
 from recsys.data.limits import MAX_LINE, MB
-from recsys.data.table import Misfit, Request, Table, column_names
+from recsys.data.settings import Layout
+from recsys.data.table import FIRST_ROWS, EmptyFileError, Misfit, Request, Table, column_names
 from recsys.data.text import Text, line_blocks
 from recsys.errors import RecsysError
 
@@ -43,12 +44,13 @@ def read_delimited(text: Text, name: str, request: Request, scratch: Path) -> Ta
     sample = _split(_head(path), *dialect)
     start, headed = find_start(sample, request)
     if not sample or not any(map(str.strip, sample[start])):
-        raise RecsysError(f"{name} is empty. Check the export that wrote it.")
+        raise EmptyFileError(f"{name} is empty. Check the export that wrote it.")
     skipped = start + headed
     width = _width(sample[start], sample[skipped:])
     header = sample[start] if headed else []
     names = column_names(header + [""] * (width - len(header)), name)
-    wanted = request.wanted(names, headed)
+    body = [dict(zip(names, row, strict=False)) for row in sample[skipped:]]
+    wanted = request.wanted(names, lambda one: pa.array([row.get(one) for row in body], pa.string()), headed)
     if len(sample) > skipped:
         parsed, misfits = _parse(path, name, names, wanted, dialect, skipped)
     else:
@@ -62,19 +64,21 @@ def read_delimited(text: Text, name: str, request: Request, scratch: Path) -> Ta
         form += f", from row {start + 1}"
     misfits = [one for one in misfits if one.text.strip(f'{delimiter} \t"\x1a')]
     columns = dict(zip(wanted, parsed.columns, strict=True))
-    return Table(name, form, names, columns, rows, headed, misfits).without_filler()
+    return Table(
+        name, form, names, columns, rows, headed, misfits, found=Layout(encoding=text.encoding)
+    ).without_filler()
 
 
 def _head(path: Path) -> list[str]:
     with path.open(encoding="utf-8-sig", newline="") as file:
-        return file.readlines(MB // 4)[: 2 * SAMPLE_ROWS]
+        return file.readlines(MB // 4)[: 2 * FIRST_ROWS]
 
 
 def _split(lines: list[str], delimiter: str, quoted: bool = True) -> list[list[str]]:
     if len(delimiter) > 1:
-        return [line.rstrip("\r\n").split(delimiter) for line in lines[:SAMPLE_ROWS]]
+        return [line.rstrip("\r\n").split(delimiter) for line in lines[:FIRST_ROWS]]
     rows = csv.reader(lines, delimiter=delimiter, quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE)
-    return list(islice(rows, SAMPLE_ROWS))
+    return list(islice(rows, FIRST_ROWS))
 
 
 def _find_delimiter(head: list[str], request: Request) -> str:

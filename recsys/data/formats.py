@@ -7,16 +7,17 @@ import re
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePath
 from typing import IO, Any
 
 import pyarrow as pa
 
+from recsys.columns import Column
 from recsys.data.delimited import read_delimited
 from recsys.data.limits import MAX_LINE, MAX_UNPACKED, MB, check_unpacked
-from recsys.data.table import Request, Table, column_names, listed
+from recsys.data.table import FIRST_ROWS, Request, Table, column_names, listed
 from recsys.data.text import as_utf8
 from recsys.data.workbook import read_workbook
 from recsys.data.write import RECORD_SUFFIX
@@ -27,6 +28,10 @@ _PACKED |= {b"BZh%d1AY&SY" % level: bz2.open for level in range(1, 10)}
 _ZIP, _PARQUET, _OLD_WORKBOOK = b"PK\x03\x04", b"PAR1\x15", b"\xd0\xcf\x11\xe0"
 # With comments above it, so that the JSON parser is the one to refuse them.
 _JSON = re.compile(rb'(\xef\xbb\xbf)?((#|//|```).*\n)*\s*(\[\s*)?\{\s*"')
+_LEFTOVER = re.compile(
+    r"(?i)\.(bak|bkp|backup|old|orig|save|swp|tmp|temp|lock)\d*($|[-_.])|~$|^~\$|^#.*#$|( -)? copy( \(?\d+\)?)?\.\w+$"
+    r"|\.(part|partial|filepart|crdownload|download|incomplete|inprogress|_COPYING_)$"
+)
 _NO_EXTENSIONS: dict[str, Any] = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
 
 
@@ -35,6 +40,11 @@ def is_table(path: PurePath) -> bool:
     hidden = any(part.startswith((".", "_")) for part in path.parts)
     note = path.name.lower().startswith(("readme", "license", "licence"))
     return not (hidden or note or path.name.endswith((RECORD_SUFFIX, ".crc", ".md5", ".sha256", ".md")))
+
+
+def is_leftover(path: PurePath) -> bool:
+    """Whether a file is named like a backup, a copy or an unfinished download, whose rows must not be read."""
+    return bool(_LEFTOVER.search(path.name))
 
 
 def read_file(path: Path, name: str, request: Request, packed: bool = False) -> Table:
@@ -50,7 +60,7 @@ def read_file(path: Path, name: str, request: Request, packed: bool = False) -> 
             return read_file(scratch / "unpacked", name, request, packed=True)
         if start.startswith(_PARQUET):
             return _read_parquet(path, name, request)
-        text = as_utf8(path, name, request.layout.encoding, scratch)
+        text = as_utf8(path, name, scratch, request.layout.encoding, request.earlier.encoding)
         if _JSON.match(_start(text.path)):
             return _read_json(text.path, name, request, scratch)
         return read_delimited(text, name, request, scratch)
@@ -101,6 +111,7 @@ def _unpacked(path: Path, name: str, start: bytes) -> Iterator[IO[bytes]]:
         return
     with _open_zip(path) as archive:
         tables = [one for one in archive.namelist() if not one.endswith("/") and is_table(PurePath(one))]
+        tables = [one for one in tables if not is_leftover(PurePath(one))] or tables
         if len(tables) != 1:
             raise RecsysError(
                 f"{name} must hold one table, and holds {listed(tables) or 'none'}. Unpack it, and name the table."
@@ -124,11 +135,17 @@ def _copy(source: IO[bytes], path: Path, packed: int, name: str) -> None:
 def _read_parquet(path: Path, name: str, request: Request) -> Table:
     from pyarrow import parquet
 
-    with parquet.ParquetFile(path) as file:
+    # In nanoseconds, the default, a date after 2262 would overflow into one that looks real.
+    with parquet.ParquetFile(path, coerce_int96_timestamp_unit="us") as file:
         check_unpacked(8 * file.metadata.num_rows, MAX_UNPACKED, name)
         stored = [one for one in file.schema_arrow.names if not one.startswith("__index_level_")]
         names = dict(zip(column_names(stored, name), stored, strict=True))
-        wanted = request.wanted(list(names))
+
+        def first_values(column: str) -> Column:
+            batch = next(file.iter_batches(FIRST_ROWS, columns=[names[column]]), None)
+            return pa.nulls(0) if batch is None else batch.column(0)
+
+        wanted = request.wanted(list(names), first_values)
         table = file.read([names[one] for one in wanted])
     table.validate(full=True)
     if len(set(table.column_names)) < table.num_columns:
@@ -151,9 +168,14 @@ def _read_json(path: Path, name: str, request: Request, scratch: Path) -> Table:
                 map_inference_threshold = -1, field_appearance_threshold = 0)"""
             keys = [row[0] for row in database.execute(query, [str(copy)]).fetchall()]
             names = dict(zip(column_names(keys, name), keys, strict=True))
-            wanted = request.wanted(list(names))
-            query = f"FROM read_json(?, {options}, records = true, columns = ?)"
-            table = database.sql(query, params=[str(copy), {names[one]: "VARCHAR" for one in wanted}]).to_arrow_table()
+
+            def read(columns: Iterable[str], limit: str = "") -> pa.Table:
+                query = f"FROM read_json(?, {options}, records = true, columns = ?) {limit}"
+                types = {names[one]: "VARCHAR" for one in columns}
+                return database.sql(query, params=[str(copy), types]).to_arrow_table().rename_columns(list(columns))
+
+            wanted = request.wanted(list(names), read(names, f"LIMIT {FIRST_ROWS}").column)
+            table = read(wanted)
     except duckdb.Error as error:
         reason = str(error).splitlines()[0].replace(str(copy), name).strip(". ")
         raise RecsysError(f"{name} is not valid JSON Lines ({reason}). Write one object to a line.") from None

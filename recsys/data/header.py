@@ -8,7 +8,6 @@ from typing import NamedTuple
 from recsys.data.names import ID_NAMES, key
 from recsys.data.table import Request
 
-SAMPLE_ROWS = 200
 MAX_PREAMBLE = 30
 
 Row = Sequence[str]

@@ -2,8 +2,8 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
-from itertools import product
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import product, takewhile
 
 Tiers = tuple[set[str], ...]
 
@@ -14,6 +14,11 @@ def key(name: str) -> str:
     return re.sub(r"(?<=\w) ?[(\[][^)\]]{0,40}[)\]]|:(token|float)(_seq)?$|[\W_]", "", name)
 
 
+def words(name: str) -> set[str]:
+    """The words of a name in lower case, be they joined by punctuation or as in camelCase."""
+    return set(re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]", " ", unicodedata.normalize("NFKC", name)).casefold().split())
+
+
 def _joined(stems: str, endings: str = "-") -> set[str]:
     """Every stem with every ending, where `-` is none."""
     return {(stem + ending).replace("-", "") for stem, ending in product(stems.split(), endings.split())}
@@ -21,6 +26,7 @@ def _joined(stems: str, endings: str = "-") -> set[str]:
 
 _CODE = "id no nr num number code key uuid idx"
 _USERS = "customer cust client member reviewer visitor account buyer shopper player listener reader viewer person"
+_OTHER_USERS = "household subscriber patron borrower student learner guest donor consumer purchaser rater"
 _ITEMS = "movie product prod book article song track video game anime film recipe business joke news content course"
 _OWNERS = "artist album app post show place venue hotel restaurant beer job listing offer"
 _ACTS = "event invoice order purchase transaction review rating rated interaction click view watch watched play visit"
@@ -31,7 +37,10 @@ ROLES: dict[str, Tiers] = {
         _joined("user", _CODE),
         _joined(_USERS, _CODE) | _joined("uid iduser"),
         _joined(f"user users {_USERS}"),
-        _joined("session profile device cookie", "id") | _joined("username customername profilename"),
+        _joined("username"),
+        _joined(_OTHER_USERS, f"- {_CODE}"),
+        _joined(f"- user billing contact {_USERS}", "email emailaddress"),
+        _joined("session profile device cookie", "id") | _joined("customername profilename buyerusername"),
     ),
     "item": (
         _joined("item", _CODE),
@@ -39,6 +48,7 @@ ROLES: dict[str, Tiers] = {
         _joined(_OWNERS, "id") | _joined("sku skuid isbn asin"),
         _joined(f"item items {_ITEMS}") | _joined("isbn13 parentasin ean upc"),
         _joined(_OWNERS),
+        _joined("lineitem item product variant", "sku") | _joined("variantid"),
     ),
     "rating": (
         _joined("rating"),
@@ -60,6 +70,7 @@ ROLES: dict[str, Tiers] = {
         | _joined("play click view listen purchase event", "count")
         | _joined("num n total", "plays clicks views"),
         _joined("weight"),
+        _joined("lineitem item product order", "quantity qty") | _joined("quantity qty", "ordered purchased"),
     ),
     "watch_time": (
         _joined(
@@ -77,9 +88,10 @@ ROLES: dict[str, Tiers] = {
         _joined("invoice order basket", _CODE),
         _joined("invoice basket") | _joined("transaction receipt", _CODE),
     ),
+    "session": (_joined("session visit usersession", _CODE), _joined("session usersession")),
     "title": (
         _joined(f"- item {_ITEMS}", "title"),
-        _joined(f"item {_ITEMS}", "name") | _joined("artistname"),
+        _joined(f"item {_ITEMS}", "name") | _joined("artistname lineitemname"),
         _joined("- item product", "description"),
     ),
     "prediction": (_joined("prediction"), _joined("predicted predictedrating pred estimate est")),
@@ -92,8 +104,92 @@ ROLES: dict[str, Tiers] = {
 ID_NAMES = {"id"}.union(*ROLES["user"], *ROLES["item"])
 USUAL_NAMES = ID_NAMES.union(*(tier for tiers in ROLES.values() for tier in tiers))
 
+# Evidence on columns that have no usual name.
+_DATE_FIELDS = [
+    fields.split()
+    for fields in ("year month day hour minute second", "jahr monat tag stunde minute sekunde", "año mes día hora")
+]
+_IDENTIFIERS = _joined(f"{_CODE} ref hash phone mobile tel zip ip ean upc isbn sku barcode version")
+_OTHER_DATES = (
+    "birth|dob|born|releas|publi|launch|signup|signedup|regist|joined|expir|valid|since|export|load|ingest|sync|"
+    "ship|deliver|fulfil|due|cancel|refund|delet|phone"
+)
+_OTHER_NUMBERS = _joined(
+    "avg average mean total count helpful votes seller price cost amount order cart size age category type group "
+    "class level tier status position rank page step day weekday dow hour month quarter season year"
+)
+_RATING_WORDS = _joined(
+    "rating ratings rated star stars score grade vote mark points preference pref opinion feedback satisfaction "
+    "evaluation note bewertung sterne nota valoración valoracion calificación calificacion puntuación puntuacion "
+    "estrellas voto valutazione avaliação ocena оценка рейтинг 评分 評価 평점"
+)
+_REVIEW_COLUMNS = _joined("- review", "text body comment") | _joined("review helpfulvote helpfulvotes verifiedpurchase")
+
 
 def candidates(role: str, names: Iterable[str]) -> list[str]:
     """The names that fit the role best."""
     keys = {name: key(name) for name in names}
     return next((found for tier in ROLES[role] if (found := [name for name in keys if keys[name] in tier])), [])
+
+
+def resembling(role: str, names: Sequence[str]) -> list[str]:
+    """The names that might be meant for a role, the likeliest first: those that hold a usual name, then other ids."""
+    stems = [stem for tier in ROLES.get(role, ()) for stem in tier if len(stem) > 2]
+    own = [name for name in names if any(stem in key(name) for stem in stems)]
+    coded = [name for name in names if key(name).endswith((*_CODE.split(), "ref", "nummer", "hash"))]
+    return list(dict.fromkeys([*(name for name in own if name in coded), *own, *coded]))
+
+
+def seconds_per_unit(name: str) -> float:
+    """The unit that the name of a column of durations states, in seconds. Without one, it is the second."""
+    units = {"ms": 0.001, "min": 60, "minutes": 60, "h": 3600, "hours": 3600}
+    return next((seconds for word, seconds in units.items() if word in words(name)), 1)
+
+
+def date_parts(year: str, others: Mapping[str, str]) -> list[str]:
+    """If a column is named like a year: the month, and as many as there are of day, hour, minute and second.
+
+    `others` holds the names of the other columns by their keys.
+    """
+    for fields in _DATE_FIELDS:
+        if fields[0] in words(year):
+            keys = takewhile(others.__contains__, (key(year).replace(fields[0], field) for field in fields[1:]))
+            return [others[one] for one in keys]
+    return []
+
+
+def is_date_part(name: str) -> bool:
+    return any(words(name).intersection(fields) for fields in _DATE_FIELDS)
+
+
+def may_be_time(name: str) -> bool:
+    """False for the name of a number that only looks like a time, or of a date that is not the event's."""
+    return not (words(name) & _IDENTIFIERS or re.search(_OTHER_DATES, key(name)))
+
+
+def may_be_rating(name: str) -> bool:
+    """False for the name of a small number that is something else, such as a position or an average."""
+    return not words(name) & (_IDENTIFIERS | _OTHER_NUMBERS)
+
+
+def suggests_rating(name: str) -> bool:
+    return bool(words(name) & _RATING_WORDS) or is_value(name)
+
+
+def suggests_duration(name: str) -> bool:
+    return bool(re.search("duration|elapsed|spent|watched|played|listened|dwell", key(name)))
+
+
+def is_value(name: str) -> bool:
+    """Whether the name is that of an event's value, whose meaning depends on the kind of event."""
+    return key(name) in _joined("- event action interaction feedback", "value val")
+
+
+def has_review_text(names: Iterable[str]) -> bool:
+    """Whether a table has the columns of written reviews."""
+    return any(key(name) in _REVIEW_COLUMNS for name in names)
+
+
+def order_name(names: Sequence[str]) -> str | None:
+    """In a shop's export of line items, `Name` is the order's, such as #1001."""
+    return "Name" if "Name" in names and any(key(name).startswith("lineitem") for name in names) else None

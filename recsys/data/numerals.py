@@ -4,11 +4,12 @@ from contextlib import suppress
 from typing import Literal, NamedTuple
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from recsys.arrays import Array
-from recsys.columns import Column, distinct, flags, is_text
+from recsys.columns import Column, distinct, flags, is_text, spell, total_seconds
 
 _MISSING = r"(?i)^(na|n/a|#n/a|<na>|nan|nat|null|none|nil|\\n|-|\?|0000-00-00.*)$"
 _PLAIN = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,3})?$"
@@ -64,6 +65,20 @@ def parse_counts(column: Column, decimal: str | None = None) -> Parsed:
         if dotted.any() and (dotted == grouped).all() and pc.any(pc.ascii_is_decimal(text)).as_py():
             decimal = ","
     return parse_numbers(column, decimal)
+
+
+def parse_durations(column: Column, unit: float) -> Column:
+    """Durations, typed or written like 1:02:03, as numbers of a `unit` of so many seconds. Other values stay."""
+    if pa.types.is_duration(column.type):
+        return pc.divide(total_seconds(column), float(unit))
+    if not (pa.types.is_time(column.type) or (is_text(column) and pc.any(pc.match_substring(column, ":")).as_py())):
+        return column
+    places, found = distinct(column)
+    text = found.to_pandas()
+    clocks = text[text.str.contains(":")].str.replace(r"^(\d+:\d\d)$", r"0:\1", regex=True)
+    seconds = pd.to_timedelta(clocks, errors="coerce").dt.total_seconds().dropna()
+    text[seconds.index] = [spell(one) for one in seconds / unit]
+    return pa.array(text, pa.string()).take(places)
 
 
 def decimal_mark(column: Column) -> Literal[".", ","] | None:

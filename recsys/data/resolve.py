@@ -5,14 +5,16 @@ from dataclasses import dataclass
 from typing import Literal
 
 from recsys.columns import is_text
-from recsys.data.contents import sample
+from recsys.data.contents import holds_dates, holds_times, sample
+from recsys.data.names import candidates, key, seconds_per_unit
 from recsys.data.numerals import decimal_mark
-from recsys.data.roles import choices, event_roles, moments, recall_roles, time_parts
+from recsys.data.roles import EVENT_ROLES, Choices, choices, event_roles, given_roles, standardise, time_parts
 from recsys.data.schema import Schema
 from recsys.data.settings import InputSettings, Layout
 from recsys.data.sources import Source, read_table
 from recsys.data.table import Request, Table, listed
 from recsys.data.times import DAY_FIRST, ISO, MONTH_FIRST, TYPED, YEAR_FIRST, formats_in, shows_order
+from recsys.errors import RecsysError
 
 _NUMERIC_ROLES = ("rating", "count", "watch_time")
 _ORDERED_FORMATS = {DAY_FIRST, MONTH_FIRST, YEAR_FIRST}
@@ -66,7 +68,9 @@ class Resolved:
         expected = {TYPED, *earlier.time_formats}  # a column with a type of its own needs no guess
         if self.explicit.day_first is not None:
             expected |= _ORDERED_FORMATS
-        if earlier.time_formats and not expected.issuperset(formats_in(notes.get("time", ""))):
+        if earlier.time_formats and not notes.get("time"):
+            changes.append(f"The time column, {listed([self.roles['time']])}, is now empty.")
+        elif earlier.time_formats and not expected.issuperset(formats_in(notes.get("time", ""))):
             changes.append(
                 f"The times in {listed([self.roles['time']])} were {' and '.join(earlier.time_formats)}, "
                 f"and are now {notes['time']}."
@@ -79,13 +83,33 @@ class Resolved:
         for role, name in self.roles.items():
             names = [name, *self.time_parts] if role == "time" else [name]
             note = f" ({notes[role]})" if notes.get(role) else ""
-            columns.append(f"{role.replace('_', ' ')} = {' and '.join(listed([one]) for one in names)}{note}")
+            columns.append(f"{_spoken(role)} = {' and '.join(listed([one]) for one in names)}{note}")
         if unused := [name for name in table.names if name not in (*self.roles.values(), *self.time_parts)]:
             columns.append(f"not used: {listed(unused)}")
-        return {
+        facts = {
             "Source": f"{table.name} ({table.form}{'' if table.headed else ', no header'})",
             "Columns": "; ".join(columns),
         }
+        if remarks := [*self._taken_for_their_values(), *self._passed_over(unused)]:
+            facts["Roles"] = "; ".join(remarks)
+        return facts
+
+    def _taken_for_their_values(self) -> list[str]:
+        return [
+            f"{listed([name])} is taken as the {_spoken(role)} for what it holds"
+            for role, name in self.roles.items()
+            if role in ("rating", "time", "watch_time") and self.table.headed
+            if role not in choices(self.explicit) and not candidates(role, [name])
+        ]
+
+    def _passed_over(self, unused: list[str]) -> list[str]:
+        """Columns that would have had a role, had the table not been read as the remembered one was."""
+        return [
+            f"{listed(found[:1])} was not read before, and stays unused until {role} is set under [input.columns]"
+            for role in ("rating", "time", "count", "watch_time", "kind")
+            if self.remembered and role not in self.roles and role not in choices(self.explicit)
+            if (found := candidates(role, [name for name in unused if key(name) not in ("kind", "type")]))
+        ]
 
 
 def resolve(source: Source, settings: InputSettings, remembered: Schema | None = None) -> Resolved:
@@ -104,19 +128,18 @@ def resolve(source: Source, settings: InputSettings, remembered: Schema | None =
     if remembered is None:
         roles, changes = event_roles(table, settings, given), []
     else:
-        roles, changes = recall_roles(table, settings, given, remembered)
+        roles, changes = _recall_roles(table, settings, given, remembered)
+        changes += _recall_time_parts(table, roles, remembered)
+    standardise(table, roles, settings)
     decimal = _shown_decimal_mark(table, roles, whole=bool(remembered and remembered.decimal))
-    recalled: dict[str, object] = {}
+    effective = with_remembered_order(settings, table, roles, remembered)
     if remembered and settings.decimal is None and decimal is None:
-        decimal = recalled["decimal"] = remembered.decimal
-    if remembered and remembered.day_first is not None and settings.day_first is None and "time" in roles:
-        times = moments(table, roles)
-        if not (shows_order(sample(times)) or shows_order(times)):
-            recalled["day_first"] = remembered.day_first
+        decimal = remembered.decimal
+        effective = effective.model_copy(update={"decimal": decimal})
     return Resolved(
         table=table,
         roles=roles,
-        settings=settings.model_copy(update=recalled),
+        settings=effective,
         explicit=settings,
         remembered=remembered,
         role_changes=changes,
@@ -125,15 +148,112 @@ def resolve(source: Source, settings: InputSettings, remembered: Schema | None =
     )
 
 
+def with_remembered_order(
+    settings: InputSettings, table: Table, roles: Mapping[str, str], remembered: Schema | None
+) -> InputSettings:
+    """The settings with the remembered order of day and month, if neither they nor the table's dates settle it."""
+    if remembered is None or remembered.day_first is None or settings.day_first is not None or "time" not in roles:
+        return settings
+    dates = table.columns[roles["time"]]
+    if shows_order(sample(dates)) or shows_order(dates):
+        return settings
+    return settings.model_copy(update={"day_first": remembered.day_first})
+
+
 def _request(settings: InputSettings, given: Mapping[str, str | int], remembered: Schema | None) -> Request:
     names = [one for one in given.values() if isinstance(one, str) and one]
     by_position = any(isinstance(one, int) for one in given.values())
     if remembered is None:
         return Request(settings, names, by_position)
-    if remembered.headed:
-        names += [*remembered.columns.values(), *remembered.time_parts]
+    needed = [*remembered.columns.values(), *remembered.time_parts, *names] if remembered.headed else []
     earlier = Layout(encoding=remembered.encoding, sheet=remembered.sheet)
-    return Request(settings, names, by_position or not remembered.headed, earlier)
+    return Request(settings, needed or names, by_position or not remembered.headed, needed, earlier)
+
+
+def _recall_roles(
+    table: Table, settings: InputSettings, given: Choices, earlier: Schema
+) -> tuple[dict[str, str], list[str]]:
+    """The roles that the columns had before, as far as they can be found, and a sentence for each change."""
+    if not (table.headed and earlier.headed):
+        return _recall_positions(table, settings, given, earlier)
+    taken = given_roles(table, EVENT_ROLES, given).values()
+    kept, gone = {role: "" for role in EVENT_ROLES if role not in earlier.columns}, []
+    for role, name in earlier.columns.items():
+        if role in given:
+            continue
+        if (found := _same_column(table, name)) is None:
+            gone.append(role)
+        elif found not in taken:
+            kept[role] = found
+    was = {role: f"The {_spoken(role)} column, {listed([earlier.columns[role]])}, is gone" for role in gone}
+    try:
+        roles = event_roles(table, settings, {**kept, **given})
+    except RecsysError as error:
+        raise RecsysError("".join(f"{words}. " for words in was.values()) + str(error)) from None
+    return roles, [
+        f"{words}, and {listed([roles[role]])} would take its place." if role in roles else f"{words}."
+        for role, words in was.items()
+    ]
+
+
+def _recall_positions(
+    table: Table, settings: InputSettings, given: Choices, earlier: Schema
+) -> tuple[dict[str, str], list[str]]:
+    """The same where this table or the earlier one has no header, so that only positions can be compared."""
+    taken = given_roles(table, EVENT_ROLES, given).values()
+    same_width = len(table.names) == earlier.width
+    before = {role: position for role, position in earlier.positions.items() if role not in given}
+    named = table.headed and candidates("user", table.names) and candidates("item", table.names)
+    if same_width and not named:
+        kept = {role: name for role, position in before.items() if (name := table.names[position - 1]) not in taken}
+        if {"user", "item"} <= {*kept, *given} and not _times_have_moved(table, kept):
+            roles = event_roles(table, settings, {**dict.fromkeys(EVENT_ROLES, ""), **kept, **given})
+            # Once the names are gone, only the usual order shows that the columns are still where they were.
+            if earlier.headed and (before.get("user", 0) > before.get("item", len(table.names))):
+                return roles, ["The header is gone, so the columns were taken to be in their earlier order."]
+            return roles, []
+    roles = event_roles(table, settings, {**{role: "" for role in EVENT_ROLES if role not in earlier.columns}, **given})
+    changes = []
+    if not (same_width or table.headed):
+        changes.append(f"The table has no header, and now has {len(table.names)} columns in place of {earlier.width}.")
+    for role, position in before.items():
+        if role not in roles:
+            changes.append(f"The {_spoken(role)} was column {position}, and is gone.")
+        elif (now := table.names.index(roles[role]) + 1) != position:
+            changes.append(f"The {_spoken(role)} was column {position}, and now seems to be column {now}.")
+    return roles, changes
+
+
+def _times_have_moved(table: Table, roles: Mapping[str, str]) -> bool:
+    """Whether the times are now in the column of another role."""
+    others = [table.columns[name] for role, name in roles.items() if role != "time"]
+    if "time" in roles and not holds_times(table.columns[roles["time"]]):
+        return any(map(holds_times, others))
+    return any(map(holds_dates, others))
+
+
+def _recall_time_parts(table: Table, roles: Mapping[str, str], earlier: Schema) -> list[str]:
+    """Unload the new columns that would add to the time, and report those that did and are gone."""
+    if not (table.headed and earlier.headed) or key(roles.get("time", "")) != key(earlier.columns.get("time", "")):
+        return []
+    for name in time_parts(table, roles):
+        if key(name) not in map(key, earlier.time_parts):
+            del table.columns[name]
+    gone = [name for name in earlier.time_parts if _same_column(table, name) is None]
+    return [f"The column {listed([name])}, a part of the time, is gone." for name in gone]
+
+
+def _same_column(table: Table, name: str) -> str | None:
+    """The column of that name, or the only one that differs from it in no more than case and punctuation."""
+    if name in table.columns:
+        return name
+    # A unit in brackets is part of the meaning of a duration.
+    alike = [one for one in table.columns if key(one) == key(name) and seconds_per_unit(one) == seconds_per_unit(name)]
+    return alike[0] if len(alike) == 1 else None
+
+
+def _spoken(role: str) -> str:
+    return role.replace("_", " ")
 
 
 def _shown_decimal_mark(table: Table, roles: Mapping[str, str], whole: bool) -> Literal[".", ","] | None:

@@ -1,6 +1,8 @@
 """Any source as one table: a file, a folder or glob of parts, S3, a database or a DataFrame."""
 
 import glob
+import logging
+import re
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -12,15 +14,18 @@ from urllib.parse import unquote
 import pandas as pd
 import pyarrow as pa
 
-from recsys.data.formats import is_table, read_file
+from recsys.data.formats import is_leftover, is_table, read_file
 from recsys.data.secrets import expand, redact
 from recsys.data.storage import object_store
-from recsys.data.table import Request, Table, from_frame, joined
+from recsys.data.table import Request, Table, from_frame, joined, listed
 from recsys.errors import RecsysError
 
 Source: TypeAlias = str | Path | pd.DataFrame
 
 _NOT_DATABASES = ("s3", "http", "https", "ftp", "sftp", "gs", "gcs", "az", "abfs", "hdfs")
+_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
+
+logger = logging.getLogger(__name__)
 
 
 def read_table(source: Source, request: Request) -> Table:
@@ -33,22 +38,33 @@ def read_table(source: Source, request: Request) -> Table:
         from recsys.data.sql import read_sql
 
         return read_sql(str(source), request)
-    files = _remote_files(location) if "://" in location else _local_files(location)
+    skipped: list[str] = []
+    files = _remote_files(location, skipped) if "://" in location else _local_files(location, skipped)
     parts = [_read_part(path, relative, name, request) for path, relative in files]
+    note = f"skipped as backups or unfinished: {listed(skipped)}" if skipped else ""
     if not parts:
-        raise RecsysError(f"There is no data at {name}. Check the path, and that the export has finished.")
-    return parts[0] if len(parts) == 1 else joined(parts, name)
+        found = f" ({note})" if note else ""
+        raise RecsysError(f"There is no data at {name}{found}. Check the path, and that the export has finished.")
+    table = parts[0] if len(parts) == 1 else joined(parts, name, request)
+    if note:
+        logger.warning("In %s, %s", name, note)
+        return replace(table, form=f"{table.form}; {note}")
+    return table
 
 
 def _read_part(path: Path, relative: PurePath | None, source: str, request: Request) -> Table:
     """A folder named KEY=VALUE is a column, as Hive and Spark write them."""
     table = read_file(path, source if relative is None else str(relative), request)
     keys = dict(folder.split("=", 1) for folder in (relative.parts[:-1] if relative else ()) if "=" in folder)
-    added = {name: pa.repeat(unquote(value), len(table)) for name, value in keys.items() if name not in table.names}
+    added = {
+        name: pa.repeat(pa.scalar(None if value == _HIVE_NULL else unquote(value), pa.string()), len(table))
+        for name, value in keys.items()
+        if name not in table.names
+    }
     return replace(table, names=[*table.names, *added], columns=table.columns | added) if added else table
 
 
-def _local_files(location: str) -> Iterator[tuple[Path, PurePath | None]]:
+def _local_files(location: str, skipped: list[str]) -> Iterator[tuple[Path, PurePath | None]]:
     path = Path(location).expanduser()
     if path.is_file():
         yield path, None
@@ -61,22 +77,37 @@ def _local_files(location: str) -> Iterator[tuple[Path, PurePath | None]]:
         root = path if path.is_dir() else Path(_fixed_part(path))
         matches = [root] if path.is_dir() else map(Path, glob.glob(str(path), recursive=True))  # noqa: PTH207
         found = {file for match in matches for file in (match, *match.rglob("*")) if file.is_file()}
-        for file in sorted(found):
-            if is_table(relative := file.relative_to(root)) and file.stat().st_size:
-                yield file, relative
+        for relative in _parts([file.relative_to(root) for file in found if file.stat().st_size], path, skipped):
+            yield root / relative, relative
 
 
-def _remote_files(url: str) -> Iterator[tuple[Path, PurePath | None]]:
+def _remote_files(url: str, skipped: list[str]) -> Iterator[tuple[Path, PurePath | None]]:
     """Each part is downloaded, read and deleted in turn."""
     with object_store(url) as store, tempfile.TemporaryDirectory(prefix="recsys-") as scratch:
         path, copy = PurePosixPath(url.removeprefix("s3://")), Path(scratch, "part")
         root = _fixed_part(path)
         found = store.find(str(path), detail=True) if root == path else store.glob(str(path), detail=True)
-        for key in sorted(key for key, info in found.items() if info["type"] == "file"):
-            relative = None if key == str(path) else PurePosixPath(key).relative_to(root)
-            if relative is None or (is_table(relative) and found[key]["size"]):
-                store.get_file(key, str(copy))
-                yield copy, relative
+        if root != path:  # the files in the folders that match
+            found |= store.glob(f"{path}/**", detail=True)
+        sizes = {key: info["size"] for key, info in found.items() if info["type"] == "file"}
+        if str(path) in sizes:
+            store.get_file(str(path), str(copy))
+            yield copy, None
+            return
+        for relative in _parts([PurePosixPath(key).relative_to(root) for key in sizes if sizes[key]], path, skipped):
+            store.get_file(str(root / relative), str(copy))
+            yield copy, relative
+
+
+def _parts(files: list[PurePath], pattern: PurePath, skipped: list[str]) -> list[PurePath]:
+    """The files that are data, in order of name. The names of backups and unfinished files are added to `skipped`."""
+    tables = sorted(filter(is_table, files))
+    # A glob such as *.bak asks for them, and Dask calls its parts 0.part, 1.part and so on.
+    asked_for = pattern != _fixed_part(pattern) and is_leftover(pattern)
+    if asked_for or all(re.fullmatch(r"\d+\.part", file.name) for file in tables):
+        return tables
+    skipped += [str(file) for file in tables if is_leftover(file)]
+    return [file for file in tables if not is_leftover(file)]
 
 
 def _fixed_part(pattern: PurePath) -> PurePath:

@@ -1,7 +1,7 @@
 """The result of a query on any database that SQLAlchemy reaches. The database is only ever read."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -11,9 +11,9 @@ import sqlalchemy
 from sqlalchemy.exc import SQLAlchemyError
 from sqlparse import lexer, tokens
 
-from recsys.columns import as_column, as_text
+from recsys.columns import Column, as_column, as_text
 from recsys.data.secrets import expand, redact, scrub
-from recsys.data.table import Request, Table, column_names
+from recsys.data.table import FIRST_ROWS, Request, Table, chained, column_names
 from recsys.errors import RecsysError
 
 BATCH = 50_000
@@ -107,11 +107,20 @@ def _connected(url: sqlalchemy.URL) -> Iterator[sqlalchemy.Connection]:
 
 
 def _fetch(result: sqlalchemy.CursorResult, name: str, request: Request) -> Table:
-    """As text, since SQLite lets a column's type change from row to row."""
     names = column_names(list(result.keys()), name)
-    chunks: dict[str, list[pa.Array]] = {one: [] for one in request.wanted(names)}
-    for batch in result.partitions(BATCH):
+    batch = result.fetchmany(BATCH)
+    wanted = request.wanted(names, lambda one: _column([row[names.index(one)] for row in batch[:FIRST_ROWS]]))
+    chunks: dict[str, list[Column]] = {one: [] for one in wanted}
+    while batch:
         for one, values in zip(names, zip(*batch, strict=True), strict=True):
             if one in chunks:
-                chunks[one].append(as_text(as_column(pd.Series(values, dtype=object))))
-    return Table.of(name, "SQL", names, {one: pa.chunked_array(chunks[one], pa.string()) for one in chunks})
+                chunks[one].append(_column(values))
+        batch = result.fetchmany(BATCH)
+    return Table.of(name, "SQL", names, {one: chained(chunks[one]) for one in chunks})
+
+
+def _column(values: Sequence[object]) -> Column:
+    """Dates and intervals keep their type. The rest is text, since SQLite lets a type change from row to row."""
+    column = as_column(pd.Series(values, dtype=object))
+    typed = pa.types.is_null(column.type) or (pa.types.is_temporal(column.type) and not pa.types.is_time(column.type))
+    return column if typed else as_text(column)

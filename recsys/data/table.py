@@ -11,10 +11,27 @@ import pyarrow.compute as pc
 
 from recsys.arrays import Array
 from recsys.columns import Column, as_column, as_text, flags, is_text
+from recsys.data import contents
 from recsys.data.limits import MAX_FIELD, MB, check_columns
-from recsys.data.names import USUAL_NAMES, key
+from recsys.data.names import (
+    USUAL_NAMES,
+    candidates,
+    is_date_part,
+    key,
+    may_be_rating,
+    may_be_time,
+    order_name,
+    suggests_duration,
+    suggests_rating,
+)
 from recsys.data.settings import Layout
 from recsys.errors import RecsysError
+
+FIRST_ROWS = 200  # that show a table's layout
+
+
+class EmptyFileError(RecsysError):
+    """A file holds nothing, not even a header."""
 
 
 @dataclass(frozen=True)
@@ -24,14 +41,37 @@ class Request:
     layout: Layout = field(default_factory=Layout)
     names: Collection[str] = ()  # names from the config, which mark a header as the usual ones do
     every_column: bool = False  # else a long column that has no role, such as a review's text, is never loaded
+    needed: Collection[str] = ()  # if any are named, the parts of a folder may differ in their other columns
     earlier: Layout = field(default_factory=Layout)  # the encoding and sheet that the source had last time
 
     def knows(self, name: str) -> bool:
         return key(name) in USUAL_NAMES or key(name) in map(key, self.names)
 
-    def wanted(self, names: Sequence[str], headed: bool = True) -> list[str]:
-        known = [name for name in names if self.knows(name)]
-        return known if known and headed and not self.every_column else list(names)
+    def wanted(self, names: Sequence[str], first_values: Callable[[str], Column], headed: bool = True) -> list[str]:
+        """The columns to load: those with a known name, and those whose `first_values` could fill an empty role."""
+        known = {name for name in names if self.knows(name)}
+        if (
+            self.every_column
+            or not headed
+            or not (candidates("item", names) or self.names or candidates("title", names))
+        ):
+            return list(names)
+        empty = {role for role in ("time", "rating", "watch_time") if not candidates(role, names)}
+        if not candidates("time", [name for name in names if key(name) != "time"]):
+            empty.add("time")  # it may be only the time of day
+        known.add(order_name(names) or "")
+        return [name for name in names if name in known or _may_fill(empty, name, first_values(name))]
+
+
+def _may_fill(roles: Collection[str], name: str, values: Column) -> bool:
+    """Whether a column could have one of the roles. It errs towards yes: the whole column is judged later."""
+    if pa.types.is_duration(values.type) or suggests_duration(name):
+        return "watch_time" in roles
+    if "time" in roles and may_be_time(name) and (is_date_part(name) or contents.holds_times(values)):
+        return True
+    if "rating" in roles and may_be_rating(name) and (numbers := contents.numbers(values)) is not None:
+        return suggests_rating(name) or contents.on_scale(numbers, 0.5, 5)
+    return False
 
 
 class Misfit(NamedTuple):
@@ -114,15 +154,23 @@ def from_frame(frame: pd.DataFrame, request: Request) -> Table:
     if headed and (levels := [level for level in frame.index.names if level is not None and level not in frame]):
         frame = frame.reset_index(levels)
     names = column_names(list(frame.columns) if headed else [""] * frame.shape[1], name)
-    columns = {one: as_column(frame.iloc[:, names.index(one)]) for one in request.wanted(names, headed)}
+    wanted = request.wanted(names, lambda one: as_column(frame.iloc[:FIRST_ROWS, names.index(one)]), headed)
+    columns = {one: as_column(frame.iloc[:, names.index(one)]) for one in wanted}
     return Table.of(name, "DataFrame", names, columns, headed)
 
 
-def joined(parts: Sequence[Table], name: str) -> Table:
-    """The parts of a folder as one table. Their columns may differ in order and type, but not in name."""
+def joined(parts: Sequence[Table], name: str, request: Request) -> Table:
+    """The parts of a folder as one table. The columns that matter may differ in order and type, but not in name."""
+
+    def matters(column: str) -> bool:
+        if request.needed:
+            return key(column) in map(key, request.needed)
+        return request.every_column or not first.headed or request.knows(column)
+
     first = parts[0]
+    shared = [column for column in first.columns if all(column in part.columns for part in parts)]
     for part in parts:
-        if set(part.columns) != set(first.columns):
+        if not shared or set(filter(matters, part.columns)) != set(filter(matters, first.columns)):
             raise RecsysError(
                 f"{name} holds different tables: {first.name} has {listed(first.names)}, and {part.name} has "
                 f"{listed(part.names)}. Name one file, or a glob such as part-*.csv."
@@ -132,7 +180,7 @@ def joined(parts: Sequence[Table], name: str) -> Table:
         name,
         f"{len(parts)} parts: {first.form}",
         first.names,
-        {one: _chained([part.columns[one] for part in parts]) for one in first.columns},
+        {one: chained([part.columns[one] for part in parts]) for one in shared},
         np.concatenate([part.rows for part in parts]),
         first.headed,
         [misfit for part in parts for misfit in part.misfits],
@@ -141,12 +189,14 @@ def joined(parts: Sequence[Table], name: str) -> Table:
     )
 
 
-def _chained(columns: list[Column]) -> pa.ChunkedArray:
-    if len({column.type for column in columns}) > 1:
-        columns = [as_text(column) for column in columns]
-    return pa.chunked_array(
-        [chunk for column in columns for chunk in getattr(column, "chunks", [column])], columns[0].type
-    )
+def chained(columns: Sequence[Column]) -> pa.ChunkedArray:
+    """Columns one after another. If their types differ, they become text."""
+    types = {column.type for column in columns} - {pa.null()}
+    if len(types) == 1:
+        columns = [column.cast(*types) for column in columns]
+    else:
+        types, columns = {pa.string()}, [as_text(column) for column in columns]
+    return pa.chunked_array([chunk for column in columns for chunk in getattr(column, "chunks", [column])], *types)
 
 
 def listed(values: Sequence[object], most: int = 12) -> str:

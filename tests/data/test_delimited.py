@@ -151,3 +151,16 @@ def test_of_two_even_delimiters_the_one_that_gives_more_fields_wins(read):
 def test_a_file_with_no_rows_says_so(read, text, words):
     with pytest.raises(RecsysError, match=words):
         read(text)
+
+
+@pytest.mark.parametrize("user", ["Müller", "Łukasz", "東京太郎"])
+@pytest.mark.parametrize("settings", [{}, {"encoding": "cp1252"}])
+def test_a_western_byte_in_a_utf_8_file_changes_no_id(read, caplog, user, settings):
+    content = f"user,item,note\n{user},x,\n".encode() + "Zoë,y,\n".encode("cp1252")
+    assert rows_of(read(content, **settings)[0], "row") == [(user, "x", 2), ("Zoë", "y", 3)]
+    assert "line 3" in caplog.text
+
+
+def test_a_utf_8_file_with_a_line_in_another_code_page_names_the_line(read):
+    with pytest.raises(RecsysError, match="line 3 is in another encoding"):
+        read("user,item\nВладимир,x\n".encode() + "Ян,y\n".encode("cp1251"), encoding="cp1251")

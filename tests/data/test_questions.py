@@ -1,5 +1,6 @@
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from tables import read_with
 
@@ -84,3 +85,30 @@ def test_answers_keep_their_intervals(file):
 def test_answers_need_a_column_of_answers(file):
     with pytest.raises(RecsysError, match="holds no answers"):
         read_answers(file("user,item\na,x\n"), USUAL)
+
+
+@pytest.mark.parametrize("text", ["313,Some film\n", "313\tHeat\t1995\n", '313;"Film, The"\n', "313,\n"])
+@pytest.mark.parametrize("items", [None, pa.array(["313", "7"])])
+def test_a_list_with_no_header_may_have_a_title_beside_each_item(file, text, items):
+    for need in (None, "item_id"):
+        assert read_ids(file(text), USUAL, need, items).to_dict("list") == {"item_id": ["313"]}
+
+
+@pytest.mark.parametrize(
+    ("text", "items", "meant"),
+    [
+        ("7,313", ["7", "313"], {"user_id": ["7"], "item_id": ["313"]}),
+        ("7,999", ["7", "313"], {"user_id": ["7"], "item_id": ["999"]}),
+        ("7,Some film", ["Some film"], {"user_id": ["7"], "item_id": ["Some film"]}),
+        ("mug,recalled", ["mug"], {"item_id": ["mug"]}),
+    ],
+)
+def test_the_models_items_show_which_column_of_a_list_holds_them(file, text, items, meant):
+    assert read_ids(file(text), USUAL, items=pa.array(items)).to_dict("list") == meant
+
+
+@pytest.mark.parametrize("text", ["", "\n \n", "\ufeff"])
+def test_an_empty_file_denies_nothing_and_is_no_list_of_users(file, text):
+    assert read_ids(file(text), USUAL).to_dict("list") == {"item_id": []}
+    with pytest.raises(RecsysError, match="is empty"):
+        read_ids(file(text), USUAL, need="user_id")

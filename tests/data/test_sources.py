@@ -7,10 +7,11 @@ import zipfile
 from contextlib import closing
 from datetime import datetime
 
-import openpyxl
 import pandas as pd
+import pyarrow as pa
 import pytest
-from tables import CLEAN, CLEAN_ROWS, read_with, rows_of
+from pyarrow import parquet
+from tables import CLEAN, CLEAN_ROWS, read_with, rows_of, workbook
 
 from recsys.data.write import write_table
 from recsys.errors import RecsysError
@@ -22,16 +23,6 @@ def zipped(**files):
     with zipfile.ZipFile(buffer := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
         for name, content in files.items():
             archive.writestr(name, content)
-    return buffer.getvalue()
-
-
-def workbook(**sheets):
-    book = openpyxl.Workbook()
-    for name, rows in sheets.items():
-        sheet = book.create_sheet(name)
-        for row in rows:
-            sheet.append(row)
-    book.save(buffer := io.BytesIO())
     return buffer.getvalue()
 
 
@@ -201,3 +192,54 @@ def test_a_comment_above_json_lines_is_refused_as_bad_json(read):
 
 def test_bzip2_is_known_at_any_level(read):
     assert rows_of(read(bz2.compress(CLEAN.encode(), 1))[0]) == CLEAN_ROWS
+
+
+def test_an_s3_glob_may_match_folders(s3_bucket):
+    for day, rows in (("2024-01-31", FRAME[:1]), ("2024-02-01", FRAME[1:2]), ("2024-02-02", FRAME[2:])):
+        write_table([rows], f"{s3_bucket}/days/day={day}/hour=0/part.parquet", "test")
+    assert rows_of(read_with(f"{s3_bucket}/days/day=2024-02-*")[0]) == CLEAN_ROWS[1:]
+
+
+LEFTOVERS = ["1.csv.bak", "1.bak.csv", "1.csv~", "1 - Copy.csv", "~$1.xlsx", "2.csv.part", "2.csv.crdownload", "2.tmp"]
+
+
+@pytest.mark.parametrize("name", LEFTOVERS)
+def test_a_backup_or_an_unfinished_file_is_skipped_and_named(file, tmp_path, name):
+    file(CLEAN, "log/1.csv")
+    leftover = file(CLEAN.replace("u1", "old"), f"log/{name}")
+    dataset, reading = read_with(tmp_path / "log")
+    assert rows_of(dataset) == CLEAN_ROWS
+    assert f"skipped as backups or unfinished: {name}" in reading.facts()["Source"]
+    assert "old" in read_with(leftover)[0].users.ids.to_pylist()
+
+
+@pytest.mark.parametrize(
+    ("name", "ending"), [("0.part", ""), ("a.csv.bak", "/*.bak"), ("old.csv", ""), ("a.part.csv", "")]
+)
+def test_parts_that_are_only_named_like_leftovers_are_read(file, tmp_path, name, ending):
+    file(CLEAN, f"log/{name}")
+    assert rows_of(read_with(f"{tmp_path}/log{ending}")[0]) == CLEAN_ROWS
+
+
+def test_hives_default_partition_is_a_missing_value(file, tmp_path):
+    missing = "__HIVE_DEFAULT_PARTITION__"
+    for folder in ("user=a/event=buy", f"user=b/event={missing}", f"user={missing}/event=buy"):
+        file("item\nx\n", f"log/{folder}/0.csv")
+    dataset, reading = read_with(tmp_path / "log")
+    assert rows_of(dataset, "weight") == [("a", "x", 4), ("b", "x", 1)]
+    assert reading.dropped == {"no user id": 1}
+
+
+def test_a_far_date_in_sparks_old_timestamps_is_set_aside(read):
+    times = pa.array([datetime(2024, 1, 2), datetime(2024, 1, 2), datetime(9999, 12, 31)])
+    table = pa.table({"user": ["a", "b", "c"], "item": ["x"] * 3, "time": times})
+    parquet.write_table(table, buffer := io.BytesIO(), use_deprecated_int96_timestamps=True)
+    dataset, reading = read(buffer.getvalue())
+    assert dataset.events.time.tolist() == [1704153600] * 2
+    assert reading.set_aside["row"].tolist() == [3]
+
+
+def test_text_in_a_workbook_that_looks_like_an_escape_is_exact(read):
+    cells = {"a_x0041_b": "a_x0041_b", "c_x005F_x0042_d": "c_x0042_d", "e_x0001_f": "e\x01f"}
+    dataset, _ = read(workbook(A=[["user", "item"], *(["u", stored] for stored in cells)]))
+    assert dataset.items.ids.to_pylist() == list(cells.values())

@@ -74,3 +74,8 @@ def test_a_sqlite_path_is_taken_as_written(tmp_path, folder):
     (tmp_path / "pAc" / "shop.db").touch()
     path = make_sqlite(tmp_path / folder / "shop.db")
     assert rows_of(read_with(f"sqlite:///{path}#clicks")[0], "weight") == ROWS
+
+
+def test_an_interval_is_the_watch_time(postgres_url):
+    query = "SELECT * FROM (VALUES ('a', 'x', interval '10 min'), ('b', 'x', '30 s')) AS t(user_id, item_id, spent)"
+    assert rows_of(read_with(postgres_url, query=query)[0], "weight") == [("a", "x", 2), ("b", "x", 0.5)]
