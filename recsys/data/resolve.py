@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from recsys.columns import is_text
+from recsys.columns import distinct, is_text
 from recsys.data.contents import holds_dates, holds_times, sample
 from recsys.data.names import candidates, key, seconds_per_unit
-from recsys.data.numerals import decimal_mark
+from recsys.data.numerals import decimal_mark, missing
 from recsys.data.roles import EVENT_ROLES, Choices, choices, event_roles, given_roles, standardise, time_parts
 from recsys.data.schema import Schema
 from recsys.data.settings import InputSettings, Layout
@@ -58,9 +58,6 @@ class Resolved:
         if earlier is None:
             return []
         changes = list(self.role_changes)
-        sheet = self.table.found.sheet
-        if earlier.sheet and sheet and sheet != earlier.sheet and not self.explicit.sheet and changes:
-            changes.append(f"The sheet {listed([earlier.sheet])} is gone, so {listed([sheet])} was read.")
         if "time" not in self.roles or "time" not in earlier.columns:
             return changes
         if self.explicit.columns.time and self.roles["time"] != earlier.columns["time"]:
@@ -90,30 +87,21 @@ class Resolved:
             "Source": f"{table.name} ({table.form}{'' if table.headed else ', no header'})",
             "Columns": "; ".join(columns),
         }
-        if remarks := [*self._taken_for_their_values(), *self._passed_over(unused)]:
-            facts["Roles"] = "; ".join(remarks)
-        return facts
-
-    def _taken_for_their_values(self) -> list[str]:
-        return [
+        unusual = [
             f"{listed([name])} is taken as the {_spoken(role)} for what it holds"
             for role, name in self.roles.items()
-            if role in ("rating", "time", "watch_time") and self.table.headed
+            if role in ("rating", "time", "watch_time") and table.headed
             if role not in choices(self.explicit) and not candidates(role, [name])
         ]
-
-    def _passed_over(self, unused: list[str]) -> list[str]:
-        """Columns that would have had a role, had the table not been read as the remembered one was."""
-        return [
-            f"{listed(found[:1])} was not read before, and stays unused until {role} is set under [input.columns]"
-            for role in ("rating", "time", "count", "watch_time", "kind")
-            if self.remembered and role not in self.roles and role not in choices(self.explicit)
-            if (found := candidates(role, [name for name in unused if key(name) not in ("kind", "type")]))
-        ]
+        if unusual:
+            facts["Roles"] = "; ".join(unusual)
+        return facts
 
 
 def resolve(source: Source, settings: InputSettings, remembered: Schema | None = None) -> Resolved:
     """Read a table of events and give its columns their roles.
+
+    What cannot be read as remembered is read as it would be the first time, and is reported as a change.
 
     Args:
         source: A path, a URL or a DataFrame.
@@ -129,7 +117,7 @@ def resolve(source: Source, settings: InputSettings, remembered: Schema | None =
         roles, changes = event_roles(table, settings, given), []
     else:
         roles, changes = _recall_roles(table, settings, given, remembered)
-        changes += _recall_time_parts(table, roles, remembered)
+        changes += _new_roles(table, roles, given, remembered) + _changed_time_parts(table, roles, remembered)
     standardise(table, roles, settings)
     decimal = _shown_decimal_mark(table, roles, whole=bool(remembered and remembered.decimal))
     effective = with_remembered_order(settings, table, roles, remembered)
@@ -177,7 +165,7 @@ def _recall_roles(
     if not (table.headed and earlier.headed):
         return _recall_positions(table, settings, given, earlier)
     taken = given_roles(table, EVENT_ROLES, given).values()
-    kept, gone = {role: "" for role in EVENT_ROLES if role not in earlier.columns}, []
+    kept, gone = {}, []
     for role, name in earlier.columns.items():
         if role in given:
             continue
@@ -212,7 +200,7 @@ def _recall_positions(
             if earlier.headed and (before.get("user", 0) > before.get("item", len(table.names))):
                 return roles, ["The header is gone, so the columns were taken to be in their earlier order."]
             return roles, []
-    roles = event_roles(table, settings, {**{role: "" for role in EVENT_ROLES if role not in earlier.columns}, **given})
+    roles = event_roles(table, settings, given)
     changes = []
     if not (same_width or table.headed):
         changes.append(f"The table has no header, and now has {len(table.names)} columns in place of {earlier.width}.")
@@ -232,15 +220,30 @@ def _times_have_moved(table: Table, roles: Mapping[str, str]) -> bool:
     return any(map(holds_dates, others))
 
 
-def _recall_time_parts(table: Table, roles: Mapping[str, str], earlier: Schema) -> list[str]:
-    """Unload the new columns that would add to the time, and report those that did and are gone."""
+def _new_roles(table: Table, roles: dict[str, str], given: Choices, earlier: Schema) -> list[str]:
+    """A sentence for each role that was empty and now has a column. A column with no values loses its role."""
+    changes = []
+    for role, name in list(roles.items()):
+        if role in earlier.columns or role in given or role == "title":  # titles change no event
+            continue
+        if missing(distinct(table.columns[name])[1]).all():
+            del roles[role]
+        elif name not in earlier.columns.values():
+            changes.append(
+                f"There was no {_spoken(role)} column, and {listed([name])} would be taken as one "
+                f'(to leave it unused, set {role} = "" under [input.columns]).'
+            )
+    return changes
+
+
+def _changed_time_parts(table: Table, roles: Mapping[str, str], earlier: Schema) -> list[str]:
     if not (table.headed and earlier.headed) or key(roles.get("time", "")) != key(earlier.columns.get("time", "")):
         return []
-    for name in time_parts(table, roles):
-        if key(name) not in map(key, earlier.time_parts):
-            del table.columns[name]
-    gone = [name for name in earlier.time_parts if _same_column(table, name) is None]
-    return [f"The column {listed([name])}, a part of the time, is gone." for name in gone]
+    now, before = ({key(name): name for name in parts} for parts in (time_parts(table, roles), earlier.time_parts))
+    changes = [f"The column {listed([before[one]])}, a part of the time, is gone." for one in before if one not in now]
+    return changes + [
+        f"The column {listed([now[one]])} would now be a part of the time." for one in now if one not in before
+    ]
 
 
 def _same_column(table: Table, name: str) -> str | None:

@@ -61,7 +61,7 @@ SAME_EVENTS = {
     "no header": csv(FRAME, header=False),
     "likelier names beside": csv(FRAME.assign(user_id="z", item_id="z", rating=2, timestamp=5)),
     "an equally likely name beside": csv(FRAME.assign(client="z")),
-    "new roles beside": csv(FRAME.assign(quantity=-1, time="10:30")),
+    "an empty column for a new role": csv(FRAME.assign(quantity=None)),
 }
 
 
@@ -73,14 +73,18 @@ def test_a_difference_that_leaves_the_events_alone_is_no_change_either_way(night
     assert (rows_of(dataset), reading.changes) == (ROWS, [])
 
 
-def test_a_new_column_for_an_empty_role_is_named_and_a_setting_takes_it_up(nights):
+def test_a_new_column_for_an_empty_role_is_a_change_that_a_setting_settles(nights):
     tonight = csv(FRAME.assign(quantity=10))
-    assert "quantity was not read before" in nights(csv(FRAME), tonight)[1].facts()["Roles"]
-    dataset, reading = nights(csv(FRAME), tonight, columns={"count": "quantity"})
-    assert (dataset.events.weight.tolist(), reading.changes) == ([2, 2, 2], [])
+    dataset, reading = nights(csv(FRAME), tonight)
+    assert dataset.events.weight.tolist() == [2, 2, 2]
+    assert reading.changes[0].startswith("There was no count column, and quantity would be taken as one")
+    for choice, weight in (("quantity", 2), ("", 1)):
+        dataset, reading = nights(csv(FRAME), tonight, columns={"count": choice})
+        assert (dataset.events.weight.tolist(), reading.changes) == ([weight] * 3, [])
 
 
 CHANGES = {
+    "The column time would now be a part of the time.": csv(FRAME.assign(time="10:30")),
     "The rating column, stars, is gone.": csv(FRAME.drop(columns="stars")),
     "The user column, customer, is gone, and email would take its place.": csv(
         FRAME.rename(columns={"customer": "email"})
