@@ -13,7 +13,7 @@ from recsys.data.numerals import missing, parse_numbers
 from recsys.data.times import parse_times
 from recsys.events import DAY
 
-BLOCKS, BLOCK_ROWS = 20, 500
+BLOCKS, BLOCK_ROWS = 10, 300
 NEARLY_ALL = 0.9
 EARLIEST_EPOCH = 6.3e8  # 1990. A number that would be an earlier time is more likely an id.
 
