@@ -1,9 +1,9 @@
 """Everything that was read: the events, and what is known of their users and items."""
 
 import hashlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +12,8 @@ from scipy import sparse
 from recsys.arrays import Array
 from recsys.events import Events
 from recsys.ids import Vocabulary
+
+ANONYMOUS = "(anonymous) "  # starts the id of a user who is only an anonymous session or order
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,7 @@ class Dataset:
     titles: pa.Array | None = None  # an entry per item id; null where unknown
     attributes: pa.Table | None = None  # a row per item id, as text or lists of text: what `where` filters by
     basket: Array | None = None  # an int32 code per event, where a column names baskets
+    conventions: dict[str, Any] = field(default_factory=dict)  # the `[input]` settings by which to read fresh events
 
     def until(self, time: float) -> Self:
         """The data as it stood at a moment, with the same ids and features."""
@@ -44,6 +47,8 @@ class Dataset:
         events = self.events
         arrays = [events.user, events.item, events.rating, events.weight, events.time]
         arrays += [self.users.hashes, self.items.hashes, *([] if self.basket is None else [self.basket])]
+        if events.units is not None:
+            arrays.append(events.units)
         for features in (self.user_features, self.item_features):
             arrays += [features.data, features.indices, features.indptr]
         digest = hashlib.sha256()

@@ -22,9 +22,10 @@ class Events:
     user: Array  # int32
     item: Array  # int32
     rating: Array  # float32; NaN marks an unrated event
-    weight: Array  # float32; 1 for a bare event
+    weight: Array  # float32; 1 for a bare event, and -1 for negative feedback: a dislike or a return
     time: Array  # float64 seconds since 1970; all 0 where the data has no time
     row: Array  # int32 row number in the source
+    units: Array | None = None  # float32, where there are returns: those bought, less than 0 if returned, or else 0
 
     @classmethod
     def of(
@@ -35,6 +36,7 @@ class Events:
         weight: Array | None = None,
         time: Array | None = None,
         row: Array | None = None,
+        units: Array | None = None,
     ) -> Self:
         n = len(user)
         return cls(
@@ -44,6 +46,7 @@ class Events:
             np.require(np.ones(n, np.float32) if weight is None else weight, np.float32, ["C", "W"]),
             np.require(np.zeros(n) if time is None else time, np.float64, ["C", "W"]),
             np.require(np.arange(1, n + 1, dtype=np.int32) if row is None else row, np.int32, ["C", "W"]),
+            None if units is None else np.require(units, np.float32, ["C", "W"]),
         )
 
     def __len__(self) -> int:
@@ -56,8 +59,13 @@ class Events:
     def rated(self) -> Array:
         return ~np.isnan(self.rating)
 
+    @property
+    def negative(self) -> Array:
+        """A mask of the dislikes and the returns."""
+        return self.weight < 0
+
     def arrays(self) -> Arrays:
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+        return {field.name: column for field in fields(self) if (column := getattr(self, field.name)) is not None}
 
 
 @dataclass(frozen=True)

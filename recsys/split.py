@@ -9,6 +9,8 @@ import numpy as np
 from recsys.arrays import Array
 from recsys.dataset import Dataset
 from recsys.errors import RecsysError
+from recsys.events import Events
+from recsys.outliers import end_of_period
 from recsys.recipe import Strategy
 
 MIN_EVENTS = 20
@@ -34,12 +36,14 @@ class Split:
 
     The depth is the share of rows that are newer (`time`), the number of the user's later events or baskets
     (`last`), or a hash of the pair (`random`), which keeps a row on its side as the data grows.
+    Dislikes and returns are cut like other events, and take effect only in the folds that hold them.
     """
 
     def __init__(self, dataset: Dataset, strategy: Strategy | None = None, test: float | timedelta = 0.1) -> None:
         events = dataset.events
-        if len(events) < MIN_EVENTS:
-            raise RecsysError(f"The data has {len(events)} usable events, and training needs at least {MIN_EVENTS}.")
+        self._informative = _informative(events)
+        if (usable := np.count_nonzero(self._informative)) < MIN_EVENTS:
+            raise RecsysError(f"The data has {usable} usable events, and training needs at least {MIN_EVENTS}.")
         self.dataset = dataset
         self.strategy: Strategy = strategy or ("time" if dataset.timed else "random")
         if self.strategy == "time" and not dataset.timed:
@@ -47,14 +51,15 @@ class Split:
         if isinstance(test, timedelta):
             if self.strategy != "time":
                 raise RecsysError("test_size is a duration, which needs a time split. Give a share, such as 0.1.")
-            test = float(np.mean(events.time > events.time.max() - test.total_seconds()))
+            test = float(np.mean(events.time > end_of_period(events.time) - test.total_seconds()))
         self.depth = {"time": _newer_share, "last": _later_count, "random": _pair_hash}[self.strategy](dataset)
         self.test_depth = 1 if self.strategy == "last" else test
         self._folds: dict[tuple[float, float], Fold] = {}
         self.test = self._fold("test", 0, self.test_depth)
-        if not (self.test.fit.any() and self.test.answer.any()):
+        if not (self._teaches(self.test.fit) and self.test.answer.any()):
+            lacking = "test" if self._teaches(self.test.fit) else "train"
             raise RecsysError(
-                f"The {self.strategy} split leaves no rows to {'test' if self.test.fit.any() else 'train'} on. "
+                f"The {self.strategy} split leaves no rows to {lacking} on. "
                 "Bring more events, change test_size, or choose another --split."
             )
         self.final = Fold("final", np.ones(len(events), bool), np.zeros(len(events), bool))
@@ -64,7 +69,10 @@ class Split:
         step = 1 if self.strategy == "last" else wish.share
         starts = self.test_depth + step * np.arange(wish.folds + 1)
         folds = [self._fold(f"holdout-{n + 1}", starts[n], starts[n + 1]) for n in range(wish.folds)]
-        return [fold for fold in folds if fold.fit.any() and fold.answer.any()]
+        return [fold for fold in folds if self._teaches(fold.fit) and fold.answer.any()]
+
+    def _teaches(self, rows: Array) -> bool:
+        return bool(self._informative.any(where=rows))
 
     def _fold(self, name: str, start: float, stop: float) -> Fold:
         start, stop = round(float(start), 9), round(float(stop), 9)
@@ -76,6 +84,11 @@ class Split:
         if (rows := int(answer.sum())) > MAX_ANSWERS:
             answer &= (_uniform(self.dataset.users.hashes) < MAX_ANSWERS / rows)[self.dataset.events.user]
         return self._folds.setdefault((start, stop), Fold(name, fit, answer))
+
+
+def _informative(events: Events) -> Array:
+    """A mask of the events that a member can learn from: all but the dislikes and returns that have no rating."""
+    return ~events.negative | events.rated
 
 
 def _uniform(hashes: Array) -> Array:
@@ -107,17 +120,29 @@ def _newer_share(dataset: Dataset) -> Array:
 
 
 def _later_count(dataset: Dataset) -> Array:
+    """A dislike or a return is never what a user is tested on. It goes with their latest other event before it."""
+    events, baskets = dataset.events, dataset.basket
+    if (steps := _informative(events)).all():
+        return _steps_from_last(events, baskets)
+    depth = np.full(len(events), np.inf, np.float32)
+    depth[steps] = _steps_from_last(events[steps], None if baskets is None else baskets[steps])
+    order = np.lexsort([events.time, events.user])
+    previous = order[np.maximum.accumulate(np.where(steps[order], np.arange(len(order)), 0))]
+    depth[order] = np.where(events.user[previous] == events.user[order], depth[previous], np.inf)
+    return depth
+
+
+def _steps_from_last(events: Events, baskets: Array | None) -> Array:
     """A user's first event or basket is never held out, so that there is a history to go by."""
-    events = dataset.events
     time, keys = events.time, [events.user]
-    if dataset.basket is not None:
-        _, basket = np.unique(events.user.astype(np.int64) << 32 | dataset.basket, return_inverse=True)
+    if baskets is not None:
+        _, basket = np.unique(events.user.astype(np.int64) << 32 | baskets, return_inverse=True)
         ends = np.full(basket.max() + 1, -np.inf)
         np.maximum.at(ends, basket, time)
         time, keys = ends[basket], [basket, events.user]
     order = np.lexsort([*keys[:-1], time, events.user])
     user = events.user[order]
-    step = np.arange(len(order)) if dataset.basket is None else np.cumsum(np.diff(keys[0][order], prepend=-1) != 0)
+    step = np.arange(len(order)) if baskets is None else np.cumsum(np.diff(keys[0][order], prepend=-1) != 0)
     first, last = step[np.searchsorted(user, user)], step[np.searchsorted(user, user, side="right") - 1]
     depth = np.empty(len(order), np.float32)
     depth[order] = np.where(step == first, np.inf, last - step)

@@ -9,6 +9,7 @@ from scipy import sparse
 
 from recsys.arrays import Array, Arrays
 from recsys.events import Events
+from recsys.feedback import is_rejected, split_feedback
 from recsys.kernels.grouping import distinct
 from recsys.members.contract import Member, Rater
 from recsys.members.inputs import Pairs, Query, Training, liked
@@ -54,10 +55,15 @@ class Holdout:
     def wanted(self) -> tuple[Array, sparse.csr_array]:
         """The users who went on to like something, and a row of ones for each at the items that they liked.
 
-        Items that the user had already seen count only if lists may repeat them.
+        Items that the user had already seen count only if lists may repeat them. Items that the user disliked or
+        returned in full, before the cut or in the hold-out, never count.
         """
-        training, answers = self.panel.training, self.answers
+        training = self.panel.training
+        answers, rejected = split_feedback(self.answers, training.n_users, training.n_items)
         hits = answers[liked(answers.rating, training.scale)]
+        for matrix in (rejected, training.rejected):
+            if matrix is not None:
+                hits = hits[~is_rejected(matrix, hits.user, hits.item)]
         users, rows = distinct(hits.user, training.n_users)
         items = sparse.csr_array((np.ones(len(hits), bool), (rows, hits.item)), (len(users), training.n_items))
         if not training.repeats:

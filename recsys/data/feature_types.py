@@ -26,9 +26,14 @@ class Guess(NamedTuple):
     why: str = ""
 
 
+def words_of(name: str) -> str:
+    """A name in lower case, with a space between its words: `avgRating` and `avg_rating` are `avg rating`."""
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", " ", name).lower().strip()
+
+
 def guess_type(name: str, values: pd.Series, may_be_title: bool) -> Guess:
     """`values` is text, with no missing ones."""
-    words = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", " ", name).lower().strip()
+    words = words_of(name)
     if values.empty:
         return Guess("ignore", "empty")
     if may_be_title and (key(name) == "name" or (candidates("title", [name]) and "description" not in words)):

@@ -12,10 +12,11 @@ from scipy import sparse
 
 from recsys.arrays import offsets
 from recsys.columns import Column, distinct, flags
-from recsys.data.feature_columns import encode, side_by_side, title_years
-from recsys.data.feature_types import Guess, guess_type
+from recsys.data.feature_columns import encode, no_features, side_by_side, title_years
+from recsys.data.feature_leaks import LeakFinder
+from recsys.data.feature_types import TRUE, Guess, guess_type
 from recsys.data.names import ROLES, candidates, key
-from recsys.data.numerals import missing
+from recsys.data.numerals import missing, parse_numbers
 from recsys.data.settings import FeatureSettings
 from recsys.data.sieve import IdFilter, Sieve
 from recsys.data.sources import Source, read_table
@@ -32,6 +33,7 @@ class Features:
     titles: pa.Array | None = None
     attributes: pa.Table | None = None
     report: list[dict[str, str]] = field(default_factory=list)  # a row for each column of the file
+    leaks: dict[str, str] = field(default_factory=dict)  # the columns left out, and the statistic that each follows
 
 
 @dataclass(frozen=True)
@@ -78,16 +80,17 @@ class FeatureFile:
             summary += f"; left out for a wrong number of fields: rows {listed([one.row for one in table.misfits])}"
         return cls(side, ids, columns, settings, matched, summary)
 
-    def features(self, vocabulary: Vocabulary) -> Features:
+    def features(self, vocabulary: Vocabulary, leak_finder: LeakFinder) -> Features:
+        """A column that was computed from the events stays an attribute to filter by, but is not learned from."""
         codes = pd.Series(vocabulary.encode(self.ids))
         codes = codes[codes != vocabulary.stranger].drop_duplicates(keep="last").sort_values()
+        typed = self._typed_columns(codes)
+        leaks = leak_finder.find(self._numeric(typed))
         blocks, titles, labels, report = [], None, {}, []
-        for name, column in self.columns.items():
-            values = _present(column.take(codes.index.to_numpy()), pd.Index(codes))
-            kind, why = self._type(name, values, may_be_title=self.side == "item" and titles is None)
-            if kind in ("number", "date"):
-                values = values[~missing(pa.array(values))]
+        for name, (values, (kind, why)) in typed.items():
             matrix, label = encode(values, kind, vocabulary.size, self.settings)
+            if name in leaks:
+                matrix, kind, why = no_features(vocabulary.size), "ignore", f"computed from the events: {leaks[name]}"
             blocks.append(matrix)
             if label is not None:
                 labels[name] = _lists(label, len(vocabulary)) if kind == "list" else _cells(label, len(vocabulary))
@@ -106,7 +109,31 @@ class FeatureFile:
                     "ids matched": f"{self.matched:.0%}",
                 }
             )
-        return Features(side_by_side(blocks, vocabulary.size), titles, pa.table(labels) if labels else None, report)
+        attributes = pa.table(labels) if labels else None
+        return Features(side_by_side(blocks, vocabulary.size), titles, attributes, report, leaks)
+
+    def _typed_columns(self, codes: pd.Series) -> dict[str, tuple[pd.Series, Guess]]:
+        """Each column's values, indexed by code, and its type. `codes` is indexed by the file's rows."""
+        typed, may_be_title = {}, self.side == "item"
+        for name, column in self.columns.items():
+            values = _present(column.take(codes.index.to_numpy()), pd.Index(codes))
+            guess = self._type(name, values, may_be_title)
+            may_be_title &= guess.type != "title"
+            typed[name] = values[~missing(pa.array(values))] if guess.type in ("number", "date") else values, guess
+        return typed
+
+    def _numeric(self, typed: dict[str, tuple[pd.Series, Guess]]) -> dict[str, pd.Series]:
+        """The numbers in the columns that have any, but for those whose type the config sets."""
+        numeric = {}
+        for name, (values, guess) in typed.items():
+            if guess.type in ("number", "category", "flag") and name not in self.settings.types:
+                if guess.type == "flag":
+                    numbers = values.str.lower().isin(TRUE).astype(float)
+                else:
+                    numbers = pd.Series(parse_numbers(pa.array(values), self.settings.decimal).values, values.index)
+                if numbers.count() > len(values) / 2:
+                    numeric[name] = numbers.dropna()
+        return numeric
 
     def _type(self, name: str, values: pd.Series, may_be_title: bool) -> Guess:
         if name in self.settings.types:

@@ -1,6 +1,6 @@
-"""From a table's rows to events: ids, ratings, times and weights."""
+"""From a table's rows to events, in three steps: `read_ids`, `read_values` and `weigh`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -11,12 +11,14 @@ import pyarrow.compute as pc
 from recsys.arrays import Array
 from recsys.columns import Column, distinct, flags
 from recsys.data.numerals import parse_counts, parse_numbers
+from recsys.data.ratings import Histogram, parse_ratings, unrated_codes
 from recsys.data.roles import moments
 from recsys.data.settings import InputSettings
 from recsys.data.sieve import IdFilter, Sieve, nobody
 from recsys.data.table import Table, listed
 from recsys.data.times import parse_times
-from recsys.data.weights import after_returns, damped, kind_weights, watch_weights
+from recsys.data.weights import Effect, look_up_kinds, watch_weights
+from recsys.feedback import damped
 from recsys.ids import as_ids, distinct_ids
 
 MAX_ID = 2048
@@ -41,6 +43,8 @@ class Ids(NamedTuple):
 
 def excluding(listed_ids: list[str], others: IdFilter = nobody) -> IdFilter:
     """The filter that picks the ids that a setting lists, and those that `others` picks."""
+    if not listed_ids:
+        return others
     normalised = as_ids(pd.Series(listed_ids, dtype="str")).drop_null()
     return lambda ids: flags(pc.is_in(ids, normalised)) | others(ids)
 
@@ -51,86 +55,106 @@ class Rows:
 
     user: Ids
     item: Ids
-    rating: Array | None
-    time: Array | None
-    weight: Array | None
     sieve: Sieve
-    notes: dict[str, str]  # by role: what was assumed
+    rating: Array | None = None
+    disliked: Array | None = None  # a mask of the rows whose rating is a word for a dislike
+    time: Array | None = None
+    weight: Array | None = None
+    units: Array | None = None  # those bought, less than 0 if returned, or else 0
+    notes: dict[str, str] = field(default_factory=dict)  # by role: what was assumed
 
 
-def interpret(table: Table, roles: dict[str, str], settings: InputSettings, forgotten: IdFilter = nobody) -> Rows:
-    users, items = excluding(settings.exclude_users, forgotten), excluding(settings.exclude_items)
-    sieve = Sieve(table, [name for role, name in roles.items() if role != "title"], users)
-    user, item = (Ids.of(table.columns[roles[role]]) for role in ("user", "item"))
-    rows = Rows(user, item, None, None, None, sieve, {})
-    for role, ids, excluded in (("user", user, users), ("item", item, items)):
-        sieve.drop(ids.rows(pa.array(excluded(ids.ids))), f"excluded {role}")
-        sieve.drop(ids.rows(ids.ids.is_null()), f"no {role} id")
-    for role, ids in (("user", user), ("item", item)):
-        rounded = pc.match_substring_regex(ids.ids, r"^\d([.,]\d+)?E\+\d\d$")
-        sieve.set_aside(ids.rows(rounded), f"{role} id rounded by a spreadsheet (export ids as text)")
-        sieve.set_aside(ids.rows(pc.greater(pc.binary_length(ids.ids), MAX_ID)), f"{role} id over {MAX_ID} bytes")
-    if "rating" in roles:
-        _read_ratings(rows, table.columns[roles["rating"]], settings)
-    if "time" in roles:
-        rows.time, unreadable, rows.notes["time"] = parse_times(moments(table, roles), settings.day_first)
-        sieve.set_aside(unreadable, "unreadable time")
-    if roles.keys() & {"count", "watch_time", "kind"}:
-        _read_weights(rows, table, roles, settings)
+def interpret(table: Table, roles: dict[str, str], settings: InputSettings) -> Rows:
+    """All three steps. Of the settings that are left open, only `unrated` is inferred from the rows."""
+    rows = read_ids(table, roles, settings)
+    read_values(rows, roles, settings)
+    if rows.rating is not None and settings.unrated is None:
+        unrated = unrated_codes(Histogram.of(rows.rating[rows.sieve.kept]), settings.scale, listed([roles["rating"]]))
+        settings = settings.model_copy(update={"unrated": unrated})
+    weigh(rows, roles, settings)
     return rows
 
 
-def _read_ratings(rows: Rows, column: Column, settings: InputSettings) -> None:
-    ratings, unreadable, rows.notes["rating"] = parse_numbers(column, settings.decimal, in_doubt=",")
-    rows.sieve.set_aside(unreadable, "rating is not a number")
-    low, high = sorted(settings.scale) if settings.scale else _plausible(ratings)
-    rows.sieve.set_aside((ratings < low) | (ratings > high), "rating is off the scale ([input] scale sets it)")
-    rows.rating = ratings.clip(low, high, out=ratings).astype(np.float32)
+def read_ids(table: Table, roles: dict[str, str], settings: InputSettings, forgotten: IdFilter = nobody) -> Rows:
+    """The rows with their users and items, less the excluded ones and those whose ids are damaged."""
+    users, items = excluding(settings.exclude_users, forgotten), excluding(settings.exclude_items)
+    sieve = Sieve(table, [name for role, name in roles.items() if role != "title"], users)
+    user, item = (Ids.of(table.columns[roles[role]]) for role in ("user", "item"))
+    for role, ids, excluded in (("user", user, users), ("item", item, items)):
+        if (chosen := excluded(ids.ids)).any():
+            sieve.drop(chosen[ids.places], f"excluded {role}")
+    for role, ids in (("user", user), ("item", item)):
+        rounded = ids.rows(pc.match_substring_regex(ids.ids, r"^\d([.,]\d+)?E\+\d\d$"))
+        sieve.set_aside(rounded, f"{role} id rounded by a spreadsheet (export ids as text)", roles[role])
+        too_long = ids.rows(pc.greater(pc.binary_length(ids.ids), MAX_ID))
+        sieve.set_aside(too_long, f"{role} id over {MAX_ID} bytes", roles[role])
+    return Rows(user, item, sieve)
 
 
-def _plausible(ratings: Array) -> tuple[float, float]:
-    """A rare 55 or -99 beside a few levels, such as 1 to 5, is a slip or a code. It would stretch the whole scale."""
-    sample = ratings[:: len(ratings) // 100_000 + 1]
-    sample = np.sort(sample[~np.isnan(sample)])
-    rare = len(sample) // 200 + 1
-    if len(sample) < 20 or not 1 < len(np.unique(usual := sample[rare:-rare])) <= 21:
-        return -1e15, 1e15
-    reach = min(max(10, 2 * np.abs(usual).max()), 1e15)
-    return -reach, reach
+def read_values(rows: Rows, roles: dict[str, str], settings: InputSettings) -> None:
+    """Leave out the rows that lack an id, and parse the ratings and the times."""
+    sieve, table = rows.sieve, rows.sieve.table
+    for role, ids in (("user", rows.user), ("item", rows.item)):
+        if ids.ids.null_count:
+            sieve.drop(ids.rows(ids.ids.is_null()), f"no {role} id")
+    if "rating" in roles:
+        parsed = parse_ratings(table.columns[roles["rating"]], settings.decimal)
+        rows.rating, rows.disliked, rows.notes["rating"] = parsed.values, parsed.disliked, parsed.how
+        sieve.set_aside(parsed.unreadable, "rating is not a number", roles["rating"])
+    if "time" in roles:
+        rows.time, unreadable, rows.notes["time"] = parse_times(moments(table, roles), settings.day_first)
+        sieve.set_aside(unreadable, "unreadable time", roles["time"])
 
 
-def _read_weights(rows: Rows, table: Table, roles: dict[str, str], settings: InputSettings) -> None:
-    sieve, weight, units = rows.sieve, np.ones(len(table), np.float32), np.ones(len(table))
+def weigh(rows: Rows, roles: dict[str, str], settings: InputSettings) -> None:
+    """Apply the `unrated` and `scale` settings, and turn kinds, counts and watch times into weights."""
+    if rows.rating is not None:
+        if settings.unrated:
+            rows.rating[np.isin(rows.rating, np.float32(settings.unrated))] = np.nan
+        if settings.scale:
+            low, high = np.float32(sorted(settings.scale))
+            off = (rows.rating < low) | (rows.rating > high)
+            rows.sieve.set_aside(off, "rating is off the scale ([input] scale sets it)", roles["rating"])
+    if roles.keys() & {"count", "watch_time", "kind"}:
+        _read_weights(rows, roles, settings)
+    if rows.disliked is not None:
+        rows.weight = np.where(rows.disliked, np.float32(-1), np.float32(1) if rows.weight is None else rows.weight)
+
+
+def _read_weights(rows: Rows, roles: dict[str, str], settings: InputSettings) -> None:
+    sieve, table = rows.sieve, rows.sieve.table
+    weight, units = np.ones(len(table), np.float32), np.ones(len(table))
+    effect = np.full(len(table), Effect.PURCHASE, np.int8)
     rated = np.zeros(len(table), bool) if rows.rating is None else ~np.isnan(rows.rating)
     if "kind" in roles:
-        weight = _weigh_kinds(table.columns[roles["kind"]], sieve, settings)
+        weight, effect = _read_kinds(roles["kind"], sieve, settings)
     if "count" in roles:
         units, unreadable, rows.notes["count"] = parse_counts(table.columns[roles["count"]], settings.decimal)
-        sieve.set_aside(unreadable, "count is not a number")
+        sieve.set_aside(unreadable, "count is not a number", roles["count"])
         units[np.isnan(units) | ((units == 0) & (rated | ("kind" in roles)))] = 1
         sieve.drop(units == 0, "count of zero")
-    units = np.where(weight < 0, -np.abs(units), units)
     if "watch_time" in roles:
         watched, unreadable, _ = parse_numbers(table.columns[roles["watch_time"]], settings.decimal)
-        sieve.set_aside(unreadable | (watched < 0), "watch time is not a duration")
+        sieve.set_aside(unreadable | (watched < 0), "watch time is not a duration", roles["watch_time"])
         sieve.drop((watched == 0) & ~rated & ("kind" not in roles), "not watched")
         weight *= np.where(watched > 0, watch_weights(watched, roles["watch_time"]), 1)
-    if (returns := sieve.kept & (units < 0)).any():
-        # A return undoes a purchase, not the views that led to it.
-        bought = sieve.kept & (weight == weight[sieve.kept].max()) if "kind" in roles else sieve.kept
-        at = np.flatnonzero(bought | returns)
-        pair = rows.user.places[at].astype(np.int64) << 32 | rows.item.places[at]
-        units[at] = after_returns(pair, at if rows.time is None else rows.time[at], units[at])
-        sieve.drop(returns, "return")
-        sieve.drop(units == 0, "purchase that was returned")
+    # Fewer of something in a cart is neither an interest nor a return.
+    sieve.drop((units < 0) & (effect == Effect.NONE) & (weight > 0), "negative count of a kind that is no purchase")
+    returned = (effect == Effect.RETURN) | ((effect == Effect.PURCHASE) & (units < 0))
     rows.weight = weight * damped(units).astype(np.float32)
+    rows.weight[returned | (weight < 0)] = -1
+    if roles.keys() & {"count", "kind"}:
+        rows.units = np.where(returned, -np.abs(units), units * effect).astype(np.float32)
 
 
-def _weigh_kinds(column: Column, sieve: Sieve, settings: InputSettings) -> Array:
-    places, kinds = distinct(column)
-    weights = kind_weights(kinds, settings.kinds)
+def _read_kinds(column: str, sieve: Sieve, settings: InputSettings) -> tuple[Array, Array]:
+    """Each row's weight and `Effect`."""
+    places, names = distinct(sieve.table.columns[column])
+    kinds = look_up_kinds(names, settings.kinds)
+    weights = np.array([kind.weight for kind in kinds], np.float32)
     for place in np.flatnonzero(np.isnan(weights))[:MAX_UNKNOWN_KINDS]:
-        sieve.set_aside(places == place, f"unknown kind '{listed([kinds[place]])}' (weigh it under [input.kinds])")
-    sieve.set_aside(np.isnan(weights)[places], "other unknown kinds")
+        reason = f"unknown kind '{listed([names[place]])}' (weigh it under [input.kinds])"
+        sieve.set_aside(places == place, reason, column)
+    sieve.set_aside(np.isnan(weights)[places], "other unknown kinds", column)
     sieve.drop((weights == 0)[places], "kind that weighs 0")
-    return weights[places]
+    return weights[places], np.array([kind.effect for kind in kinds], np.int8)[places]

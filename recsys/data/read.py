@@ -1,7 +1,10 @@
 """Reading a user's events and feature files into a dataset."""
 
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,30 +14,58 @@ import pyarrow.compute as pc
 from recsys.arrays import Array
 from recsys.columns import Column, distinct, flags
 from recsys.data import movielens
+from recsys.data.anonymous import regroup_anonymous
 from recsys.data.feature_columns import no_features
+from recsys.data.feature_leaks import LeakFinder
 from recsys.data.features import FeatureFile, Features
-from recsys.data.interpret import Ids, Rows, excluding, interpret
+from recsys.data.interpret import Ids, Rows, excluding, read_ids, read_values, weigh
+from recsys.data.meaning import infer_meaning
 from recsys.data.reading import Reading, describe
 from recsys.data.resolve import resolve
+from recsys.data.roles import choices
 from recsys.data.schema import Schema
 from recsys.data.settings import FeatureSettings, InputSettings
 from recsys.data.sieve import IdFilter, nobody
 from recsys.data.sources import Source
+from recsys.data.table import listed
 from recsys.dataset import Dataset
 from recsys.errors import RecsysError
 from recsys.events import DAY, Events
 from recsys.ids import Vocabulary
+from recsys.outliers import end_of_period
+
+FEW_FUTURE = 5
+MAX_FUTURE_SHARE = 0.002
 
 _DEFAULTS = InputSettings()
+_VALUE_ROLES = ("rating", "time", "count", "watch_time", "kind")
 
 
 class _Side(NamedTuple):
     """The users or the items."""
 
+    name: str
     vocabulary: Vocabulary
     codes: Array  # of the events
-    features: Features
-    facts: dict[str, str]
+    file: FeatureFile | None
+
+    def features(self, events: Events, units: Array | None) -> Features:
+        if self.file is None:
+            return Features(no_features(self.vocabulary.size))
+        with _own_settings(self.name):
+            return self.file.features(self.vocabulary, LeakFinder(events, self.codes, self.vocabulary.size, units))
+
+    def facts(self, features: Features) -> dict[str, str]:
+        if self.file is None:
+            return {}
+        facts = {f"{self.name.capitalize()} features": self.file.summary}
+        if features.leaks:
+            columns = "; ".join(f"{listed([name])} follows {statistic}" for name, statistic in features.leaks.items())
+            facts[f"{self.name.capitalize()} features left out"] = (
+                f"{columns}. A column that is computed from the events would carry the test's answers into training. "
+                f"To keep one, give it a type under [input.{self.name}s]"
+            )
+        return facts
 
 
 @dataclass(frozen=True)
@@ -87,20 +118,25 @@ def read_dataset(
     items = _side("item", log.item, item_features, settings.items, excluding(settings.exclude_items))
     columns = log.columns
     basket, same_rating, untimed = columns.pop("basket", None), _drop_same_ratings(columns), _fill_times(columns)
-    events = Events.of(users.codes, items.codes, **columns)
+    units = columns.pop("units", None)
+    has_returns = units is not None and (units < 0).any()
+    events = Events.of(users.codes, items.codes, units=units if has_returns else None, **columns)
+    of_users, of_items = users.features(events, units), items.features(events, units)
     dataset = Dataset(
         events,
         users.vocabulary,
         items.vocabulary,
-        users.features.matrix,
-        items.features.matrix,
-        _titles(log, items),
-        items.features.attributes,
+        of_users.matrix,
+        of_items.matrix,
+        _titles(log, items.vocabulary, of_items.titles),
+        of_items.attributes,
         basket,
+        _conventions(log, settings),
     )
     weighed_by = [role.replace("_", " ") for role in ("kind", "count", "watch_time") if role in log.roles]
-    facts = log.facts | describe(events, weighed_by, same_rating, untimed) | items.facts | users.facts
-    report = items.features.report + users.features.report
+    facts = log.facts | describe(events, weighed_by, same_rating, untimed)
+    facts |= items.facts(of_items) | users.facts(of_users)
+    report = of_items.report + of_users.report
     return dataset, Reading(log.rows_read, log.dropped, log.set_aside, facts, report, log.schema, log.changes)
 
 
@@ -127,8 +163,15 @@ def _read_movielens(
 def _read_log(source: Source, settings: InputSettings, remembered: Schema | None, forgotten: IdFilter) -> _Log:
     resolved = resolve(source, settings, remembered)
     table, roles, settings = resolved.table, resolved.roles, resolved.settings
-    rows = interpret(table, roles, settings, forgotten)
-    sieve = rows.sieve
+    rows = read_ids(table, roles, settings, forgotten)
+    sieve, anonymous = rows.sieve, regroup_anonymous(rows, roles, settings.anonymous_users)
+    read_values(rows, roles, settings)
+    _set_aside_future(rows, roles)
+    meaning = infer_meaning(rows, roles, settings, remembered)
+    used = dict(roles)
+    if meaning.counts:
+        used["count"], rows.rating = used.pop("rating"), None
+    weigh(rows, used, settings.model_copy(update={"unrated": meaning.unrated, "scale": meaning.scale}))
     sieve.refuse(0.5)
     if settings.window_days:
         _apply_window(rows, settings.window_days, table.name)
@@ -136,29 +179,59 @@ def _read_log(source: Source, settings: InputSettings, remembered: Schema | None
         reasons = "; ".join(f"{count:,} {reason}" for reason, count in sieve.dropped.items()) or "it has no rows"
         raise RecsysError(f"{table.name} has no usable events: {reasons}. Check the export and the [input] settings.")
     kept = slice(None) if sieve.kept.all() else sieve.kept
-    columns = {"rating": rows.rating, "weight": rows.weight, "time": rows.time, "row": table.rows}
+    columns = {"rating": rows.rating, "weight": rows.weight, "time": rows.time, "row": table.rows, "units": rows.units}
     if "basket" in roles:
         columns["basket"] = _baskets(table.columns[roles["basket"]])
-    titles = (
-        _usual_titles(table.columns[roles["title"]], rows.item, bool(settings.columns.title))
-        if "title" in roles
-        else None
-    )
+    titles = _usual_titles(table.columns[roles["title"]], rows.item) if "title" in roles else None
     if titles is None:
         roles.pop("title", None)
-    facts, rows_read, aside = resolved.facts(rows.notes), len(table) + len(table.misfits), sieve.aside()
-    schema, changes = resolved.schema(rows.notes), resolved.changes(rows.notes)
+    facts = resolved.facts(rows.notes) | {"Ratings": meaning.account, "Anonymous": anonymous}
+    decided = {"scale": meaning.scale, "unrated": meaning.unrated, "rating_is_count": meaning.counts}
+    schema, aside = resolved.schema(rows.notes).model_copy(update=decided), sieve.aside()
+    changes = resolved.changes(rows.notes) + meaning.changes
     table.columns.clear()  # the text is several times the size of the events
-    user, item = (Ids(ids.places[kept], ids.ids) for ids in (rows.user, rows.item))
-    present = {name: column[kept] for name, column in columns.items() if column is not None}
-    return _Log(rows_read, roles, facts, dict(sieve.dropped), aside, user, item, present, titles, schema, changes)
+    return _Log(
+        rows_read=len(table) + len(table.misfits),
+        roles=used,
+        facts={label: fact for label, fact in facts.items() if fact},
+        dropped=dict(sieve.dropped),
+        set_aside=aside,
+        user=Ids(rows.user.places[kept], rows.user.ids),
+        item=Ids(rows.item.places[kept], rows.item.ids),
+        columns={name: column[kept] for name, column in columns.items() if column is not None},
+        titles=titles,
+        schema=schema,
+        changes=changes,
+    )
+
+
+def _set_aside_future(rows: Rows, roles: dict[str, str]) -> None:
+    """A few events dated after tomorrow are slips. More are left for the data checks to refuse."""
+    if rows.time is None:
+        return
+    future = rows.sieve.kept & (rows.time > time.time() + DAY)
+    total = np.count_nonzero(rows.sieve.kept)
+    if np.count_nonzero(future) <= max(min(FEW_FUTURE, total / 10), MAX_FUTURE_SHARE * total):
+        rows.sieve.set_aside(future, "time lies in the future", roles["time"])
 
 
 def _apply_window(rows: Rows, days: float, name: str) -> None:
     if rows.time is None:
         raise RecsysError(f"window_days needs a time column, and {name} has none. Remove it from [input].")
-    newest = np.fmax.reduce(rows.time[rows.sieve.kept], initial=-np.inf)
-    rows.sieve.drop(~(rows.time >= newest - days * DAY), f"older than the window of {days:g} days")
+    times = rows.time[rows.sieve.kept & ~np.isnan(rows.time)]
+    start = end_of_period(times) - days * DAY if len(times) else np.inf
+    rows.sieve.drop(~(rows.time >= start), f"older than the window of {days:g} days")
+
+
+def _conventions(log: _Log, settings: InputSettings) -> dict[str, Any]:
+    """The settings that read a few fresh events as the whole table was read. They hold no ids."""
+    columns = {role: one for role, one in choices(settings).items() if isinstance(one, str)}
+    if log.schema.headed:
+        columns |= {role: name for role, name in log.roles.items() if role in _VALUE_ROLES}
+    if log.schema.rating_is_count:
+        columns |= {"rating": "", "count": log.roles["count"] if log.schema.headed else "rating"}
+    found = {"columns": columns, "unrated": log.schema.unrated, "day_first": log.schema.day_first}
+    return settings.model_dump(mode="json", include={"kinds", "scale", "decimal"}) | found
 
 
 def _baskets(column: Column) -> Array:
@@ -168,40 +241,45 @@ def _baskets(column: Column) -> Array:
     return np.where(alone, len(baskets.ids) + np.cumsum(alone), baskets.places).astype(np.int32)
 
 
-def _usual_titles(column: Column, item: Ids, chosen: bool) -> pa.Array | None:
-    """Each item's most frequent title; None if they change from row to row, as the titles of reviews do."""
+def _usual_titles(column: Column, item: Ids) -> pa.Array | None:
+    """Each item's most frequent title; None if no row has one."""
     places, titles = distinct(column)
     pairs = pd.DataFrame({"item": item.places, "title": places})[flags(titles.is_valid())[places]]
     counts = pairs.value_counts().reset_index()
     counts["title"] = pd.Series(pc.utf8_normalize(titles, "NFC").take(counts["title"].to_numpy()), dtype="str")
     counts = counts.groupby(["item", "title"], as_index=False).sum()
     best = counts.sort_values("count", ascending=False, kind="stable").drop_duplicates("item").set_index("item")
-    if best.empty or (best["count"].sum() < len(pairs) / 2 and not chosen):
+    if best.empty:
         return None
     return pa.array(best["title"].reindex(range(len(item.ids))).to_numpy(object), pa.string(), from_pandas=True)
 
 
 def _side(side: str, seen: Ids, source: Source | None, settings: FeatureSettings, excluded: IdFilter) -> _Side:
     ids = seen.ids.filter(np.bincount(seen.places, minlength=len(seen.ids)) > 0)
-    if source is None:
-        vocabulary = Vocabulary(ids)
-        return _Side(vocabulary, vocabulary.encode(seen.ids)[seen.places], Features(no_features(vocabulary.size)), {})
+    file = None
+    if source is not None:
+        with _own_settings(side):
+            file = FeatureFile.read(source, side, settings, seen.ids.drop_null(), excluded)
+        ids = pc.unique(pa.concat_arrays([ids, file.ids.drop_null()])).sort()
+    vocabulary = Vocabulary(ids)
+    return _Side(side, vocabulary, vocabulary.encode(seen.ids)[seen.places], file)
+
+
+@contextmanager
+def _own_settings(side: str) -> Iterator[None]:
+    """Make errors name a feature file's own table of settings."""
     try:
-        file = FeatureFile.read(source, side, settings, seen.ids.drop_null(), excluded)
-        vocabulary = Vocabulary(pc.unique(pa.concat_arrays([ids, file.ids.drop_null()])).sort())
-        features = file.features(vocabulary)
-    except RecsysError as error:  # a feature file has its own table of settings
+        yield
+    except RecsysError as error:
         raise RecsysError(str(error).replace("[input]", f"[input.{side}s]")) from None
-    facts = {f"{side.capitalize()} features": file.summary}
-    return _Side(vocabulary, vocabulary.encode(seen.ids)[seen.places], features, facts)
 
 
-def _titles(log: _Log, items: _Side) -> pa.Array | None:
+def _titles(log: _Log, items: Vocabulary, from_features: pa.Array | None) -> pa.Array | None:
     """The feature file's titles, and the events' where it has none."""
     if log.titles is None:
-        return items.features.titles
-    own = log.titles.take(pc.index_in(items.vocabulary.ids, value_set=log.item.ids))
-    return own if items.features.titles is None else pc.coalesce(items.features.titles, own)
+        return from_features
+    own = log.titles.take(pc.index_in(items.ids, value_set=log.item.ids))
+    return own if from_features is None else pc.coalesce(from_features, own)
 
 
 def _drop_same_ratings(columns: dict[str, Array]) -> float | None:
@@ -213,8 +291,13 @@ def _drop_same_ratings(columns: dict[str, Array]) -> float | None:
 
 
 def _fill_times(columns: dict[str, Array]) -> int:
-    """An event with no time counts as the oldest, so that it is learned from and never tested on."""
+    """An event with no time counts as the oldest, so that it is learned from and never tested on.
+
+    A dislike or a return with no time counts as the newest, since it follows what it rejects.
+    """
     if "time" not in columns or not (untimed := np.isnan(columns["time"])).any():
         return 0
-    columns["time"] = np.where(untimed, np.nan_to_num(np.fmin.reduce(columns["time"])), columns["time"])
+    oldest, newest = np.nan_to_num([np.fmin.reduce(columns["time"]), np.fmax.reduce(columns["time"])])
+    filler = np.where(columns["weight"] < 0, newest, oldest) if "weight" in columns else oldest
+    columns["time"] = np.where(untimed, filler, columns["time"])
     return int(untimed.sum())

@@ -9,6 +9,7 @@ import pandas as pd
 from recsys.arrays import Array
 from recsys.data.schema import Schema
 from recsys.events import DAY, Events
+from recsys.feedback import apply_returns, pair_keys
 
 MAX_PAIRS_SORTED = 2_000_000
 
@@ -30,7 +31,7 @@ class Reading:
         facts["Left out"] = left_out or "none"
         if aside := len(self.set_aside):
             rows = ", ".join(map(str, self.set_aside["row"][:10]))
-            facts["Set aside"] = f"{aside:,} unreadable, at row {rows}{', ...' * (aside > 10)}"
+            facts["Set aside"] = f"{aside:,} unreadable, at row {rows}{', ...' if aside > 10 else ''}"
         lead = {label: self.described[label] for label in ("Source", "Columns") if label in self.described}
         return lead | facts | self.described
 
@@ -42,8 +43,13 @@ def describe(events: Events, weighed_by: list[str], same_rating: float | None, u
     facts = {"Feedback": _feedback(events, weighed_by, same_rating)}
     if events.rated.any():
         facts["Scale"] = _scale(events.rating)
+    if events.negative.any():
+        facts["Negative feedback"] = _negative_feedback(events)
+    span = _span(events.time)
+    if untimed:
+        span += f"; {untimed:,} with no time, taken as the oldest"
     return facts | {
-        "Time span": _span(events.time) + f"; {untimed:,} with no time, taken as the oldest" * bool(untimed),
+        "Time span": span,
         "Size": f"{users:,} users, {items:,} items, {len(events) / users:,.1f} events for each user",
         "Sparsity": f"{1 - density:.2%} of all user-item pairs have no event",
         "Repeats": f"{'' if exact else 'about '}{repeats:.1%} of the events repeat a user-item pair",
@@ -56,9 +62,18 @@ def _feedback(events: Events, weighed_by: list[str], same_rating: float | None) 
     words = words if rated else "events without ratings"
     if same_rating is not None:
         words += f", since every rating is {same_rating:g}"
-    if weighed_by:
-        words += f", weighted {events.weight.min():.3g} to {events.weight.max():.3g} by {' and '.join(weighed_by)}"
+    if weighed_by and len(weights := events.weight[~events.negative]):
+        words += f", weighted {weights.min():.3g} to {weights.max():.3g} by {' and '.join(weighed_by)}"
     return words
+
+
+def _negative_feedback(events: Events) -> str:
+    returns = 0 if events.units is None else np.count_nonzero(events.units < 0)
+    counts = {"dislikes": np.count_nonzero(events.negative) - returns, "returns": returns}
+    left = apply_returns(events)
+    rejected = len(np.unique(pair_keys(left.user[left.negative], left.item[left.negative])))
+    found = "; ".join(f"{name}: {count:,}" for name, count in counts.items() if count)
+    return f"{found}; user-item pairs that are never listed: {rejected:,}"
 
 
 def _scale(ratings: Array) -> str:
@@ -78,5 +93,5 @@ def _repeat_share(events: Events) -> tuple[float, bool]:
     """Of a large log, only the pairs in one residue class are sorted. All of a pair's repeats fall in it or none."""
     step = 1 << (len(events) // MAX_PAIRS_SORTED).bit_length()
     chosen = np.flatnonzero((events.user + events.item) & (step - 1) == 0)
-    pairs = np.sort(events.user[chosen].astype(np.int64) << 32 | events.item[chosen])
+    pairs = np.sort(pair_keys(events.user[chosen], events.item[chosen]))
     return np.count_nonzero(pairs[1:] == pairs[:-1]) / max(len(pairs), 1), step == 1

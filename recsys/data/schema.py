@@ -37,3 +37,5 @@ class Schema(BaseModel):
     """The lowest and the highest rating."""
     unrated: list[float] = []
     """The values in the rating column that stand for no rating."""
+    rating_is_count: bool = False
+    """Whether the rating column held counts, such as plays."""

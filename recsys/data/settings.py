@@ -83,10 +83,14 @@ class InputSettings(Layout):
 
     columns: Columns = Columns()
     """The roles of columns whose names are not the usual ones."""
-    kinds: dict[str, FiniteFloat] = {}
-    """Weights for kinds of event, over the built-in ones. 0 leaves a kind out; a negative weight marks a return."""
+    kinds: dict[str, FiniteFloat | Literal["dislike"]] = {}
+    """Weights for kinds of event, or `"dislike"`. 0 leaves a kind out; a negative weight marks a return."""
     scale: tuple[FiniteFloat, FiniteFloat] | None = None
     """The lowest and the highest rating. Rows outside are set aside."""
+    unrated: list[FiniteFloat] | None = None
+    """The values in the rating column that mean "not rated", such as `[0]`. By default they are detected."""
+    anonymous_users: list[Id] | None = None
+    """The user ids that stand for no one in particular, such as `["guest"]`. By default they are detected."""
     exclude_users: list[Id] = []
     """Users to leave out of training and of every output."""
     exclude_items: list[Id] = []

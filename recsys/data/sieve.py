@@ -43,7 +43,7 @@ class Sieve:
         self.kept = np.ones(len(table), bool)
         self.dropped: Counter[str] = Counter({MISFIT: len(table.misfits)} if table.misfits else {})
         self._private = private
-        self._aside: list[tuple[Array, str]] = []
+        self._aside: list[tuple[Array, str, str | None]] = []
 
     def drop(self, rows: Array, reason: str) -> None:
         """Leave out rows that are in order, but of no use."""
@@ -51,10 +51,10 @@ class Sieve:
             self.dropped[reason] += count
             self.kept &= ~rows
 
-    def set_aside(self, rows: Array, reason: str) -> None:
-        """Leave out rows that cannot be read, and keep them to show."""
+    def set_aside(self, rows: Array, reason: str, column: str | None = None) -> None:
+        """Leave out rows that cannot be read, and keep them to show. A refusal quotes a value of their `column`."""
         if len(indices := np.flatnonzero(rows & self.kept)):
-            self._aside.append((indices, reason))
+            self._aside.append((indices, reason, column))
             self.drop(rows, reason)
 
     def aside(self) -> pd.DataFrame:
@@ -65,7 +65,7 @@ class Sieve:
             (one.row, MISFIT, "" if hidden else one.text[:1000], one.part)
             for one, hidden in zip(table.misfits, private, strict=True)
         ]
-        for indices, reason in self._aside:
+        for indices, reason, _ in self._aside:
             columns = [as_text(table.columns[name].take(indices)).to_pylist() for name in self.shown]
             for index, *cells in zip(indices, *columns, strict=True):
                 values = ", ".join(f"{name}={cell or ''}" for name, cell in zip(self.shown, cells, strict=True))
@@ -77,14 +77,23 @@ class Sieve:
     def refuse(self, share: float = 0) -> None:
         """Fail if more than this share of the rows was set aside."""
         table = self.table
-        count = len(table.misfits) + sum(len(indices) for indices, _ in self._aside)
+        count = len(table.misfits) + sum(len(indices) for indices, _, _ in self._aside)
         if count <= share * (len(table) + len(table.misfits)):
             return
-        reasons = [f"{MISFIT}, in rows {listed([one.row for one in table.misfits], 5)}"] if table.misfits else []
-        reasons += [
-            f"{reason}, in rows {listed(table.rows[indices].tolist(), 5)}" for indices, reason in self._aside[:5]
-        ]
+        reasons = [self._misfits()] if table.misfits else []
+        for indices, reason, column in self._aside[:5]:
+            reasons.append(f"{reason}, in rows {listed(table.rows[indices].tolist(), 5)}")
+            if column is not None:
+                value = as_text(table.columns[column].take(indices[:1]))[0].as_py()
+                reasons[-1] += f" (the first has '{listed([value or ''])}' in {listed([column])})"
         raise RecsysError(
             f"{count:,} of the {len(table) + len(table.misfits):,} rows of {table.name} cannot be read: "
             f"{'; '.join(reasons)}. Correct them, or check the roles of columns, which [input.columns] sets."
         )
+
+    def _misfits(self) -> str:
+        misfits = self.table.misfits
+        reason = f"{MISFIT}, in rows {listed([one.row for one in misfits], 5)}"
+        if lines_naming([misfits[0].text], self._private).any():
+            return reason
+        return f"{reason} (the first is '{listed([misfits[0].text])}')"

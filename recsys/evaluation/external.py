@@ -11,12 +11,15 @@ from scipy import sparse
 from recsys.arrays import Array, offsets
 from recsys.blending.answers import Lists
 from recsys.blending.panel import Holdout, Panel
+from recsys.data.history import interpret_frame
+from recsys.data.settings import InputSettings
 from recsys.errors import RecsysError
 from recsys.evaluation.lists import ListTest
 from recsys.evaluation.ratings import RatingTest
-from recsys.events import Events, History
+from recsys.events import History
+from recsys.feedback import split_feedback
 from recsys.ids import Vocabulary, as_ids
-from recsys.members.inputs import Scale, Training
+from recsys.members.inputs import Scale, Training, without_rejected
 
 PAIR = ["user_id", "item_id"]
 NAME = "answers"
@@ -32,8 +35,8 @@ def evaluate_answers(
 ) -> dict[str, float]:
     """Score lists, which have a `rank` or a `score`, or else each `prediction`, against later events.
 
-    Every table has `user_id` and `item_id`, and events may have a `rating`. With the `earlier` events, which the
-    system learned from, seen items no longer count as hits unless `repeats` is set, known and new users are also
+    The answers have `user_id` and `item_id`, and events are read as a history is. With the `earlier` events, which
+    the system learned from, seen items no longer count as hits unless `repeats` is set, known and new users are also
     measured apart, and catalogue coverage and novelty are added.
     """
     _require_ids(answers, "answers")
@@ -71,19 +74,19 @@ class AnswerKey:
         repeats: bool,
         liked_from: float | None,
     ) -> Self:
-        earlier = events[:0] if earlier is None else earlier
-        _require_ids(events, "events")
-        _require_ids(earlier, "earlier events")
+        events = interpret_frame(events, InputSettings(), "the events")
+        earlier = interpret_frame(events[:0] if earlier is None else earlier, InputSettings(), "the earlier events")
         users = _vocabulary(events["user_id"], earlier["user_id"])
         items = _vocabulary(events["item_id"], earlier["item_id"], listed)
         before, after = (
-            Events.of(users.encode(table["user_id"]), items.encode(table["item_id"]), _ratings(table))
-            for table in (earlier, events)
+            table.events(users.encode(table["user_id"]), items.encode(table["item_id"])) for table in (earlier, events)
         )
         rated = before if before.rated.any() else after
         scale = Scale.of(rated.rating[rated.rated], liked_from) if rated.rated.any() else None
         user_features, item_features = (sparse.csr_array((ids.size, 0)) for ids in (users, items))
-        training = Training(History.of(before, users.size, items.size), scale, 0, user_features, item_features, repeats)
+        before, rejected = split_feedback(before, users.size, items.size)
+        history = without_rejected(History.of(before, users.size, items.size), rejected, scale)
+        training = Training(history, scale, 0, user_features, item_features, repeats, rejected)
         return cls(users, items, Holdout(Panel(training, {}), after))
 
     def mark_ratings(self, answers: pd.DataFrame) -> RatingTest | None:
@@ -138,10 +141,6 @@ def _require_ids(table: pd.DataFrame, what: str) -> None:
 
 def _vocabulary(*columns: pd.Series) -> Vocabulary:
     return Vocabulary(pa.chunked_array([as_ids(column) for column in columns]).unique())
-
-
-def _ratings(events: pd.DataFrame) -> Array | None:
-    return events["rating"].to_numpy(np.float32, na_value=np.nan) if "rating" in events else None
 
 
 def _numbers(answers: pd.DataFrame, column: str) -> Array:

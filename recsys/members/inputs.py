@@ -9,15 +9,19 @@ import numpy as np
 from scipy import sparse
 
 from recsys.arrays import Array, Arrays, nest, pack, unnest, unpack
+from recsys.errors import RecsysError
 from recsys.events import Events, History
+from recsys.feedback import is_rejected, split_feedback
 from recsys.kernels.grouping import group
+from recsys.outliers import MAX_LEVELS, TAIL, end_of_period, rating_range
 
-MAX_LEVELS = 21
+RARE_LEVEL = 0.0005  # of the ratings
+MIN_LIKED = 0.05
 
 
 @dataclass(frozen=True)
 class Scale:
-    """The ratings that occur."""
+    """The ratings that occur, but for a few strays."""
 
     low: float
     high: float
@@ -28,15 +32,27 @@ class Scale:
 
     @classmethod
     def of(cls, ratings: Array, liked_from: float | None = None) -> Self:
-        """By default the top third of a scale is liked (from 4 of 1–5, 7 of 0–10), or the top half if continuous."""
-        levels = np.unique(ratings)
-        low, high = float(levels[0]), float(levels[-1])
-        usual = low + (high - low) * 2 / 3 - 1e-6 * (high - low)
-        if len(levels) > MAX_LEVELS:
+        """By default the top third of a scale is liked (from 4 of 1–5, 7 of 0–10).
+
+        If the scale is continuous, or hardly anything is rated that high, the top half of the ratings is liked.
+        """
+        values, counts = np.unique(ratings, return_counts=True)
+        low, high = rating_range(values, counts)
+        if not (inside := (values >= low) & (values <= high)).all():
+            values, counts, ratings = values[inside], counts[inside], ratings[(ratings >= low) & (ratings <= high)]
+        common = (counts >= RARE_LEVEL * len(ratings)) | (values == low) | (values == high)
+        discrete = np.count_nonzero(common) <= MAX_LEVELS and counts[~common].sum() <= TAIL * len(ratings)
+        if discrete:
+            levels = values[common]
+        else:
             levels = np.unique(np.quantile(ratings, np.arange(0.05, 1, 0.1)).astype(np.float32))
-            usual = max(float(np.median(ratings)), low + 1e-6 * (high - low))
+        if liked_from is None:
+            bottom = min(low, 0)  # not the lowest rating that occurs, which one row could move
+            liked_from = bottom + (high - bottom) * (2 / 3 + 1e-6)
+            if not discrete or counts[values >= liked_from].sum() < MIN_LIKED * len(ratings):
+                liked_from = max(float(np.median(ratings)), low + 1e-6 * (high - low))
         mean, spread = float(ratings.mean(dtype=np.float64)), float(ratings.std(dtype=np.float64)) or 1.0
-        return cls(low, high, mean, spread, usual if liked_from is None else liked_from, levels)
+        return cls(low, high, mean, spread, liked_from, levels)
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Array]) -> Self:
@@ -78,10 +94,11 @@ class Training:
 
     history: History
     scale: Scale | None  # None where nothing is rated
-    now: float  # the time of the newest event; 0 where the data has no time
+    now: float  # the time of the newest event, but for a few dated long after the rest; 0 where the data has no time
     user_features: sparse.csr_array
     item_features: sparse.csr_array
     repeats: bool = False  # whether lists may hold items that the user has seen
+    rejected: sparse.csr_array | None = None  # users by the items that they disliked or returned in full
 
     @classmethod
     def of(
@@ -92,10 +109,15 @@ class Training:
         repeats: bool = False,
         liked_from: float | None = None,
     ) -> Self:
-        history = History.of(events, user_features.shape[0], item_features.shape[0])
+        """Merge repeats and apply negative feedback. Raises RecsysError if that leaves no event."""
+        now, shape = end_of_period(events.time), (user_features.shape[0], item_features.shape[0])
+        events, rejected = split_feedback(events, *shape)
+        history = History.of(events, *shape)
         ratings = history.rated.rating
         scale = Scale.of(ratings, liked_from) if len(ratings) else None
-        return cls(history, scale, float(events.time.max()), user_features, item_features, repeats)
+        if not len(history := without_rejected(history, rejected, scale)):
+            raise RecsysError("Every event to learn from was disliked or returned. Export views or purchases too.")
+        return cls(history, scale, now, user_features, item_features, repeats, rejected)
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Array]) -> Self:
@@ -107,6 +129,7 @@ class Training:
             unpack("user_features", arrays),
             unpack("item_features", arrays),
             bool(arrays["repeats"]),
+            unpack("rejected", arrays) if "rejected.shape" in arrays else None,
         )
 
     def arrays(self) -> Arrays:
@@ -115,13 +138,15 @@ class Training:
             **nest("scale", self.scale.arrays() if self.scale else {}),
             **pack("user_features", self.user_features),
             **pack("item_features", self.item_features),
+            **({} if self.rejected is None else pack("rejected", self.rejected)),
             "now": np.array(self.now),
             "repeats": np.array(self.repeats),
         }
 
     def take_users(self, users: Array) -> Self:
         """With only these users, renumbered in this order. Erasure relies on it to cover every per-user field."""
-        return replace(self, history=self.history.take(users), user_features=self.user_features[users])
+        history, rejected = self.history.take(users), _rows(self.rejected, users)
+        return replace(self, history=history, user_features=self.user_features[users], rejected=rejected)
 
     @property
     def n_users(self) -> int:
@@ -163,23 +188,37 @@ class Training:
 
     def query(self, users: Array, fresh: Events | None = None) -> "Query":
         """Ask about these user codes. `fresh` has events newer than the fit; their `user` is a place in `users`."""
-        history = self.history.take(users)
+        history, rejected = self.history.take(users), _rows(self.rejected, users)
         trained = _trained(users, history)
         if fresh is not None and len(fresh):
-            history = history.extended(fresh)
             trained[fresh.user] = -1
-        return Query(history, trained, self.user_features[users], self.now, self.scale)
+            fresh, newly_rejected = split_feedback(fresh, len(users), self.n_items)
+            if newly_rejected is not None:
+                rejected = newly_rejected if rejected is None else rejected + newly_rejected
+            history = without_rejected(history.extended(fresh), rejected, self.scale)
+        return Query(history, trained, self.user_features[users], self.now, self.scale, rejected)
 
     @cached_property
     def everyone(self) -> "Query":
         """The query with a row for each user code. It copies no history."""
         trained = _trained(np.arange(self.n_users), self.history)
-        return Query(self.history, trained, self.user_features, self.now, self.scale)
+        return Query(self.history, trained, self.user_features, self.now, self.scale, self.rejected)
 
 
 def _trained(users: Array, history: History) -> Array:
     """A user with no events was not fitted on, even if they have a code."""
     return np.where(history.sizes > 0, users, -1).astype(np.int32)
+
+
+def _rows(matrix: sparse.csr_array | None, rows: Array) -> sparse.csr_array | None:
+    return None if matrix is None else matrix[rows]
+
+
+def without_rejected(history: History, rejected: sparse.csr_array | None, scale: Scale | None) -> History:
+    """Less the entries that would show a liking for an item that the user rejected. A low rating of one stays."""
+    if rejected is None:
+        return history
+    return history.where(~(is_rejected(rejected, history.user, history.item) & liked(history.rating, scale)))
 
 
 def liked(ratings: Array, scale: Scale | None) -> Array:
@@ -196,6 +235,7 @@ class Query:
     features: sparse.csr_array
     now: float  # the end of training
     scale: Scale | None
+    rejected: sparse.csr_array | None = None  # rows by the items that they disliked or returned in full
 
     def __len__(self) -> int:
         return len(self.trained)
@@ -211,7 +251,8 @@ class Query:
         return self.scale
 
     def take(self, rows: Array) -> "Query":
-        return Query(self.history.take(rows), self.trained[rows], self.features[rows], self.now, self.scale)
+        history, rejected = self.history.take(rows), _rows(self.rejected, rows)
+        return Query(history, self.trained[rows], self.features[rows], self.now, self.scale, rejected)
 
 
 @dataclass(frozen=True)

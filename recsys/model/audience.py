@@ -6,14 +6,21 @@ from typing import Self
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from recsys.arrays import Array
 from recsys.blending.ranking.catalogue import described
+from recsys.columns import flags
+from recsys.data.history import history_settings, interpret_frame
+from recsys.data.settings import InputSettings
+from recsys.dataset import ANONYMOUS
 from recsys.errors import RecsysError
 from recsys.events import Events
+from recsys.feedback import apply_returns, is_rejected
 from recsys.ids import Vocabulary, as_ids
-from recsys.members.inputs import Query, Training
-from recsys.model.tables import column, numbers, seconds
+from recsys.members.inputs import Query, Scale, Training
+
+_DEFAULTS = history_settings({})
 
 
 @dataclass(frozen=True)
@@ -26,16 +33,25 @@ class Audience:
     fresh: Events  # those of the passed history that the model was not trained on
 
     @classmethod
-    def of(cls, training: Training, users: Vocabulary, items: Vocabulary, history: pd.DataFrame | None) -> Self:
+    def of(
+        cls,
+        training: Training,
+        users: Vocabulary,
+        items: Vocabulary,
+        history: pd.DataFrame | None,
+        settings: InputSettings = _DEFAULTS,
+    ) -> Self:
+        """`history` is read by these settings, as a file of events would be."""
         nobody = cls(training, users, Vocabulary(users.ids[:0]), Events.of(np.empty(0), np.empty(0)))
         if history is None or not len(history):
             return nobody
-        user_ids, item = column(history, "user_id", "history"), items.encode(column(history, "item_id", "history"))
+        history = interpret_frame(history, settings)
+        user_ids = history["user_id"]
         newcomers = as_ids(user_ids[users.encode(user_ids) == users.stranger]).drop_null().unique()
         audience = replace(nobody, newcomers=Vocabulary(newcomers.cast(users.ids.type)))
-        user = audience.encode(user_ids)
-        events = Events.of(user, item, _ratings(history, training), _weights(history), seconds(history))
-        events = events[(user != users.stranger) & (item != items.stranger) & (events.weight > 0)]
+        events = history.events(audience.encode(user_ids), items.encode(history["item_id"]))
+        events = replace(events, rating=_on_scale(events.rating, training.scale))
+        events = apply_returns(events[(events.user != users.stranger) & (events.item != items.stranger)])
         return replace(audience, fresh=_fresh(events, training))
 
     @property
@@ -53,8 +69,11 @@ class Audience:
         return codes
 
     def everyone(self) -> tuple[pa.Array, Array]:
-        """The ids and codes of all who have events or features."""
+        """The ids and codes of all who have events or features. An anonymous session is no one."""
         known = (self.training.history.sizes > 0) | described(self.training.user_features)
+        if self.training.rejected is not None:
+            known |= described(self.training.rejected)
+        known[:-1] &= ~flags(pc.starts_with(self.users.ids, ANONYMOUS))
         known[self.fresh.user[self.fresh.user < self.users.size]] = True
         codes = np.flatnonzero(known)
         ids = pa.concat_arrays([self.users.ids.take(codes), self.newcomers.ids])
@@ -71,11 +90,11 @@ class Audience:
         return self.training.query(np.minimum(codes, self.users.stranger), fresh)
 
 
-def _ratings(history: pd.DataFrame, training: Training) -> Array | None:
+def _on_scale(ratings: Array, scale: Scale | None) -> Array:
     """A model without ratings takes every row as a bare event. Ratings far off the scale come from another one."""
-    if (scale := training.scale) is None:
-        return None
-    ratings, slack = numbers(history, "rating", "history"), (scale.high - scale.low) / 2
+    if scale is None:
+        return np.full_like(ratings, np.nan)
+    slack = (scale.high - scale.low) / 2
     if (off := (ratings < scale.low - slack) | (ratings > scale.high + slack)).any():
         raise RecsysError(
             f"The history has the rating {ratings[off][0]:g}, but the model's ratings run from {scale.low:g} "
@@ -84,16 +103,14 @@ def _ratings(history: pd.DataFrame, training: Training) -> Array | None:
     return ratings.clip(scale.low, scale.high)
 
 
-def _weights(history: pd.DataFrame) -> Array:
-    return np.nan_to_num(numbers(history, "weight", "history"), nan=1)
-
-
 def _fresh(events: Events, training: Training) -> Events:
     """Oldest first, without what the model was trained on.
 
     A row of a pair that the model knows is fresh if it is dated after the pair's last event. Of the rows that are
     undated or simultaneous with it, only the last rating counts, and only if it differs from the known one.
+    Negative feedback counts whatever its date, and nothing counts for an item that the user had already rejected.
     """
+    events = events[~is_rejected(training.rejected, events.user, events.item)]
     events = events[np.argsort(events.time, kind="stable")]
     pair = events.user.astype(np.int64) * training.n_items + events.item
     known_time, known_rating = _known(pair, training)
@@ -102,6 +119,7 @@ def _fresh(events: Events, training: Training) -> Events:
     undecided = np.flatnonzero(~kept & ~(time < known_time) & events.rated)[::-1]
     last = undecided[np.unique(pair[undecided], return_index=True)[1]]
     kept[last] = events.rating[last] != known_rating[last]
+    kept |= events.negative
     return replace(events, time=np.where(np.isnan(time), training.now, time))[kept]
 
 

@@ -17,22 +17,23 @@ from recsys.model.tables import Ids, as_series, id_column
 @dataclass(frozen=True)
 class Filters:
     catalogue: Catalogue
-    allowed: Array | None  # a mask over item codes
+    allowed: Array  # a mask over item codes
     denials: pd.DataFrame  # user_id and item_id as text; a user with no item gets no list
 
     @classmethod
     def of(cls, catalogue: Catalogue, allow: Ids | None, deny: Ids | None, where: Where | None) -> Self:
         masks = [catalogue.having(name, values) for name, values in (where or {}).items()]
+        masks.append(np.arange(catalogue.items.size) != catalogue.items.stranger)
         if allow is not None:
             masks.append(_allow_mask(catalogue, allow))
-        if masks and not np.all(masks, axis=0).any():
+        if not np.all(masks, axis=0).any():
             raise RecsysError("No item passes the allow list and every `where` filter at once. Loosen one of them.")
         denials = _NO_DENIALS if deny is None else _denials(deny)
         if len(denials):
             for_all = denials["user_id"].isna()
             masks.append(~catalogue.among(denials["item_id"][for_all]))
             denials = denials[~for_all]
-        return cls(catalogue, np.all(masks, axis=0) if masks else None, denials)
+        return cls(catalogue, np.all(masks, axis=0), denials)
 
     def served(self, users: Vocabulary) -> Array:
         """The places of the users who may have a list."""

@@ -30,8 +30,8 @@ class Related:
 
     @cached_property
     def known(self) -> Array:
-        """A mask of the items that have events or features."""
-        return catalogue(self.panel)["used"] | catalogue(self.panel)["new"]
+        """A mask of the items that have an id: all but the last code, which stands for any other."""
+        return np.arange(self.panel.training.n_items) < self.panel.training.n_items - 1
 
     def lists(self, items: Array, k: int, allowed: Array | None) -> tuple[Lists, Array]:
         """What is taken with each item, then what has like features, then what is trending; and each entry's source."""
@@ -44,7 +44,9 @@ class Related:
         if not filling.complete:
             filling.add(Sparse(self._likeness(items, together < filling.k)))
         alike = filling.size.copy()
-        filling.add(Shared(facts["trending"], len(items)))
+        trending = Shared(facts["trending"], len(items))
+        filling.add(trending, items=facts["used"] | facts["new"])
+        filling.add(trending)
         lists = filling.lists()
         source = (lists.rank > together[lists.row]).astype(int) + (lists.rank > alike[lists.row])
         return Lists(lists.indptr, lists.item, np.where(source == 2, 0, lists.score.clip(0))), SOURCES[source]

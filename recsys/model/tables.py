@@ -39,13 +39,3 @@ def id_column(ids: Ids, name: str, table: str) -> pd.Series:
 def seconds(frame: pd.DataFrame) -> Array:
     """Each row's timestamp, or NaN."""
     return as_seconds(frame["timestamp"]) if "timestamp" in frame else np.full(len(frame), np.nan)
-
-
-def numbers(frame: pd.DataFrame, name: str, table: str) -> Array:
-    """An optional column as float32, with NaN for none."""
-    if name not in frame:
-        return np.full(len(frame), np.nan, np.float32)
-    values = pd.to_numeric(frame[name], errors="coerce").to_numpy(np.float32, na_value=np.nan)
-    if (bad := ~np.isfinite(values) & frame[name].notna().to_numpy()).any():
-        raise RecsysError(f"The {table} has the {name} '{frame[name][bad].iloc[0]}'. Give a finite number, or none.")
-    return values

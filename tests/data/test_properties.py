@@ -28,7 +28,8 @@ ids = st.one_of(
     st.text("abcé東Я ,;|'\"", min_size=1, max_size=6).filter(lambda text: text == text.strip()),
 )
 tables = st.lists(
-    st.tuples(ids, ids, st.none() | st.integers(-4, 20).map(lambda n: n / 2), st.integers(10**9, 2 * 10**9)), max_size=8
+    st.tuples(ids, ids, st.none() | st.integers(-4, 20).map(lambda n: n / 2), st.integers(10**9, 17 * 10**8)),
+    max_size=8,
 ).map(lambda rows: [("u", "i", 1, 1_700_000_000), ("v", "j", 2.5, 1_700_000_001), *rows])
 
 TIMES = [

@@ -38,7 +38,11 @@ def test_the_configs_names_apply_where_they_occur_and_its_layout_does_not(file, 
 def test_history_is_sifted_and_weighed_as_training_is(file):
     path = file("user,item,quantity\na,x,10\na,y,1\na,y,-1\n,x,1\ngone,x,1\n")
     history = read_history(path, InputSettings(exclude_users=["gone"]))
-    assert history[["user_id", "item_id", "weight"]].to_numpy().tolist() == [["a", "x", 2]]
+    assert history[["user_id", "item_id", "weight"]].to_numpy().tolist() == [
+        ["a", "x", 2],
+        ["a", "y", 1],
+        ["a", "y", -1],
+    ]
     assert history["weight"][0] == read_with(path)[0].events.weight[0]
     assert history[["rating", "timestamp"]].isna().all(axis=None)
 

@@ -1,11 +1,15 @@
+from datetime import timedelta
+
 import numpy as np
 import pandas as pd
 import pytest
+from planted import training_of
 from tables import CLEAN, read_with, rows_of
 
 from recsys.data.read import read_dataset
 from recsys.errors import RecsysError
 from recsys.events import History
+from recsys.split import Split
 
 
 def history_of(dataset):
@@ -169,10 +173,16 @@ C902,20,"BAG, LARGE",-70000,2021-03-01 09:10:00,1.5,501,France
 
 def test_invoice_lines_need_no_config(read):
     dataset, reading = read(SHOP)
-    assert rows_of(dataset, "weight") == [("501", "10A", 2), ("502", "10A", 1), ("502", "30", 3)]
-    assert reading.dropped == {"no user id": 1, "return": 1, "purchase that was returned": 1}
-    assert dataset.titles.to_pylist() == ["RED MUG", None]
-    assert dataset.basket[0] != dataset.basket[1] == dataset.basket[2]
+    assert rows_of(dataset, "weight", "units") == [
+        ("501", "10A", 2, 10),
+        ("501", "20", 4, 70_000),
+        ("501", "20", -1, -70_000),
+        ("502", "10A", 1, 1),
+        ("502", "30", 3, 100),
+    ]
+    assert reading.dropped == {"no user id": 1}
+    assert dataset.titles.to_pylist() == ["RED MUG", "BAG, LARGE", None]
+    assert dataset.basket[0] != dataset.basket[3] == dataset.basket[4]
 
 
 def test_the_facts_say_how_the_table_was_read(read):
@@ -181,13 +191,14 @@ def test_the_facts_say_how_the_table_was_read(read):
     assert facts == {
         "Columns": "user = CustomerID; item = StockCode; time = InvoiceDate (ISO dates); count = Quantity; "
         "basket = InvoiceNo; title = Description; not used: UnitPrice, Country",
-        "Rows": "6 read, 3 kept",
-        "Left out": "1 no user id; 1 return; 1 purchase that was returned",
-        "Feedback": "events without ratings, weighted 1 to 3 by count",
+        "Rows": "6 read, 5 kept",
+        "Left out": "1 no user id",
+        "Feedback": "events without ratings, weighted 1 to 4 by count",
+        "Negative feedback": "returns: 1; user-item pairs that are never listed: 1",
         "Time span": "2021-03-01 09:00 to 2021-03-02 09:00 UTC, 1.0 days",
-        "Size": "2 users, 2 items, 1.5 events for each user",
-        "Sparsity": "25.00% of all user-item pairs have no event",
-        "Repeats": "0.0% of the events repeat a user-item pair",
+        "Size": "2 users, 3 items, 2.5 events for each user",
+        "Sparsity": "33.33% of all user-item pairs have no event",
+        "Repeats": "20.0% of the events repeat a user-item pair",
     }
 
 
@@ -212,3 +223,30 @@ def test_forgotten_users_are_left_out_of_events_features_and_rows_set_aside(tmp_
     assert set(dataset.users.ids.to_pylist()) == {f"u{n}" for n in range(20)}
     assert reading.dropped["excluded user"] == 2
     assert reading.set_aside["values"].tolist() == ["", "u1,i0,4,extra"]
+
+
+def daily(*further):
+    """An event on each of a hundred days of 2020, and some further ones."""
+    times = [*pd.date_range("2020-01-01", periods=100), *further]
+    return pd.DataFrame({"user": np.arange(len(times)) % 9, "item": np.arange(len(times)), "time": times})
+
+
+def test_a_handful_of_events_in_the_future_are_set_aside_and_many_are_left_to_the_checks():
+    ahead = pd.Timestamp.now() + pd.Timedelta(days=3)
+    dataset, reading = read_with(daily(ahead, ahead), window_days=200)
+    assert dataset.fingerprint == read_with(daily())[0].fingerprint
+    assert reading.set_aside["reason"].tolist() == ["time lies in the future"] * 2
+    assert len(read_with(daily(*[ahead] * 20))[0].events) == 120
+
+
+def test_one_event_long_after_the_rest_moves_no_window_and_no_cut():
+    frame = daily(pd.Timestamp("2024-01-01"))
+    assert len(read_with(frame, window_days=30)[0].events) == 32
+    dataset = read_with(frame)[0]
+    assert Split(dataset, test=timedelta(days=10)).test.answer.sum() == 11
+    assert training_of(dataset).now == pd.Timestamp("2020-04-09").timestamp()
+
+
+def test_a_refusal_shows_a_value_that_failed_and_its_column(read):
+    with pytest.raises(RecsysError, match=r"not a number, in rows 2, 3 \(the first has 'good' in stars\)"):
+        read("user,item,stars\na,x,good\nb,x,bad\nc,x,4\n")

@@ -1,12 +1,9 @@
-import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from tables import read_with, rows_of
 
-from recsys.data.weights import after_returns
 from recsys.errors import RecsysError
+from recsys.feedback import apply_returns
 
 
 def weights(read, column, *values, **settings):
@@ -65,22 +62,41 @@ def test_ratings_and_kinds_share_a_table(read):
     assert rows_of(dataset, "rating", "weight") == [("a", "x", None, 4), ("a", "x", 4, 1), ("b", "x", 2, 1)]
 
 
-def test_a_refund_undoes_the_purchase_and_not_the_views(read):
-    dataset, _ = read("user,item,event\na,x,purchase\na,x,view\na,x,refund\nb,x,purchase\n")
-    assert rows_of(dataset, "weight") == [("a", "x", 1), ("b", "x", 4)]
+@pytest.mark.parametrize(
+    ("kind", "weight"),
+    [
+        ("COMMENT CREATED", 2),
+        ("Product Viewed", 1),
+        ("order-completed", 4),
+        ("Added to Cart", 3),
+        ("order cancelled", -1),
+        ("videoDisliked", -1),
+    ],
+)
+def test_a_kind_of_several_words_goes_by_its_known_words(read, kind, weight):
+    assert weights(read, "event", kind) == [weight]
 
 
-def test_a_return_undoes_the_latest_earlier_units_of_its_own_pair(read):
-    lines = ["a,x,-5,1", "a,x,100,2", "a,x,3,3", "b,x,1,3", "a,x,-93,4", "a,x,1,5"]
-    dataset, _ = read("user,item,quantity,time\n" + "\n".join(lines[::-1]))
-    assert rows_of(dataset, "time", "weight") == [("a", "x", 5, 1), ("b", "x", 3, 1), ("a", "x", 2, 2)]
+@pytest.mark.parametrize("kind", ["comment removed", "order failed", "dislike undone", "view cart", "cancel download"])
+def test_a_kind_whose_words_undo_or_contradict_each_other_is_unknown(read, kind):
+    with pytest.raises(RecsysError, match=f"unknown kind '{kind}'"):
+        weights(read, "event", kind)
 
 
-@given(st.lists(st.tuples(st.integers(0, 2), st.integers(-5, 5).filter(bool)), min_size=1))
-def test_returns_agree_with_a_stack_of_units(lines):
-    stacks = {pair: [] for pair, _ in lines}
-    for row, (pair, units) in enumerate(lines):
-        stacks[pair] = stacks[pair] + [row] * units if units > 0 else stacks[pair][:units]
-    expected = [stacks[pair].count(row) for row, (pair, _) in enumerate(lines)]
-    pair, units = np.array(lines).T
-    assert after_returns(pair, np.arange(len(lines)), units.astype(float)).tolist() == expected
+def test_dislikes_and_returns_are_kept_as_negative_feedback(read):
+    kinds = ["buy", "view", "Dislike", "thumbs_down", "not interested", "meh", "refund", "retoure"]
+    table = "user,item,event\n" + "".join(f"u,i,{kind}\n" for kind in kinds)
+    dataset, reading = read(table, kinds={"meh": "dislike", "retoure": -1})
+    assert dataset.events.weight.tolist() == [4, 1, -1, -1, -1, -1, -1, -1]
+    assert dataset.events.units.tolist() == [1, 0, 0, 0, 0, 0, -1, -1]
+    assert reading.facts()["Negative feedback"].startswith("dislikes: 4; returns: 2")
+
+
+def test_a_heavier_kind_does_not_keep_a_refund_from_undoing_a_purchase(read):
+    dataset, _ = read("user,item,event\na,x,purchase\na,x,purchase\na,x,refund\nb,x,gift\n", kinds={"gift": 9})
+    assert apply_returns(dataset.events).weight.tolist() == [4, 9]
+
+
+def test_a_return_with_no_time_follows_its_purchase(read):
+    dataset, _ = read("user,item,quantity,time\nb,y,1,100\na,x,-1,\na,x,1,200\n")
+    assert apply_returns(dataset.events).weight.tolist() == [1, -1]

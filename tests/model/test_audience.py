@@ -55,7 +55,7 @@ def test_of_undated_ratings_the_last_one_stands():
 
 
 def test_unknown_items_are_ignored_and_undated_events_come_at_the_end_of_training():
-    history = pairs("new", ["i5", "nothing", "i6"]).assign(timestamp=[None, None, "2020-01-01"], weight=[3, 1, None])
+    history = pairs("new", ["i5", "nothing", "i6"]).assign(timestamp=[None, None, "2020-01-01"], weight=[100, 1, None])
     found = history_of("new", history)
     assert list(found.index) == ["i6", "i5"]
     assert list(found["time"]) == [1_577_836_800, shop().panel.training.now]
@@ -75,7 +75,9 @@ def test_timestamps_only_order_the_events_of_a_model_without_time():
     assert list(found.index) == ["i6", "i5"]
 
 
-@pytest.mark.parametrize(("rating", "message"), [("abc", "finite"), (np.inf, "finite"), (80, "from 1 to 5")])
+@pytest.mark.parametrize(
+    ("rating", "message"), [("abc", "'abc' in rating"), (np.inf, "not a number"), (80, "from 1 to 5")]
+)
 def test_a_rating_that_is_not_on_the_scale_is_refused(rating, message):
     with pytest.raises(RecsysError, match=message):
         history_of("new", pairs("new", ["i5"]).assign(rating=rating))

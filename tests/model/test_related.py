@@ -8,7 +8,7 @@ from recsys.errors import RecsysError
 
 @pytest.mark.parametrize("member", ["cooccurrence", "popular"])
 def test_related_items_share_a_taste_whatever_the_members(member):
-    found = model_of(shop_data(rated=False), [member]).similar(k=3)
+    found = model_of(shop_data(rated=False), [member]).similar(ITEMS[:81], k=3)
     assert list(found) == ["item_id", "title", "rank", "similar_item_id", "similar_title", "score", "basis"]
     assert list(found["item_id"]) == list(np.repeat(ITEMS[:81], 3))
     assert np.mean(tastes(found["item_id"]) == tastes(found["similar_item_id"])) > 0.95
@@ -30,11 +30,18 @@ def test_an_item_with_no_events_is_related_by_its_features():
 
 def test_a_long_list_has_every_other_item_once():
     found = shop().similar("i5", k=1000)
-    assert sorted(found["similar_item_id"]) == sorted(set(ITEMS) - {"i5", "blank"})
+    assert sorted(found["similar_item_id"]) == sorted(set(ITEMS) - {"i5"})
+    assert found["similar_item_id"].iloc[-1] == "blank"
     assert found["score"].is_monotonic_decreasing
 
 
-@pytest.mark.parametrize("item", ["nothing", "blank"])
-def test_an_item_of_which_nothing_is_known_is_refused(item):
-    with pytest.raises(RecsysError, match=f"no events or features of the item '{item}'"):
-        shop().similar(["i5", item])
+def test_an_item_with_an_empty_feature_row_and_no_events_is_answered_by_trending():
+    found = shop().similar(["i5", "blank"], k=3)
+    assert list(found["basis"]) == ["taken together"] * 3 + ["trending"] * 3
+    assert list(found["similar_item_id"][3:]) == list(shop().recommend(["nobody"], k=3)["item_id"])
+    assert list(shop().similar(k=1)["item_id"]) == ITEMS
+
+
+def test_an_unknown_id_is_refused():
+    with pytest.raises(RecsysError, match="no events or features of the item 'nothing'"):
+        shop().similar(["i5", "nothing"])

@@ -85,7 +85,8 @@ class Batch:
 
     def scope(self, name: str) -> Array:
         """A mask of the items that a member can judge."""
-        return catalogue(self.panel)["used"] | self.reads_features(name)
+        items = catalogue(self.panel)
+        return items["used"] | items["new"] if self.reads_features(name) else items["used"]
 
     def follow(self, name: str, filling: Filling, rows: Array) -> None:
         """Append a member's best to these rows."""
@@ -93,11 +94,12 @@ class Batch:
             filling.add(self.score(name), rows, self.scope(name))
 
     def finish(self, filling: Filling, names: Sequence[str]) -> Lists:
-        """Make up the lists with what is trending, and last with items that have no events."""
+        """Make up the lists with what is trending, then with items that have only features, and last with the rest."""
         personal = self.known | self.newcomers
         self.follow(TRENDING, filling, np.ones(len(self.query), bool))
         for name in filter(self.reads_features, names):
             self.follow(name, filling, personal)
+        filling.add(self.score(TRENDING), items=catalogue(self.panel)["new"])
         filling.add(self.score(TRENDING))
         return filling.lists()
 
