@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime, timedelta
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,8 @@ from recsys.arrays import Array
 from recsys.data.reading import Reading
 from recsys.dataset import Dataset
 from recsys.errors import RecsysError
-from recsys.validation.measures import Drift, Measures, quality
+from recsys.validation.measures import Drift, Measures, quality, reading_changes
+from recsys.validation.new_rows import NewRows
 from recsys.validation.profile import Profile, profile
 from recsys.validation.settings import CheckSettings
 from recsys.validation.suites import SHIPPED, load_suites, name_of, on_measures, run
@@ -75,7 +77,10 @@ def validate(
     dataset: Dataset, reading: Reading, settings: CheckSettings, champion: Profile | None = None
 ) -> Validation:
     suites, today = load_suites(settings), profile(dataset, reading)
-    measures = quality(today, reading) | (Drift(dataset, today, champion).measures() if champion else {})
+    measures = quality(today, reading)
+    if champion:
+        measures["reading_changes"] = reading_changes(reading)
+        measures |= Drift(dataset, today, champion).measures() | NewRows(dataset, champion).measures()
     results: list[Result] = []
     for suite in suites:
         if not on_measures(suite):
@@ -91,10 +96,11 @@ def _check_events(suite: ExpectationSuite, dataset: Dataset) -> Iterator[Result]
         expectations = [one for one in expectations if getattr(one, "column", None) != "timestamp"]
     if not expectations:
         return
-    table = _event_table(dataset, {getattr(one, "column", None) for one in expectations})
+    table = _event_table(dataset, set(map(_only_column, expectations)))
     parameters = {"tomorrow": datetime.now(UTC).replace(tzinfo=None) + timedelta(days=1)} | suite.suite_parameters
     for expectation, outcome in zip(expectations, run(expectations, table, parameters), strict=True):
-        yield _result(suite, expectation, outcome, _observed(outcome))
+        of_users = "user_id" in str(expectation.configuration.kwargs)
+        yield _result(suite, expectation, outcome, _observed(outcome, hide_values=of_users))
 
 
 def _check_measures(suite: ExpectationSuite, measures: Measures) -> Iterator[Result]:
@@ -104,6 +110,11 @@ def _check_measures(suite: ExpectationSuite, measures: Measures) -> Iterator[Res
     for expectation, outcome in zip(expectations, run(expectations, table, suite.suite_parameters), strict=True):
         measure = taken.get(getattr(expectation, "column", ""))
         yield _result(suite, expectation, outcome, measure.words if measure else _observed(outcome))
+
+
+def _only_column(expectation: Expectation) -> str | None:
+    """None if the expectation may read any column, as one of the whole table does, or one with a row condition."""
+    return None if getattr(expectation, "row_condition", None) else getattr(expectation, "column", None)
 
 
 def _event_table(dataset: Dataset, wanted: set[str | None]) -> pd.DataFrame:
@@ -147,17 +158,22 @@ def _describe(expectation: Expectation) -> str:
     return f"{config.type.removeprefix('expect_').replace('_', ' ').capitalize()}: {arguments}"
 
 
-def _observed(outcome: ExpectationValidationResult) -> str:
+def _observed(outcome: ExpectationValidationResult, hide_values: bool = False) -> str:
+    """The text goes into reports, logs and alerts, so a check of user ids shows row numbers and counts alone."""
     found, errors = outcome.result, outcome.exception_info
     for error in [errors] if "raised_exception" in errors else errors.values():
         if error["raised_exception"]:
             return f"the check could not run: {error['exception_message'].removeprefix('Error: ').rstrip('.')}"
-    if "unexpected_count" not in found:
-        return f"found {found.get('observed_value', 'that it holds' if outcome.success else 'otherwise')}"
+    if not {"unexpected_count", "element_count"} <= found.keys():
+        value = found.get("observed_value")
+        if value is None or (hide_values and not isinstance(value, Real)):
+            value = "that it holds" if outcome.success else "otherwise"
+        return f"found {value}"
     if not found["unexpected_count"]:
         return "every row passes"
     rows, values = found.get("partial_unexpected_index_list", []), found.get("partial_unexpected_list", [])
-    examples = "; ".join(f"row {row}: {value}" for row, value in zip(rows[:EXAMPLES], values, strict=False))
+    shown = zip(rows[:EXAMPLES], values, strict=False)
+    examples = "; ".join(f"row {row}" if hide_values else f"row {row}: {value}" for row, value in shown)
     return f"{found['unexpected_count']:,} of {found['element_count']:,} rows fail" + f" ({examples})" * bool(examples)
 
 

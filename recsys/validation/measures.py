@@ -13,12 +13,14 @@ import pandas as pd
 from recsys.arrays import Array
 from recsys.data.reading import Reading
 from recsys.dataset import Dataset
+from recsys.events import DAY
 from recsys.validation.profile import Profile, Ratings, correlation, item_signal
 from recsys.validation.sketch import IdSketch, popularity, sample
 
 FEW_BAD_ROWS = 5
 ENOUGH = 30  # rows, for a share to mean something
 ENOUGH_FOR_SIGNAL = 1000
+LASTING = 0.2  # of the last quarter's events, those whose id was in the first quarter too
 
 
 class Measure(NamedTuple):
@@ -35,6 +37,10 @@ def quality(data: Profile, reading: Reading) -> Measures:
         "dropped_rows": Measure(data.dropped_share, f"{data.dropped_share:.1%} of the rows were left out"),
         "duplicates": Measure(data.duplicate_share, f"{data.duplicate_share:.1%} of the events repeat another exactly"),
     }
+
+
+def reading_changes(reading: Reading) -> Measure:
+    return Measure(len(reading.changes), " ".join(reading.changes).removesuffix(".") or "it was read the same way")
 
 
 def _unreadable_rows(reading: Reading) -> Measure:
@@ -146,12 +152,25 @@ class Drift:
         )
         return Measure(before - after, words)
 
-    def _replaced(self, side: str, sketch: IdSketch, now: pd.Series) -> Measure:
+    def _replaced(self, side: str, sketch: IdSketch, now: pd.Series) -> Measure | None:
         """New ids alone are growth, and vanished ids alone are lost rows. Both at once mean other keys."""
+        if not (self._overlap or self._lasting(side)):
+            return None
         pairs = self._shared_pairs if self._overlap else self.champion.pairs.table()
         new, gone = sketch.new_share(now.index), 1 - pairs[side].isin(now.index).mean()
         words = f"{new:.0%} of the {side} ids are new, and {side}s with {gone:.0%} of the champion's events are gone"
         return Measure(min(new, gone), words)
+
+    def _lasting(self, side: str) -> bool:
+        """Whether today's data shows that ids outlive a window like it. Those of sessions and of news do not."""
+        events = self.dataset.events
+        if not self.dataset.timed:
+            return True
+        early, late = np.quantile(events.time, [0.25, 0.75])
+        if side == "item" and late - early < DAY:  # an article can last all day, and be gone the next
+            return False
+        codes = getattr(events, side)
+        return bool(np.isin(codes[events.time >= late], codes[events.time <= early]).mean() > LASTING)
 
     def _pairs_replaced(self) -> Measure | None:
         """Pairs that are gone although their rows are not: ids were permuted, or the data is another."""
@@ -165,7 +184,7 @@ class Drift:
         """For tables with no period in common: whether an id still seems to mean the same item."""
         was = pd.Series(self.champion.items.events, self.champion.items.hashes)
         was, now = was.align(items, join="inner")
-        if self._overlap or len(was) < 3 * ENOUGH:
+        if self._overlap or len(was) < 3 * ENOUGH or not self._lasting("item"):
             return None
         agreement = correlation(was.rank().to_numpy(), now.rank().to_numpy())
         return Measure(agreement, f"items' popularity has a rank correlation of {agreement:.2f} with the champion's")

@@ -4,6 +4,7 @@ from functools import cache
 import numpy as np
 import pandas as pd
 import pytest
+from great_expectations.expectations.row_conditions import Column
 
 from recsys.data.read import read_dataset
 from recsys.data.settings import InputSettings
@@ -204,3 +205,25 @@ def test_a_profile_is_small_and_holds_no_id():
     text = profile(*read_dataset(EVENTS.assign(user_id="person-" + EVENTS.user_id.astype(str)))).model_dump_json()
     assert len(text) < 50_000
     assert "person" not in text
+
+
+def test_an_expectation_may_have_a_condition_on_another_column(tmp_path):
+    table = pd.DataFrame({"user_id": range(20), "item_id": ["tea", "jam"] * 10, "rating": [5, 1] * 10})
+    condition = {"row_condition": (Column("item_id") == "tea").dict()}
+    limits = [("column_values_to_be_between", {"column": "rating", "min_value": low} | condition) for low in (5, 6)]
+    results = [one for one in check(table, suites=[suite(tmp_path, *limits)]).results if one.suite == "ours"]
+    assert [result.success for result in results] == [True, False]
+    assert results[1].observed.startswith("10 of 10 rows fail")
+
+
+def test_a_finding_names_rows_and_never_a_user(tmp_path):
+    table = pd.DataFrame({"user_id": ["ann", "bob"] * 10, "item_id": [f"i{n}" for n in range(20)]})
+    path = suite(
+        tmp_path,
+        ("column_values_to_match_regex", {"column": "user_id", "regex": "^a"}),
+        ("column_distinct_values_to_be_in_set", {"column": "user_id", "value_set": ["cy"]}),
+        ("column_unique_value_count_to_be_between", {"column": "user_id", "min_value": 3}),
+    )
+    observed = [result.observed for result in check(table, suites=[path]).results if result.suite == "ours"]
+    assert (observed[0], observed[2]) == ("10 of 20 rows fail (row 2; row 4; row 6)", "found 2")
+    assert "bob" not in observed[1]

@@ -1,0 +1,84 @@
+from dataclasses import replace
+from hashlib import sha256
+
+import numpy as np
+import pandas as pd
+import pytest
+from planted import SEED
+
+from benchmarks.shop import BREAKS, Shop
+from recsys.data.read import read_dataset
+from recsys.validation.checks import validate
+from recsys.validation.profile import profile
+from recsys.validation.settings import CheckSettings
+
+SHOP = Shop(seed=SEED)
+BEFORE, NEWEST = SHOP.until(20), SHOP.day(20)
+
+
+def failed(*days, before=BEFORE, keeping=True):
+    table = pd.concat([before, *days] if keeping else days, ignore_index=True)
+    validation = validate(*read_dataset(table), CheckSettings(), profile(*read_dataset(before)))
+    return {failure.name: failure.observed for failure in validation.failures}
+
+
+def numbered(events):
+    return events.assign(**{name: events[name].str[1:] for name in ("user_id", "item_id")})
+
+
+@pytest.mark.parametrize(
+    ("fault", "check"),
+    {
+        "user and item swapped": "new_rows_swapped",
+        "every item undefined": "new_rows_one_item",
+        "one user for all": "new_rows_returning_users",
+        "new keys": "new_rows_returning_users",
+        "new user keys": "new_rows_returning_users",
+        "new item keys": "new_rows_renamed_items",
+        "items shuffled": "new_rows_taste",
+    }.items(),
+)
+def test_one_broken_day_in_twenty_one_fails_the_check_that_names_it(fault, check):
+    assert "2025-09-21" in failed(BREAKS[fault](NEWEST))[check]
+
+
+def test_a_broken_day_is_found_behind_sound_ones_and_without_times():
+    swapped = BREAKS["user and item swapped"](NEWEST)
+    assert "2025-09-21" in failed(swapped, SHOP.day(21), SHOP.day(22))["new_rows_swapped"]
+    before, sound, broken = (table.drop(columns="timestamp") for table in (BEFORE, NEWEST, swapped))
+    assert failed(sound, before=before) == {}
+    assert "from row 30," in failed(broken, before=before)["new_rows_swapped"]
+
+
+def test_a_swap_is_told_from_a_new_catalogue_where_users_and_items_are_both_numbered():
+    swapped = BREAKS["user and item swapped"](numbered(NEWEST))
+    assert "new_rows_swapped" in failed(swapped, before=numbered(BEFORE))
+    assert failed(numbered(replace(SHOP, new_catalogue_day=20).day(20)), before=numbered(BEFORE)) == {}
+
+
+def test_items_with_hashed_ids_or_the_old_titles_are_no_new_catalogue():
+    hashed = NEWEST.assign(item_id=[sha256(item.encode()).hexdigest() for item in NEWEST.item_id])
+    assert "another form" in failed(hashed)["new_rows_renamed_items"]
+    before, newest = (table.assign(title="The " + table.item_id) for table in (BEFORE, NEWEST))
+    renamed = newest.assign(item_id=(numbered(newest).item_id.astype(int) + 5000).astype(str))
+    assert "titles" in failed(renamed, before=before)["new_rows_renamed_items"]
+
+
+@pytest.mark.parametrize("change", [{}, {"sale_days": (20,)}, {"new_catalogue_day": 20}, {"daily_events": 150}])
+def test_a_usual_day_a_sale_a_new_catalogue_and_a_holiday_pass(change):
+    assert failed(replace(SHOP, **change).day(20)) == {}
+
+
+@pytest.mark.parametrize("fresh", [["user_id"], ["item_id"], ["user_id", "item_id"]])
+def test_one_day_windows_of_sessions_or_of_news_pass(fresh):
+    def window(number):
+        day = SHOP.day(number)
+        return day.assign(**{name: day[name] + f"-{number}" for name in fresh})
+
+    assert failed(window(1), before=window(0), keeping=False) == {}
+
+
+def test_a_window_of_lasting_users_that_was_rekeyed_still_fails():
+    before, after = np.array_split(np.arange(len(BEFORE)), 2)
+    rekeyed = BREAKS["new keys"](BEFORE.iloc[after])
+    assert {"users_replaced", "items_replaced"} <= failed(rekeyed, before=BEFORE.iloc[before], keeping=False).keys()
