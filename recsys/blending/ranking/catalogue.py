@@ -6,6 +6,7 @@ from scipy import sparse
 from recsys.arrays import Array, Arrays
 from recsys.blending.answers import Limits
 from recsys.blending.panel import Panel
+from recsys.blending.ranking.retired import retired_items
 from recsys.kernels.selection import Eligible
 from recsys.members.contract import Fitting
 from recsys.members.inputs import Query, Training
@@ -23,10 +24,17 @@ def _describe(data: Training) -> Arrays:
     return {
         "trending": trending,
         "used": used,
+        "retired": retired_items(data),
         "new": ~used & described(data.item_features),
         "item_of": item_of,
         "precedence": np.argsort(item_of).astype(np.int32),
     }
+
+
+def on_offer(panel: Panel) -> Array:
+    """A mask of the items that have not left the catalogue. The others only fill up a list that would be short."""
+    items = catalogue(panel)
+    return ~items["retired"] if "retired" in items else np.ones_like(items["used"])  # the first release stored none
 
 
 def described(features: sparse.csr_array) -> Array:
