@@ -3,6 +3,7 @@
 from prefect import flow
 
 from recsys.config import Config
+from recsys.erasure.forget import finishing, kept_out_of
 from recsys.flows import steps
 from recsys.flows.alerts import alert_crash
 from recsys.flows.supervision import announce, run_name, supervised
@@ -10,7 +11,7 @@ from recsys.flows.workers import fit_runner
 from recsys.presets import Preset
 from recsys.recipe import Strategy
 from recsys.retraining.intake import already_trained
-from recsys.retraining.records import record_repeat
+from recsys.retraining.records import MemberRuns, record_repeat, record_trials
 from recsys.retraining.summary import Summary
 from recsys.tracking.runs import retrain_run
 from recsys.training.workspace import workspace
@@ -34,6 +35,7 @@ def retrain(
         sources = {"data": data, "item_features": item_features, "user_features": user_features}
         settings = Config.load(config, **sources, model=model, preset=preset, split=split, members=members)
         with (
+            finishing(settings),  # first, so that it ends after the workspace is released
             retrain_run(settings.model) as run,
             workspace(settings.resources) as space,
             fit_runner(settings.resources) as runner,
@@ -47,13 +49,17 @@ def retrain(
 
             fitter = steps.split(intake, space.store, runner)
             tuned = steps.tune(fitter, steps.plan(intake, fitter))
-            trained = steps.train(fitter, tuned.plan)
-            trained, blends = steps.refit(trained, steps.stack(trained))
+            record_trials(run, tuned)
+            member_runs = MemberRuns(run, fitter, tuned.plan)
+            trained = steps.train(fitter, tuned.plan, member_runs.ended)
+            trained, blends = steps.refit(trained, steps.stack(trained), member_runs.refitted)
             evaluation = steps.evaluate(trained, blends)
 
             challenger = steps.package(intake, validation, tuned, trained, blends, evaluation, space.scratch)
-            steps.track(run, challenger, tuned)
-            decision = steps.register(intake, challenger, steps.gate(intake, challenger), run)
+            steps.track(member_runs, challenger)
+            ruling = steps.gate(intake, challenger)
+            with kept_out_of(challenger.folder):  # someone may have been forgotten since the data was read
+                decision = steps.register(intake, challenger, ruling, run, steps.upload(run, challenger))
             summary = steps.report(run, intake, validation, challenger, decision, live)
             steps.prune(settings)
             return announce(summary, settings)

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 from prefect import Task, runtime
 from prefect.artifacts import create_link_artifact
@@ -11,6 +11,7 @@ from prefect.cache_policies import NO_CACHE
 from recsys.config import Config
 from recsys.evaluation import evaluate as evaluation
 from recsys.flows.alerts import alert
+from recsys.flows.retries import RETRIES
 from recsys.retraining import challenger, contest, records
 from recsys.retraining import intake as intakes
 from recsys.retraining.intake import Intake
@@ -24,10 +25,15 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 
-def step(work: Callable[P, R], name: str | None = None) -> Callable[P, R]:
+def step(work: Callable[P, R], name: str | None = None, **options: Any) -> Callable[P, R]:
     """Prefect neither hashes nor keeps a step's data: the store caches what is worth caching."""
     name = name or work.__name__
-    return Task(work, name=name, task_run_name=name, cache_policy=NO_CACHE, persist_result=False)
+    return Task(work, name=name, task_run_name=name, cache_policy=NO_CACHE, persist_result=False, **options)
+
+
+def retried(work: Callable[P, R], name: str | None = None) -> Callable[P, R]:
+    """A step that is safe to repeat, and is tried again if a connection drops."""
+    return step(work, name, **RETRIES)
 
 
 def link(run: Run, config: Config) -> None:
@@ -37,7 +43,7 @@ def link(run: Run, config: Config) -> None:
     run.tag(prefect_run=str(runtime.flow_run.id))
 
 
-@step
+@retried
 def read(config: Config, accept_change: bool, scheduled: bool) -> Intake:
     intake = intakes.read(config, accept_change, scheduled)
     for label, fact in intake.reading.facts().items():
@@ -45,7 +51,7 @@ def read(config: Config, accept_change: bool, scheduled: bool) -> Intake:
     return intake
 
 
-@step
+@retried
 def validate(run: Run, intake: Intake, scheduled: bool) -> Validation:
     validation = intakes.validate(intake)
     records.record_data(run, intake, validation)
@@ -63,7 +69,7 @@ def evaluate(trained: stages.Trained, blends: stages.Blends) -> evaluation.Evalu
     return evaluation.evaluate(trained.test(), *blends)
 
 
-@step
+@retried
 def prune(config: Config) -> None:
     if config.keep_versions and (deleted := Registry(config.model).prune(config.keep_versions)):
         log.info("Deleted old versions: %s", ", ".join(map(str, deleted)))
@@ -77,7 +83,8 @@ train = step(stages.train)
 stack = step(stages.stack)
 refit = step(stages.refit)
 package = step(challenger.package)
-track = step(records.record_members, "track")
+track = retried(records.record_test, "track")
 gate = step(contest.gate)
+upload = retried(contest.upload)
 register = step(contest.register)
-report = step(records.record_decision, "report")
+report = retried(records.record_decision, "report")

@@ -38,6 +38,7 @@ def announce(summary: Summary, config: Config) -> Summary:
     if summary.report:
         log.info("Report: %s", summary.report)
     create_markdown_artifact(summary.markdown(), key="verdict", description=summary.headline)
-    if summary.outcome == "refused":
-        alert(config.alerts, f"Version {summary.version} of {summary.model} was refused", summary.markdown())
+    if summary.outcome == "refused" or summary.overruled:
+        ending = "promoted in spite of a loss" if summary.overruled else "refused"
+        alert(config.alerts, f"Version {summary.version} of {summary.model} was {ending}", summary.markdown())
     return summary

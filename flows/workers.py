@@ -11,14 +11,16 @@ from prefect.task_runners import TaskRunner
 
 from recsys.config import Resources
 from recsys.errors import RecsysError
+from recsys.flows.retries import RETRIES
 from recsys.training import jobs
 from recsys.training.jobs import Job, Outcome, Runner
 from recsys.training.store import Store
 from recsys.training.workspace import mirror
 
 
-@task(name="fit", task_run_name="fit {job.label}", cache_policy=NO_CACHE, persist_result=False)
+@task(name="fit", task_run_name="fit {job.label}", cache_policy=NO_CACHE, persist_result=False, **RETRIES)
 def fit(job: Job, resources: Resources) -> Outcome:
+    """A fit that fails raises `FitError`, so that its task fails with the traceback. Its siblings go on."""
     with mirror(Store(job.store), resources):
         return jobs.run(job)
 

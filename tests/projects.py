@@ -12,10 +12,11 @@ from unittest.mock import patch
 
 import psutil
 import pytest
+from planted import SEED
 
 from recsys.data.synthetic import generate
 
-EVENTS = generate(9000, users=250, items=150, seed=1)
+EVENTS = generate(9000, users=250, items=150, seed=SEED + 1)
 COMMAND = [sys.executable, "-P", "-m", "recsys.cli"]
 SERVER = ("PREFECT_API_URL", "PREFECT_API_AUTH_STRING", "PREFECT_HOME")
 

@@ -7,9 +7,15 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from recsys.arrays import Array
+from recsys.arrays import offsets
+from recsys.blending.answers import BLEND, Lists
+from recsys.blending.panel import Holdout
 from recsys.dataset import Dataset
+from recsys.evaluation.evaluate import Evaluation
 from recsys.evaluation.external import NAME, AnswerKey
+from recsys.evaluation.lists import ListTest, sample_wanted
+from recsys.evaluation.ratings import RatingTest
+from recsys.events import Events
 
 if TYPE_CHECKING:
     from recsys.model.recommender import Recommender
@@ -25,7 +31,7 @@ def live_accuracy(champion: Recommender, dataset: Dataset, k: int = 10) -> dict[
         return {}
     active = np.random.default_rng(0).permutation(np.unique(events.user[newer]))[:MAX_USERS]
     sampled = np.isin(events.user, active)
-    later, earlier = _table(dataset, sampled & newer), _table(dataset, sampled & ~newer)
+    later, earlier = _table(dataset, events[sampled & newer]), _table(dataset, events[sampled & ~newer])
     lists = champion.recommend(later[["user_id"]].drop_duplicates(), k=k)
     liked_from = training.scale.liked_from if training.scale else None
     key = AnswerKey.of(later, earlier, lists["item_id"], training.repeats, liked_from)
@@ -37,7 +43,21 @@ def live_accuracy(champion: Recommender, dataset: Dataset, k: int = 10) -> dict[
     return found
 
 
-def _table(dataset: Dataset, rows: Array) -> pd.DataFrame:
-    events = dataset.events[rows]
+def evaluate_stored(model: Recommender, dataset: Dataset, test: Holdout, k: int = 10) -> Evaluation:
+    """Give a stored model, which has ids of its own, the same test that `evaluate` gives a blend of this dataset."""
+    training, rating, ranking = test.panel.training, None, None
+    if model.rating and len(test.rated):
+        predictions = model.predict(_table(dataset, test.rated))["prediction"].to_numpy()
+        rating = RatingTest.of(training, test.rated, {BLEND: predictions}, {})
+    users, wanted = sample_wanted(test)
+    if len(users):
+        listed = model.recommend(dataset.users.decode(users), k=k)
+        sizes = np.bincount(np.searchsorted(users, dataset.users.encode(listed["user_id"])), minlength=len(users))
+        lists = Lists(offsets(sizes), dataset.items.encode(listed["item_id"]), listed["score"].to_numpy())
+        ranking = ListTest.of(training, users, wanted, {BLEND: lists}, k)
+    return Evaluation(rating, ranking)
+
+
+def _table(dataset: Dataset, events: Events) -> pd.DataFrame:
     ids = {"user_id": dataset.users.decode(events.user), "item_id": dataset.items.decode(events.item)}
     return pd.DataFrame(ids | {"rating": events.rating, "timestamp": events.time})

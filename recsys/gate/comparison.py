@@ -5,6 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from recsys.arrays import Array
 from recsys.evaluation.bootstrap import Tally, interval
 
 MIN_USERS = 10  # a bootstrap of fewer is sure of things that it should not be
@@ -30,9 +31,20 @@ class Comparison:
     def of(cls, tally: Tally, reference: Tally, confidence: float, higher_is_better: bool) -> Self:
         shared = np.intersect1d(tally.users, reference.users)
         tally, reference = tally.among(shared), reference.among(shared)
+        differences = tally.resampled() - reference.resampled()
+        return cls.from_resamples(tally.value, reference.value, differences, len(shared), confidence, higher_is_better)
+
+    @classmethod
+    def from_resamples(
+        cls, value: float, reference: float, differences: Array, users: int, confidence: float, higher_is_better: bool
+    ) -> Self:
+        """`differences` holds the value less the reference, on each resample."""
         sign = -1 if higher_is_better else 1
-        bounds = interval(sign * (tally.resampled() - reference.resampled()), confidence)
-        return cls(tally.value, reference.value, len(shared), sign * (tally.value - reference.value), *bounds)
+        return cls(value, reference, users, sign * (value - reference), *interval(sign * differences, confidence))
+
+    def better(self) -> bool:
+        """With confidence."""
+        return self.users >= MIN_USERS and self.most < 0
 
     def worse_by(self, margin: float) -> bool:
         """With confidence. The margin is in the metric's own units."""

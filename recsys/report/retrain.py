@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
     from recsys.evaluation.evaluate import Evaluation
-    from recsys.gate.verdict import Verdict
+    from recsys.gate.policy import Verdict
     from recsys.model.recommender import Recommender
     from recsys.validation.checks import Validation
     from recsys.validation.profile import Profile

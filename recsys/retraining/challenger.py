@@ -8,7 +8,9 @@ from typing import Any
 
 from recsys.blending.answers import BLEND
 from recsys.data.secrets import redact
+from recsys.erasure.forgotten import hashed_ids
 from recsys.evaluation.evaluate import Evaluation
+from recsys.gate.scorecard import Scorecard
 from recsys.model.recommender import Recommender
 from recsys.retraining.intake import Intake
 from recsys.tracking import lineage, packaging
@@ -29,6 +31,11 @@ class Challenger:
     lineage: Lineage
     folder: Path  # an MLflow model, refitted on all rows
 
+    @property
+    def scorecard(self) -> Scorecard:
+        assert self.lineage.scorecard is not None
+        return self.lineage.scorecard
+
     @cached_property
     def evaluated(self) -> Recommender:
         """The model that took the test."""
@@ -44,14 +51,17 @@ class Challenger:
         """Accuracy and cost, by member, blend and reference. The blend costs what its members do."""
         metrics = {name: dict(row) for name, row in self.evaluation.metrics.items()}
         for name in self.trained.plan.methods:
-            facts, row = self.trained.facts(name), metrics.setdefault(name, {})
-            row.update(fit_seconds=facts["seconds"], peak_memory_mb=facts["peak_memory"] / 2**20)
+            metrics.setdefault(name, {}).update(cost_metrics(self.trained.facts(name)))
         kept = [metrics[name] for name in self.blends.members]
         metrics[BLEND].update(
             fit_seconds=sum(row["fit_seconds"] for row in kept),
             peak_memory_mb=max((row["peak_memory_mb"] for row in kept), default=0),
         )
         return metrics
+
+
+def cost_metrics(facts: dict[str, Any]) -> dict[str, float]:
+    return {"fit_seconds": facts["seconds"], "peak_memory_mb": facts["peak_memory"] / 2**20}
 
 
 def package(
@@ -78,6 +88,8 @@ def package(
         failures=trained.failures,
         members=blends.members,
         metrics=evaluation.metrics[BLEND],
+        data_schema=intake.reading.schema,
+        scorecard=Scorecard.of(evaluation, intake.dataset.users),
     )
     folder = scratch / "model"
     packaging.package(assemble(trained, blends, trained.fitter.split.final, {"metrics": origin.metrics}), folder)
@@ -86,6 +98,10 @@ def package(
 
 
 def without_secrets(settings: Any) -> Any:
+    """Settings as they may be stored: with passwords masked, and with hashes for the ids in `exclude_users`."""
     if isinstance(settings, dict):
-        return {name: without_secrets(value) for name, value in settings.items()}
+        return {
+            name: hashed_ids(value) if name == "exclude_users" else without_secrets(value)
+            for name, value in settings.items()
+        }
     return redact(settings) if isinstance(settings, str) else settings

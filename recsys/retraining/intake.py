@@ -13,6 +13,7 @@ from recsys.data.secrets import redact
 from recsys.data.synthetic import sample
 from recsys.data.write import write_table
 from recsys.dataset import Dataset
+from recsys.erasure.forgotten import Forgotten
 from recsys.errors import RecsysError
 from recsys.home import folder
 from recsys.split import Split
@@ -103,7 +104,10 @@ def read(config: Config, accept_change: bool = False, scheduled: bool = False) -
     if scheduled and not config.data:
         raise RecsysError("The sample is never retrained on a schedule. Name your data with `recsys init DATA`.")
     log.info("Reading %s", redact(config.data or "the generated sample, since no data was named"))
-    dataset, reading = read_dataset(config.data or sample(), config.item_features, config.user_features, config.input)
+    forgotten = Forgotten.load().including(config.input.exclude_users)
+    sources = config.data or sample(), config.item_features, config.user_features
+    remembered = champion.lineage.data_schema if champion and champion.lineage.source and config.data else None
+    dataset, reading = read_dataset(*sources, config.input, remembered, forgotten.holds)
     if len(reading.set_aside):
         path = folder("set-aside") / f"{config.model}.csv"
         write_table([reading.set_aside], str(path), config.model)

@@ -2,21 +2,25 @@
 
 import logging
 import time
+from dataclasses import dataclass, field
 
 from recsys.blending.answers import BLEND
+from recsys.evaluation.evaluate import Evaluation
 from recsys.evaluation.live import live_accuracy
 from recsys.home import folder
 from recsys.members import describe
 from recsys.report import page
 from recsys.report import retrain as story
-from recsys.retraining.challenger import Challenger, without_secrets
+from recsys.retraining.challenger import Challenger, cost_metrics, without_secrets
 from recsys.retraining.contest import Decision
 from recsys.retraining.intake import Intake
 from recsys.retraining.summary import Summary
 from recsys.tracking.packaging import unpack
 from recsys.tracking.runs import Run, past_runs
 from recsys.tracking.version import Version
+from recsys.training.fitter import Fitter
 from recsys.training.jobs import Outcome
+from recsys.training.plan import Plan
 from recsys.training.tuning import Tuned
 from recsys.validation.checks import Validation
 
@@ -46,14 +50,43 @@ def record_live(run: Run, intake: Intake) -> dict[str, float]:
     return live
 
 
-def record_members(run: Run, challenger: Challenger, tuned: Tuned) -> None:
-    trained, metrics, now = challenger.trained, challenger.metrics, time.time()
+def record_trials(run: Run, tuned: Tuned) -> None:
     for trial in tuned.trials:
         run.child(f"{trial.member} trial {trial.number}", "trial", *trial.outcome).log(trial.settings, trial.metrics)
-    for name, method in tuned.plan.methods.items():
-        child = run.child(name, "member", *trained.outcomes.get(name, Outcome(now, now, None)))
-        curves = {} if name in trained.failures else trained.facts(name)["curves"]
-        child.log(describe(method), metrics.get(name, {}), curves)
+
+
+@dataclass(frozen=True)
+class MemberRuns:
+    """A child run for each member. It is logged when the member's fits end, and gets the test's metrics later."""
+
+    parent: Run
+    fitter: Fitter
+    plan: Plan
+    children: dict[str, Run] = field(default_factory=dict)
+
+    def ended(self, name: str, outcome: Outcome) -> None:
+        method = self.plan.methods[name]
+        self.children[name] = self.parent.child(name, "member", *outcome)
+        metrics, curves = {}, {}
+        if not outcome.error:
+            facts = self.fitter.facts(method, self.fitter.split.test)
+            metrics, curves = cost_metrics(facts), facts["curves"]
+        self.children[name].log(describe(method), metrics, curves)
+
+    def refitted(self, name: str, outcome: Outcome) -> None:
+        if outcome.error:
+            self.parent.child(f"{name} on all rows", "member", *outcome)
+
+    def tested(self, evaluation: Evaluation) -> None:
+        for name in self.plan.methods:
+            if name not in self.children:  # its fits were in the store
+                self.ended(name, Outcome(time.time(), time.time(), None))
+            self.children[name].log(metrics=evaluation.metrics.get(name, {}))
+
+
+def record_test(members: MemberRuns, challenger: Challenger) -> None:
+    run, metrics, now = members.parent, challenger.metrics, time.time()
+    members.tested(challenger.evaluation)
     summaries = challenger.blends.summaries
     weights = {
         objective: {key: summary[key] for key in ("form", "weights")} for objective, summary in summaries.items()
@@ -86,6 +119,7 @@ def record_decision(
         notes=[f"{name} is {note}." for name, note in trained.plan.notes.items()]
         + [f"{name} failed: {error}." for name, error in trained.failures.items()],
         report=str(latest),
+        overruled=verdict.overruled,
     )
     return _conclude(run, summary)
 

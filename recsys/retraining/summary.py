@@ -25,6 +25,7 @@ class Summary:
     members: list[str] = field(default_factory=list)  # those in the model
     notes: list[str] = field(default_factory=list)  # on members that were scaled down, were left out or failed
     report: str | None = None
+    overruled: bool = False  # whether it was promoted in spite of a loss, because the champion did no better
 
     def table(self) -> list[list[str]]:
         """A header, and then the references, the members and the blend."""

@@ -1,9 +1,11 @@
 """The unit of work, in its own process: fit a method on folds, and put each result in the store."""
 
 import errno
+import faulthandler
 import json
 import re
 import resource
+import signal
 import sys
 import time
 from contextlib import suppress
@@ -49,6 +51,8 @@ def _peak_memory() -> int:
 
 def main(job: dict[str, Any]) -> None:
     lifeline.hold()
+    faulthandler.enable()  # a crash in compiled code, or a hang, leaves a traceback too
+    faulthandler.register(signal.SIGTERM, chain=True)
     with suppress(OSError):  # when memory runs out, Linux should end a member and not the flow
         Path("/proc/self/oom_score_adj").write_text("1000")
     store, method = Store(job["store"]), build(job["method"])

@@ -4,7 +4,8 @@ import hashlib
 import json
 import logging
 import math
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -30,6 +31,7 @@ JOB_SECONDS = 12  # quicker fits of one member share a process, which takes abou
 DASK_JOBS = 256  # at a time; the scheduler queues them by its workers' threads
 
 Work = Mapping[str, tuple[Method, Sequence[Fold]]]
+Listener = Callable[[str, Outcome], None]  # is given a member's name
 
 
 @dataclass
@@ -48,8 +50,11 @@ class Fitter:
     def training(self, fold: Fold) -> Training:
         return self._stored(fold)[1]
 
-    def fit(self, work: Work) -> dict[str, Outcome]:
-        """Fit each member on its folds. A member whose fits were all in the store already has no outcome."""
+    def fit(self, work: Work, ended: Listener | None = None) -> dict[str, Outcome]:
+        """Fit each member on its folds, and call `ended` as soon as the last fit of each is over.
+
+        Returns the outcome by member. One whose fits were all in the store already has none.
+        """
         missing = {
             name: (method, [fold for fold in folds if not self.store.find(self._unit(method, fold))])
             for name, (method, folds) in work.items()
@@ -57,6 +62,7 @@ class Fitter:
         queue = self._jobs(missing)
         capacity = (DASK_JOBS, math.inf) if self.resources.dask else (machine.cores(), self.budget.memory)
         outcomes: dict[str, Outcome] = {}
+        unfinished = Counter(job.member for job in queue)
         for done, (job, outcome) in enumerate(jobs.run_all(queue, self.runner, *capacity), 1):
             ending = f"failed: {outcome.error}" if outcome.error else f"took {outcome.ended - outcome.started:.1f} s"
             log.info("  [%d/%d] %s %s", done, len(queue), job.label, ending)
@@ -64,6 +70,9 @@ class Fitter:
             outcomes[job.member] = Outcome(
                 min(earlier.started, outcome.started), outcome.ended, earlier.error or outcome.error
             )
+            unfinished[job.member] -= 1
+            if ended and not unfinished[job.member]:
+                ended(job.member, outcomes[job.member])
         return outcomes
 
     def member(self, method: Method, fold: Fold) -> Member:

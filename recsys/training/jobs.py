@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 from recsys import lifeline
 
 THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
+MAX_TRACEBACK = 20_000  # characters
 
 
 @dataclass(frozen=True)
@@ -40,32 +41,62 @@ class Outcome(NamedTuple):
     error: str | None
 
 
+class FitError(Exception):
+    """A job crashed, hung or was killed. The message holds the child process's traceback."""
+
+    def __init__(self, outcome: Outcome, traceback: str) -> None:
+        super().__init__(outcome, traceback)  # so that it can be pickled on its way back from a Dask worker
+        self.outcome, self.traceback = outcome, traceback
+
+    def __str__(self) -> str:
+        return f"{self.outcome.error}\n{self.traceback}".strip()
+
+
 Runner = Callable[[Job], Outcome]
 
 
 def run(job: Job) -> Outcome:
-    started = time.time()
+    """Run a job in a child process, and return when it ran.
+
+    Raises:
+        FitError: If the job fails.
+        OSError: If the disk is full, which would fail the other jobs too.
+    """
+    started, error = time.time(), None
     environment = os.environ | dict.fromkeys(THREAD_LIMITS, str(job.threads))
     streams = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
     with lifeline.spawn("recsys.training.child", json.dumps(asdict(job)), env=environment, **streams) as child:
         tether, child.stdin = child.stdin, None  # `communicate` would close it, which tells the child to end
         try:
-            error = _failure(child.communicate(timeout=job.timeout)[1], child.returncode)
+            stderr = child.communicate(timeout=job.timeout)[1]
         except subprocess.TimeoutExpired:
-            error = f"it hung, and was stopped after {job.timeout:.0f} s"
+            error, stderr = f"it hung, and was stopped after {job.timeout:.0f} s", _stop(child)
         finally:
             child.kill()
             child.stdin = tether
     if child.returncode == errno.ENOSPC:
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), job.store)
-    return Outcome(started, time.time(), error)
+    traceback = stderr.decode(errors="replace").strip()[-MAX_TRACEBACK:]
+    outcome = Outcome(started, time.time(), error or _failure(traceback, child.returncode))
+    if outcome.error:
+        raise FitError(outcome, traceback)
+    return outcome
 
 
-def _failure(complaint: bytes, status: int) -> str | None:
+def _stop(child: subprocess.Popen[bytes]) -> bytes:
+    """End a child that hangs, and return its standard error. On SIGTERM it prints where each thread is."""
+    child.terminate()
+    try:
+        return child.communicate(timeout=5)[1]
+    except subprocess.TimeoutExpired as expired:
+        return expired.stderr or b""
+
+
+def _failure(traceback: str, status: int) -> str | None:
     if status < 0:
         hint = ", perhaps for lack of memory" if status == -signal.SIGKILL else ""
         return f"it was killed by {signal.Signals(-status).name}{hint}"
-    last_line = complaint.decode(errors="replace").strip().rpartition("\n")[2]
+    last_line = traceback.rpartition("\n")[2]
     return (last_line or f"it ended with status {status}") if status else None
 
 
@@ -91,6 +122,8 @@ def _start(runner: Runner, job: Job) -> Future[Outcome]:
     def work() -> None:
         try:
             future.set_result(runner(job))
+        except FitError as error:
+            future.set_result(error.outcome)
         except BaseException as error:
             future.set_exception(error)
 

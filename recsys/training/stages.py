@@ -11,7 +11,7 @@ from recsys.blending.rating.blend import RatingBlend
 from recsys.errors import RecsysError
 from recsys.model.recommender import Recommender
 from recsys.split import Fold
-from recsys.training.fitter import Fitter
+from recsys.training.fitter import Fitter, Listener
 from recsys.training.jobs import Outcome
 from recsys.training.plan import Plan
 
@@ -69,7 +69,8 @@ class Blends(NamedTuple):
         return {objective: blend.summary for objective, blend in self._asdict().items() if blend}
 
 
-def train(fitter: Fitter, plan: Plan) -> Trained:
+def train(fitter: Fitter, plan: Plan, ended: Listener | None = None) -> Trained:
+    """Fit the plan's members on their hold-outs and for the test. `ended` hears of each as soon as it is done."""
     split = fitter.split
     folds = {name: [split.test] for name in plan.methods}
     for members, wish in plan.objectives.values():
@@ -80,7 +81,7 @@ def train(fitter: Fitter, plan: Plan) -> Trained:
             folds[name].append(split.final)
     log.info("Training %s", ", ".join(plan.methods))
     work = {name: (method, folds[name]) for name, method in plan.methods.items()}
-    return Trained(fitter, plan, {}).after(fitter.fit(work))
+    return Trained(fitter, plan, {}).after(fitter.fit(work, ended))
 
 
 def stack(trained: Trained) -> Blends:
@@ -97,12 +98,12 @@ def stack(trained: Trained) -> Blends:
     return Blends(fit("rating", RatingBlend), fit("ranking", RankingBlend))
 
 
-def refit(trained: Trained, blends: Blends) -> tuple[Trained, Blends]:
+def refit(trained: Trained, blends: Blends, ended: Listener | None = None) -> tuple[Trained, Blends]:
     """Fit the members that the blends use on all rows. If one fails now, the rest are stacked again without it."""
     log.info("Refitting %s on all rows", ", ".join(blends.members) or "the blends' statistics")
-    final = [trained.fitter.split.final]
-    rest = trained.after(trained.fitter.fit({name: (trained.plan.methods[name], final) for name in blends.members}))
-    return (trained, blends) if rest.plan == trained.plan else refit(rest, stack(rest))
+    work = {name: (trained.plan.methods[name], [trained.fitter.split.final]) for name in blends.members}
+    rest = trained.after(trained.fitter.fit(work, ended))
+    return (trained, blends) if rest.plan == trained.plan else refit(rest, stack(rest), ended)
 
 
 def assemble(trained: Trained, blends: Blends, fold: Fold, about: dict[str, Any] | None = None) -> Recommender:

@@ -11,12 +11,15 @@ from concurrent.futures import ThreadPoolExecutor
 import pandas as pd
 import psutil
 import pytest
+from prefect import get_client
+from prefect.client.schemas.filters import FlowRunFilter
 from projects import EVENTS, fitting
 from servers import eventually, free_ports
 
 from recsys.config import Config
 from recsys.errors import RecsysError
 from recsys.scoring import Scorer
+from recsys.tracking.client import client
 
 MEMBERS = ["--members", "baseline,svd,popular"]
 
@@ -28,6 +31,14 @@ def read_until(process, words):
         if words in line:
             return "".join(lines)
     raise AssertionError(f"The run ended before {words!r}:\n{''.join(lines)}")
+
+
+def fit_states(flow_run, last):
+    """The state of each member's Prefect task, once that of the `last` to end has reached the server."""
+    with get_client(sync_client=True) as prefect:
+        tasks = prefect.read_task_runs(flow_run_filter=FlowRunFilter(id={"any_": [flow_run]}))
+    states = {task.name.split()[1]: task.state for task in tasks if task.name.startswith("fit ")}
+    return states if last in states and all(state.is_final() for state in states.values()) else None
 
 
 def until_yesterday(events):
@@ -51,6 +62,16 @@ def test_members_that_fail_hang_or_are_killed_are_reported_and_the_rest_go_on(pr
     for name, words in {"diverging": "diverged", "hanging": "hung", "killed": "SIGKILL"}.items():
         assert words in errors[name]
     assert (summary.outcome, len(summary.notes)) == ("promoted", 3)
+
+    states = eventually(lambda: fit_states(project.runs("retrain")[0].data.tags["prefect_run"], "hanging"))
+    assert {name for name, state in states.items() if state.is_failed()} == set(errors)
+    assert states["baseline"].is_completed()
+    assert "Traceback" in states["diverging"].message
+    assert 'svd.py", line' in states["hanging"].message
+    (baseline,) = [run for run in project.runs("member") if run.info.run_name == "baseline"]
+    logged = client().get_metric_history(baseline.info.run_id, "fit_seconds")[0].timestamp
+    assert "rmse" in baseline.data.metrics
+    assert logged < client().get_metric_history(baseline.info.run_id, "rmse")[0].timestamp
 
 
 def test_a_retrain_killed_at_any_stage_leaves_the_champion_whole_and_its_work_is_reused(project):

@@ -15,8 +15,8 @@ from servers import LOOPBACK, program
 from recsys.blending.answers import BLEND
 from recsys.data.read import read_dataset
 from recsys.data.synthetic import generate
+from recsys.gate.policy import judge
 from recsys.gate.settings import GateSettings
-from recsys.gate.verdict import judge
 from recsys.report.page import render
 from recsys.report.retrain import Retrain, Version
 from recsys.validation.checks import validate

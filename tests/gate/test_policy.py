@@ -9,13 +9,17 @@ from recsys.blending.answers import BIASES, BLEND, TRENDING
 from recsys.blending.panel import Panel
 from recsys.blending.ranking.catalogue import catalogue
 from recsys.events import DAY
+from recsys.gate.artifact import check_artifact
+from recsys.gate.comparison import Finding
+from recsys.gate.policy import Champion, Replay, judge
+from recsys.gate.scorecard import GROUPS, Score, Scorecard, Scorecards
 from recsys.gate.settings import GateSettings
-from recsys.gate.verdict import judge
 from recsys.ids import Vocabulary
 from recsys.members.contract import Member
 from recsys.model.recommender import Recommender
 
 FULL = ["svd", "als", "popular"]
+UPGRADE = {"pipeline_changed": True, "needs_rerun": True}
 
 
 @pytest.fixture(scope="module")
@@ -28,10 +32,33 @@ def crippled():
     return challenger_of(planted(), ["baseline"], "random")
 
 
-def verdict_on(challenger, champion=None, settings=None, has_champion=True, **options):
-    evaluation, evaluated, refitted = challenger
-    options |= {"has_champion": has_champion, "champion_recipe": champion and champion.evaluation}
-    return judge(evaluation, evaluated, lambda: refitted, settings or GateSettings(), **options)
+def scorecard_of(challenger):
+    return Scorecard.of(challenger.evaluation, challenger.evaluated.users)
+
+
+def verdict_on(challenger, replayed=None, settings=None, has_champion=True, accepted=False, **known):
+    """By default the champion was just like the challenger. `known` is what else is known of it."""
+    scorecard = scorecard_of(challenger)
+    if replayed:
+        known = {"pipeline_changed": True, "replay": lambda: Replay(scorecard_of(replayed))} | known
+    champion = Champion(**{"scorecard": scorecard, "reference": scorecard} | known) if has_champion else None
+    integrity = check_artifact(challenger.evaluated, lambda: challenger.refitted)
+    return judge(scorecard, integrity, champion, settings or GateSettings(), accepted)
+
+
+def lists_of(ndcg, trending=0.1, noise=0.0):
+    """The scorecard of 2,500 users, ten to a group. `noise` moves each group's NDCG up or down by that share."""
+    ease = 10 * np.linspace(0.5, 1.5, GROUPS)
+    model = ndcg * ease * (1 + noise * np.resize([1, -1, -1, 1], GROUPS))
+    totals = {"count": [10] * GROUPS, "model": list(model), "baseline": list(trending * ease)}
+    return Scorecard(scores=[Score(objective="lists", known_only=False, users=10 * GROUPS, **totals)])
+
+
+def verdict_after(stored, tonight, rerun=None, newest=None, **known):
+    """`rerun` is tonight's pipeline on the stored test; `newest` has both models' results on the newest events."""
+    evidence = {"rerun": lambda: rerun and Scorecards(rerun, stored), "head_to_head": lambda: newest}
+    champion = Champion(**{"scorecard": stored, "reference": stored} | evidence | known)
+    return judge(tonight, [Finding("It loads.")], champion, GateSettings())
 
 
 def with_errors(challenger, factor, rows=slice(None)):
@@ -86,7 +113,7 @@ def test_a_loss_among_known_users_is_not_hidden_by_a_crowd_of_new_ones(full):
     known = test.truth.user < 30
     crowded = replace(full.evaluation, rating=replace(test, user_sizes=test.user_sizes * known))
     challenger, settings = with_errors(full._replace(evaluation=crowded), 1.1, known), GateSettings(rmse_margin=0.05)
-    verdict = verdict_on(challenger, full, settings)
+    verdict = verdict_on(challenger, full._replace(evaluation=crowded), settings)
     assert not verdict.promote
     assert verdict.evidence[0].startswith("For known users, RMSE")
 
@@ -100,16 +127,92 @@ def test_a_loss_that_rests_on_one_user_is_thin_evidence_unless_little_confidence
     assert not verdict_on(challenger, full, GateSettings(confidence=0.55)).promote
 
 
-def test_thin_evidence_of_a_loss_is_enough_against_fewer_members(full):
-    test = full.evaluation.ranking
-    lists = {name: test.lists[name] for name in test.lists if name != "popular"}
-    reduced = full._replace(evaluation=replace(full.evaluation, ranking=replace(test, lists=lists)))
-    assert verdict_on(reduced, full).promote
+def test_thin_evidence_of_a_loss_is_enough_against_a_model_that_lacks_a_member(full):
+    assert verdict_on(full, full, missing_members=["ease"]).promote
     users = full.evaluation.rating.truth.user
-    verdict = verdict_on(with_errors(reduced, 5, users == np.bincount(users).argmax()), full)
+    verdict = verdict_on(with_errors(full, 5, users == np.bincount(users).argmax()), full, missing_members=["ease"])
     assert not verdict.promote
-    assert "it has fewer members" in verdict.headline
+    assert "it lacks ease" in verdict.headline
     assert "The evidence is thin" in verdict.evidence[0]
+
+
+def test_an_upgrade_is_judged_by_the_stored_result_even_if_it_harms_the_baseline_alike():
+    stored, halved = lists_of(0.2), lists_of(0.1, trending=0.05)
+    verdict = verdict_after(stored, halved, rerun=halved, **UPGRADE)
+    assert not verdict.promote
+    assert "0.1000, against 0.2000 for the champion on the same earlier test: 50.0% worse" in verdict.evidence[0]
+    assert verdict_after(stored, halved, rerun=stored, **UPGRADE).promote
+
+
+def test_an_upgrade_is_judged_by_its_lift_where_the_stored_test_cannot_be_run_again():
+    assert verdict_after(lists_of(0.2), lists_of(0.1, trending=0.05), **UPGRADE).promote
+    verdict = verdict_after(lists_of(0.2), lists_of(0.15), **UPGRADE)
+    assert not verdict.promote
+    assert "1.500 times that of what is trending, against 2.000" in verdict.evidence[0]
+
+
+def test_a_fall_in_lift_is_refused_only_if_the_stored_test_shows_it_too():
+    stored, fallen = lists_of(0.2), lists_of(0.12)
+    assert not verdict_after(stored, fallen, rerun=fallen).promote
+    for sale in (verdict_after(stored, fallen, rerun=stored), verdict_after(stored, fallen)):
+        assert (sale.promote, sale.keeps_reference) == (True, False)
+
+
+def test_an_ordinary_night_fits_nothing_more():
+    verdict = verdict_after(lists_of(0.2), lists_of(0.199), head_to_head=pytest.fail)
+    assert (verdict.promote, verdict.keeps_reference) == (True, True)
+    champion = Champion(lists_of(0.2), lists_of(0.2), rerun=pytest.fail)
+    assert judge(lists_of(0.199), [Finding("It loads.")], champion, GateSettings()).promote
+
+
+@pytest.mark.parametrize("noise", [0, 0.15])
+def test_losses_of_one_percent_a_night_are_refused_once_they_add_up_to_the_margin(noise):
+    champion = reference = lists_of(0.2)
+    promoted = []
+    for night in range(1, 5):
+        tonight = lists_of(0.2 * 0.99**night, noise=noise)
+        known = UPGRADE | {"scorecard": champion, "changed_before": reference is not champion}
+        verdict = verdict_after(reference, tonight, rerun=tonight, **known)
+        promoted.append(verdict.promote)
+        if verdict.promote:
+            champion, reference = tonight, reference if verdict.keeps_reference else tonight
+    assert promoted == [True, True, False, False]
+
+
+def test_a_better_model_becomes_the_reference():
+    assert not verdict_after(lists_of(0.2), lists_of(0.22), rerun=lists_of(0.22), **UPGRADE).keeps_reference
+
+
+def test_a_champion_that_does_worse_on_the_same_events_is_not_kept():
+    stored, worse = lists_of(0.2), lists_of(0.15)
+    for champions_ndcg, promoted in ((0.02, True), (0.15, False), (0.2, False)):
+        verdict = verdict_after(stored, worse, worse, Scorecards(worse, lists_of(champions_ndcg)), **UPGRADE)
+        assert (verdict.promote, verdict.overruled, verdict.keeps_reference) == (promoted, promoted, False)
+
+
+def test_lists_below_trending_from_an_unchanged_pipeline_are_refused_only_if_the_champion_is_better():
+    stored, weak = lists_of(0.2), lists_of(0.05)
+    assert verdict_after(stored, weak, stored, Scorecards(weak, weak)).promote
+    assert not verdict_after(stored, weak, stored, Scorecards(weak, stored)).promote
+    assert not verdict_after(stored, weak, stored).promote
+
+
+@pytest.mark.parametrize(("lost", "answers"), [("rating", "predicted ratings"), ("ranking", "lists")])
+def test_a_model_that_lost_an_objective_does_not_replace_one_that_had_it(full, lost, answers):
+    challenger = full._replace(evaluation=replace(full.evaluation, **{lost: None}))
+    verdict = verdict_on(challenger, scorecard=scorecard_of(full))
+    assert verdict.headline.startswith(f"Refused: its {answers} could not be measured")
+    assert verdict_on(challenger, scorecard=scorecard_of(full), accepted=True).promote
+
+
+def test_a_scorecard_has_the_tests_metrics_and_a_version_with_only_those_can_be_compared_with(full):
+    metrics, scorecard = full.evaluation.metrics[BLEND], scorecard_of(full)
+    stored = Scorecard.model_validate_json(Scorecard.from_metrics(metrics).model_dump_json())
+    (ratings, stored_ratings), (lists, stored_lists) = Scorecards(scorecard, stored).matched()
+    assert ratings.against(stored_ratings, 0.95).value == pytest.approx(metrics["rmse"], rel=1e-4)
+    assert ratings.against(stored_ratings, 0.95).shortfall == pytest.approx(0, abs=1e-4)
+    assert lists.lift_against(stored_lists, 0.95).value == pytest.approx(1 + metrics["lift_over_trending"], rel=1e-4)
+    assert lists.lift_against(stored_lists, 0.95).shortfall == pytest.approx(0, abs=1e-4)
 
 
 def test_a_model_clearly_worse_than_plain_biases_is_refused(full):
@@ -167,7 +270,8 @@ def test_a_first_or_accepted_model_need_only_work(full, tmp_path):
     assert verdict_on(poor, has_champion=False).promote
     assert "although its predicted ratings are worse" in verdict_on(poor, has_champion=False).headline
     assert verdict_on(poor, accepted=True).promote
-    verdict = judge(*full[:2], lambda: Recommender.load(tmp_path), GateSettings(), has_champion=False)
+    integrity = check_artifact(full.evaluated, lambda: Recommender.load(tmp_path))
+    verdict = judge(scorecard_of(full), integrity, None, GateSettings())
     assert (verdict.promote, verdict.headline) == (False, "Refused: it does not load and score.")
 
 

@@ -1,0 +1,136 @@
+"""A model's accuracy on a test, in a form that can be stored and later compared with another model's.
+
+Users are pooled into groups by a hash of their id. So a scorecard is small and names nobody, and a bootstrap over the
+groups is paired as far as two tests have users and events in common.
+"""
+
+from collections.abc import Iterator, Mapping
+from typing import Literal, NamedTuple, Self
+
+import numpy as np
+from pydantic import BaseModel
+
+from recsys.arrays import Array
+from recsys.blending.answers import BIASES, BLEND, TRENDING
+from recsys.evaluation.bootstrap import Tally
+from recsys.evaluation.evaluate import Evaluation
+from recsys.gate.comparison import Comparison
+from recsys.ids import Vocabulary
+
+GROUPS = 250
+
+Objective = Literal["ratings", "lists"]
+
+
+class Score(BaseModel):
+    """RMSE for ratings, or NDCG for lists. Each list has an entry for each group of users."""
+
+    objective: Objective
+    known_only: bool  # whether it leaves out the users who had no events in training
+    users: int
+    count: list[float]  # of ratings, or of users with a list
+    model: list[float]  # the sum of the squared errors, or of the NDCGs
+    baseline: list[float] | None  # likewise for plain biases, or for what is trending
+
+    def against(self, other: "Score", confidence: float) -> Comparison:
+        """Compare the two models, which answered the same events."""
+        return self._compare(self._estimate(self.model), other._estimate(other.model), confidence)
+
+    def against_baseline(self, confidence: float) -> Comparison | None:
+        if self.baseline is None:
+            return None
+        return self._compare(self._estimate(self.model), self._estimate(self.baseline), confidence)
+
+    def lift_against(self, other: "Score", confidence: float) -> Comparison | None:
+        """Compare each model's metric as a multiple of its baseline's. None if either has no baseline above zero."""
+        if not (self.baseline and other.baseline and any(self.baseline) and any(other.baseline)):
+            return None
+        ours, our_baseline = self._estimate(self.model), self._estimate(self.baseline)
+        theirs, their_baseline = other._estimate(other.model), other._estimate(other.baseline)
+        # Cross-multiplied, because a baseline's NDCG can be zero on a resample.
+        scale = our_baseline[0] * their_baseline[0]
+        return self._compare(ours * their_baseline / scale, theirs * our_baseline / scale, confidence)
+
+    def _estimate(self, totals: list[float]) -> Array:
+        """The metric, followed by its value on each resample."""
+        count = np.maximum(self.count, 1e-9)  # a resample of a few users can be empty
+        tally = Tally(np.arange(len(totals)), np.array(totals), count, root=self.objective == "ratings")
+        return np.append(tally.value, tally.resampled())
+
+    def _compare(self, ours: Array, theirs: Array, confidence: float) -> Comparison:
+        differences, higher_is_better = ours[1:] - theirs[1:], self.objective == "lists"
+        return Comparison.from_resamples(ours[0], theirs[0], differences, self.users, confidence, higher_is_better)
+
+
+class Scorecard(BaseModel):
+    """For each objective that the test could measure: a score for all users, and one for known users.
+
+    Every model gives new users much the same fallback, so a test that is full of them would hide a loss.
+    """
+
+    scores: list[Score]
+
+    @classmethod
+    def of(cls, evaluation: Evaluation, users: Vocabulary) -> Self:
+        """Summarize an evaluation whose user codes are those of `users`."""
+        scores: list[Score] = []
+        if rating := evaluation.rating:
+            baseline = rating.tally(BIASES) if BIASES in rating.predictions else None
+            scores += _scores("ratings", rating.tally(BLEND), baseline, rating.known_users, users)
+        if ranking := evaluation.ranking:
+            baseline = ranking.tally(TRENDING) if TRENDING in ranking.lists else None
+            scores += _scores("lists", ranking.tally(BLEND), baseline, ranking.known_users, users)
+        return cls(scores=scores)
+
+    @classmethod
+    def from_metrics(cls, metrics: Mapping[str, float]) -> Self:
+        """For a version that stored only its metrics. They count as one group, which is the same on every resample."""
+        scores = []
+        if "rmse" in metrics:
+            error = [metrics["rmse"] ** 2]
+            scores.append(Score(objective="ratings", known_only=False, users=0, count=[1], model=error, baseline=None))
+        if "ndcg_at_10" in metrics:
+            ndcg, lift = metrics["ndcg_at_10"], 1 + metrics.get("lift_over_trending", -1)
+            trending = [ndcg / lift] if lift else None
+            scores.append(
+                Score(objective="lists", known_only=False, users=0, count=[1], model=[ndcg], baseline=trending)
+            )
+        return cls(scores=scores)
+
+    @property
+    def objectives(self) -> set[Objective]:
+        return {score.objective for score in self.scores}
+
+
+class Scorecards(NamedTuple):
+    """The challenger's, and the one that it is compared with."""
+
+    ours: Scorecard
+    theirs: Scorecard
+
+    def matched(self) -> Iterator[tuple[Score, Score]]:
+        """The scores that both have."""
+        theirs = {(score.objective, score.known_only): score for score in self.theirs.scores}
+        for score in self.ours.scores:
+            if other := theirs.get((score.objective, score.known_only)):
+                yield score, other
+
+
+def _scores(
+    objective: Objective, model: Tally, baseline: Tally | None, known: Array, users: Vocabulary
+) -> Iterator[Score]:
+    group = (users.hashes[model.users] % GROUPS).astype(np.int64)
+
+    def pooled(values: Array, chosen: Array) -> list[float]:
+        return np.bincount(group[chosen], values[chosen], GROUPS).round(6).tolist()
+
+    for known_only, chosen in ((False, np.ones(len(model), bool)), (True, np.isin(model.users, known))):
+        if chosen.any():
+            yield Score(
+                objective=objective,
+                known_only=known_only,
+                users=int(chosen.sum()),
+                count=pooled(model.count, chosen),
+                model=pooled(model.total, chosen),
+                baseline=None if baseline is None else pooled(baseline.total, chosen),
+            )
