@@ -12,6 +12,45 @@ SMALL, MIDDLING, LARGE = 30_000, 300_000, 3_000_000  # ratings
 
 
 def members(preset: str, shape: Shape, strategy: Strategy) -> dict[str, Method]:
+    """The preset's raters by name, the most valuable first.
+
+    `best` starts with the members of `default`, unchanged, so its blend can always fall back on them. Its own larger
+    form of such a member follows as `<name>_large`.
+    """
+    if preset != "best":
+        return _sized(preset, shape, strategy)
+    chosen = _sized("default", shape, strategy)
+    for name, method in _sized("best", shape, strategy).items():
+        if name not in chosen:
+            chosen[name] = method
+        elif method != chosen[name]:
+            chosen[f"{name}_large"] = method
+    return chosen
+
+
+def extras(preset: str, shape: Shape, strategy: Strategy) -> list[str]:
+    """The members that `best` adds to those of `default`. Other presets have none."""
+    if preset != "best":
+        return []
+    usual = members("default", shape, strategy)
+    return [name for name in members(preset, shape, strategy) if name not in usual]
+
+
+def holdouts(preset: str, shape: Shape, strategy: Strategy) -> Holdouts:
+    """Trees need many rows, so middling data lends all of its own, fold by fold.
+
+    Older periods soon grow stale, so `best` takes no more of them than `default`.
+    """
+    if preset == "fast" or shape.ratings > LARGE:
+        return Holdouts(1)
+    if strategy != "random":
+        return Holdouts(4 if SMALL < shape.ratings <= MIDDLING else 3)
+    if shape.ratings > MIDDLING:
+        return Holdouts(4 if preset == "best" else 2)
+    return Holdouts(9) if preset == "best" or shape.ratings > SMALL else Holdouts(3, 0.15)
+
+
+def _sized(preset: str, shape: Shape, strategy: Strategy) -> dict[str, Method]:
     """The most valuable first. Each is scaled down to a time that suits the preset and the data's size."""
     bpmf = _bpmf(preset, shape)
     moody, calm = bpmf, bpmf | {"moods": False, "taste_drift": 0, "rank": bpmf["rank"] + 3}
@@ -29,17 +68,6 @@ def members(preset: str, shape: Shape, strategy: Strategy) -> dict[str, Method]:
     if preset == "best" or shape.user_features or shape.item_features:
         chosen["content"] = build({"method": "content"})
     return chosen
-
-
-def holdouts(preset: str, shape: Shape, strategy: Strategy) -> Holdouts:
-    """Trees need many rows, so middling data lends all of its own, fold by fold. Older periods soon grow stale."""
-    if preset == "fast" or shape.ratings > LARGE:
-        return Holdouts(1)
-    if strategy != "random":
-        return Holdouts(4 if preset == "best" or SMALL < shape.ratings <= MIDDLING else 3)
-    if shape.ratings > MIDDLING:
-        return Holdouts(4 if preset == "best" else 2)
-    return Holdouts(9) if preset == "best" or shape.ratings > SMALL else Holdouts(3, 0.15)
 
 
 def _bpmf(preset: str, shape: Shape) -> dict[str, Any]:

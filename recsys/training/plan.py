@@ -35,19 +35,21 @@ class Plan:
     methods: dict[str, Method]  # the most valuable first
     objectives: dict[str, Objective]  # "ranking", and "rating" where there are ratings
     notes: dict[str, str] = field(default_factory=dict, compare=False)  # by member: what was changed, and why
+    extras: list[str] = field(default_factory=list)  # raters that the blend takes only on clear evidence
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
         return cls(
             {name: build(description) for name, description in stored["methods"].items()},
             {name: Objective(members, Holdouts(*size)) for name, (members, size) in stored["objectives"].items()},
+            extras=stored.get("extras", []),
         )
 
     def as_json(self) -> dict[str, Any]:
         return {
             "methods": {name: describe(method) for name, method in self.methods.items()},
             "objectives": {name: [members, list(size)] for name, (members, size) in self.objectives.items()},
-        }
+        } | ({"extras": self.extras} if self.extras else {})
 
     def using(self, methods: Mapping[str, Method]) -> Self:
         return replace(self, methods=self.methods | dict(methods))
@@ -103,7 +105,8 @@ def wish(recipe: Recipe, shape: Shape, strategy: Strategy, tuned: Mapping[str, M
         )
         for objective, (preset, kind) in offers.items()
     }
-    return Plan(methods, objectives)
+    extras = rating.extras(recipe.preset, shape, strategy) if shape.ratings and not recipe.members else []
+    return Plan(methods, objectives, extras=extras)
 
 
 def _method(name: str, offered: Method | None, tuned: Mapping[str, Any], recipe: Recipe) -> Method:

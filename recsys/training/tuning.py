@@ -90,13 +90,14 @@ class Search:
         return metrics
 
     def _measure(self, method: Method) -> tuple[Array, dict[str, float]]:
-        """A loss for each rating or each user, and the metrics to record."""
+        """A loss for each user, whose errors go together and so count as one, and the metrics to record."""
         member, training = self.fitter.member(method, self.fold), self.fitter.training(self.fold)
         holdout = Holdout(Panel(training, {self.name: member}), self.fitter.split.dataset.events[self.fold.answer])
         if self.rates and isinstance(method, Rater) and len(holdout.rated):
             scale, ratings = training.rating_scale, holdout.rated.rating
-            guesses = method.predict(member.state, *holdout.rating_questions()).clip(scale.low, scale.high)
-            return (guesses - ratings) ** 2, {"validation_rmse": rmse(guesses, ratings)}
+            query, pairs = holdout.rating_questions()
+            guesses = method.predict(member.state, query, pairs).clip(scale.low, scale.high)
+            return np.bincount(pairs.row, (guesses - ratings) ** 2), {"validation_rmse": rmse(guesses, ratings)}
         users, wanted = sample_wanted(holdout)
         if self.rates or not len(users):
             return UNMEASURED

@@ -3,7 +3,7 @@ import pytest
 from recsys.members import METHODS, method_class, method_name
 from recsys.members.contract import Rater
 from recsys.members.inputs import Shape
-from recsys.presets.rating import holdouts, members
+from recsys.presets.rating import extras, holdouts, members
 
 STRATEGIES = ["time", "last", "random"]
 
@@ -20,6 +20,18 @@ def test_the_default_has_the_classic_members_and_the_best_has_every_rater(rating
     assert {"bpmf", "knn", "svd", "als", "rbm"} <= set(members("default", shape, strategy))
     raters = {name for name in METHODS if issubclass(method_class(name), Rater)}
     assert set(map(method_name, members("best", shape, strategy).values())) == raters
+
+
+@pytest.mark.parametrize("strategy", STRATEGIES)
+@pytest.mark.parametrize("ratings", [20, 100_000, 1_000_000, 32_000_000])
+def test_best_has_the_members_of_default_unchanged_and_the_rest_are_extras(ratings, strategy):
+    shape = shape_of(ratings)
+    added = extras("best", shape, strategy)
+    rest = [(name, method) for name, method in members("best", shape, strategy).items() if name not in added]
+    assert rest == list(members("default", shape, strategy).items())
+    assert "svdpp" in added
+    assert ("bpmf_large" in added) == (ratings > 20)
+    assert holdouts("best", shape, "time") == holdouts("default", shape, "time")
 
 
 @pytest.mark.parametrize("preset", ["fast", "default"])

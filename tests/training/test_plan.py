@@ -31,6 +31,13 @@ def test_a_method_can_be_a_member_twice():
     assert Plan.from_json(planned.as_json()) == planned
 
 
+def test_the_raters_that_best_adds_are_extras_unless_the_user_names_the_members():
+    best = plan(preset="best")
+    assert set(best.objectives["rating"].members) - set(best.extras) == set(plan().objectives["rating"].members)
+    assert Plan.from_json(best.as_json()) == best
+    assert plan(preset="best", members=["bpmf", "svdpp"]).extras == []
+
+
 def test_the_users_settings_beat_tuned_ones():
     svd = plan(members=["svd"], member={"svd": {"rank": 3}}, tuned={"svd": {"rank": 9, "epochs": 7}}).methods["svd"]
     assert (svd.rank, svd.epochs) == (3, 7)

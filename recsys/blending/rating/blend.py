@@ -1,6 +1,6 @@
 """Stacking members' ratings into one, with a 90% interval."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -31,8 +31,16 @@ class RatingBlend:
     arrays: Arrays
 
     @classmethod
-    def fit(cls, holdouts: Sequence[Holdout], names: Sequence[str], seed: int) -> Self:
-        return cls(*learn(holdouts, list(names), seed))
+    def fit(cls, holdouts: Sequence[Holdout], names: Sequence[str], seed: int, extras: Collection[str] = ()) -> Self:
+        """Learn a blend from the ratings of the hold-outs.
+
+        Args:
+            holdouts: Panels of members, each with events that it was not fitted on.
+            names: The members to try, the most valuable first.
+            seed: For the folds and the trees.
+            extras: Those of `names` that, under a time split, are used only if they clearly improve on the rest.
+        """
+        return cls(*learn(holdouts, list(names), seed, extras))
 
     @property
     def members(self) -> list[str]:

@@ -7,14 +7,16 @@ timestamp. Its questions are then asked again, with the history or the moment ta
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from recsys.arrays import Array
 from recsys.blending.panel import Holdout
-from recsys.blending.rating.linear import FOLDS
 from recsys.blending.rating.questions import BATCH, Questions, Situation
 
+FOLDS = 4  # where the hold-outs are not themselves the folds
+MAX_WINDOW = 0.8  # of all rows; the other windows would be too little to fit on
 MOST_ROWS, MOST_STAGED = 400_000, 40_000
 ENOUGH = 500  # real rows that make a situation count in validation
 KNOWN = slice(Situation.NEW_USER)
@@ -27,9 +29,29 @@ class Part:
     questions: Questions
     rating: Array
     user: Array  # codes, which are the same in every hold-out
+    holdout: int  # the number of the hold-out that the rows come from
 
     def only(self, kept: Array) -> "Part":
-        return Part(self.questions.only(kept), self.rating[kept], self.user[kept])
+        return Part(self.questions.only(kept), self.rating[kept], self.user[kept], self.holdout)
+
+
+class Gain(NamedTuple):
+    """The squared error that one answer saves over another in each row, with the row's user and fold."""
+
+    saved: Array
+    user: Array
+    fold: Array
+
+    def exceeds(self, standard_errors: float) -> bool:
+        """Whether the total is so many standard errors above 0. A user's rows count as one observation."""
+        return bool(self.saved.sum() > standard_errors * np.linalg.norm(np.bincount(self.user, self.saved)))
+
+    def in_most_folds(self) -> bool:
+        """Whether more folds gain than lose, so that no single window decides."""
+        return bool(np.sign(np.bincount(self.fold, self.saved)).sum() > 0)
+
+    def in_every_fold(self) -> bool:
+        return bool(np.bincount(self.fold, self.saved).min() > 0)
 
 
 @dataclass(frozen=True)
@@ -39,6 +61,7 @@ class Evidence:
     parts: list[Part]
     validates: bool  # whether they are all real, and count in the validation scores
     lottery: Array  # a random number from 0 to 1 for each user code
+    by_time: bool  # whether each hold-out is a window of time after its panel's rows
 
     def __len__(self) -> int:
         return len(self.user)
@@ -52,8 +75,25 @@ class Evidence:
 
     @cached_property
     def fold(self) -> Array:
-        """Users take turns, in the lottery's order, so that few users still fill several folds."""
-        return np.unique(self.lottery[self.user], return_inverse=True)[1] % FOLDS
+        """Each row's fold for cross-fitting, from 0.
+
+        Rows of one window share its passing effects, so under a time split each window is a fold. A window that has
+        nearly all the rows is cut into periods, with each user in the period of their first rating. Under other
+        splits, users are assigned to folds round-robin (grouped k-fold).
+        """
+        if not self.by_time:
+            return np.unique(self.lottery[self.user], return_inverse=True)[1] % FOLDS
+        window = np.unique(self.column(lambda part: np.full(len(part.user), part.holdout)), return_inverse=True)[1]
+        if np.bincount(window).max() <= MAX_WINDOW * len(self):
+            return window
+        order = np.argsort(self.column(lambda part: part.questions.pairs.time), kind="stable")
+        users, first = np.unique(self.user[order], return_index=True)
+        period = first.argsort().argsort() * min(FOLDS, len(users)) // len(users)
+        return period[np.searchsorted(users, self.user)]
+
+    def gain(self, answer: Array, other: Array) -> Gain:
+        """How much less `answer` errs than `other`. Both are predictions for these rows."""
+        return Gain(np.square(self.truth - other) - np.square(self.truth - answer), self.user, self.fold)
 
     @cached_property
     def truth(self) -> Array:
@@ -81,7 +121,11 @@ def gather(holdouts: Sequence[Holdout], seed: int) -> dict[Situation, Evidence]:
     if not usable:
         return {}
     lottery = np.random.default_rng(seed).random(usable[0].panel.training.n_users)
-    asked = [Part(Questions(one.panel, *one.rating_questions()), one.rated.rating, one.rated.user) for one in usable]
+    asked = [
+        Part(Questions(one.panel, *one.rating_questions()), one.rated.rating, one.rated.user, number)
+        for number, one in enumerate(usable)
+    ]
+    by_time = all(one.panel.training.timed and one.rated.time.min() >= one.panel.training.now for one in usable)
     real = _at_most(MOST_ROWS, asked, lottery)
     counts = np.bincount(np.concatenate([part.questions.situation for part in real]), minlength=len(Situation))
     usual, found = (counts[KNOWN] if counts[KNOWN].any() else counts).argmax(), {}
@@ -90,7 +134,7 @@ def gather(holdouts: Sequence[Holdout], seed: int) -> dict[Situation, Evidence]:
         if not validates and situation in STAGINGS:
             parts = [STAGINGS[situation](part) for part in _at_most(MOST_STAGED, real, lottery)]
         if pieces := [piece for part in parts for piece in _pieces(part, situation)]:
-            found[situation] = Evidence(pieces, bool(validates), lottery)
+            found[situation] = Evidence(pieces, bool(validates), lottery, by_time)
     return found
 
 
@@ -105,7 +149,8 @@ def _pieces(part: Part, situation: Situation) -> list[Part]:
     if not len(kept := np.flatnonzero(part.questions.situation == situation)):
         return []
     part = part.only(kept)
-    return [Part(batch, part.rating[places], part.user[places]) for places, batch in part.questions.batches(BATCH)]
+    batches = part.questions.batches(BATCH)
+    return [Part(batch, part.rating[places], part.user[places], part.holdout) for places, batch in batches]
 
 
 def _undated(part: Part) -> Part:

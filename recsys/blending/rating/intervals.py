@@ -1,22 +1,39 @@
 """90% intervals by normalised conformal prediction (Lei et al. 2018), from errors on rows that were not fitted on.
 
-The width is a product of the user's factor, the item's and the situation's. The two ends are calibrated apart along
-the scale, since errors are lopsided near its ends.
+The width is a product of the user's factor, the item's and the situation's, and is calibrated apart for light and
+heavy users. The two ends are calibrated apart along the scale, since errors are lopsided near its ends. On a scale of
+a few levels they are levels: see `stars`.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
 from recsys.arrays import Array, Arrays
+from recsys.blending.rating import stars
 from recsys.blending.rating.questions import Questions, Situation
+from recsys.members.inputs import MAX_LEVELS, Scale
 
 COVERAGE = 0.9
 NORMAL_END = 1.645  # that share of a normal distribution lies within so many standard deviations
 CELLS = 64  # equal parts of the scale
 MOST_BINS, BIN_ROWS = 12, 1000
+STAR_ROWS = 200  # that it takes to know a scale's levels
 # The log of the variance: a constant, then the user's and the item's log scatter and lack of ratings.
 EXPECTED = np.array([-0.4, 0.7, 0.3, 0.4, 0.3])
 LEAST = [-np.inf, 0, 0.1, 0, 0.1]
 DOUBT = 20  # rows' worth of belief in those, and in normal errors
+
+
+class Errors(NamedTuple):
+    """Held-out ratings and their cross-fitted predictions. Every array has an entry for each rating."""
+
+    rating: Array
+    error: Array  # the rating less its prediction, in standard units
+    place: Array  # the prediction's on the scale, from 0 to 1
+    situation: Array
+    user: Array
+    doubt: Array  # a row of `doubts`
 
 
 def doubts(questions: Questions) -> Array:
@@ -25,25 +42,76 @@ def doubts(questions: Questions) -> Array:
     return np.column_stack([np.ones(len(users), np.float32), users, items])
 
 
-def calibrate(error: Array, place: Array, situation: Array, doubt: Array) -> Arrays:
-    """`error` is the rating less its prediction, in standard units; `place` is the prediction's, from 0 to 1."""
-    slopes = _fit_variance(np.square(error), doubt)
-    z = error / np.exp(doubt @ slopes / 2)
-    ends = _fit_ends(z, place)
-    stretch = (z / ends[:, _cell(place)]).max(axis=0)
-    prior = _normal() / NORMAL_END
-    factors = [np.quantile(np.append(stretch[situation == one], prior), COVERAGE) for one in Situation]
-    return {"slopes": slopes.astype(np.float32), "ends": ends, "factors": np.array(factors, np.float32)}
+def calibrate(errors: Errors, scale: Scale) -> Arrays:
+    """All that `bounds` needs: `slopes`, `factors`, `activity`, and either `ends` or, for a few levels, `stars`."""
+    slopes = _fit_variance(np.square(errors.error), errors.doubt)
+    width, rating = np.exp(errors.doubt @ slopes / 2), errors.rating.clip(scale.low, scale.high)
+    if len(rating) >= STAR_ROWS and len(np.unique(rating)) <= MAX_LEVELS:
+        name, (table, needed) = "stars", _fit_stars(rating, errors.place, width, scale)
+    else:
+        name, table = "ends", _fit_ends(errors.error / width, errors.place)
+        needed = (errors.error / table[:, _cell(errors.place)]).max(axis=0)
+    stretch = needed / width
+    factors = np.array([_enough(stretch[errors.situation == one]) for one in Situation], np.float32)
+    activity = _fit_activity(stretch / factors[errors.situation], errors)
+    return {"slopes": slopes.astype(np.float32), "factors": factors, "activity": activity, name: table}
+
+
+def uncalibrated() -> Arrays:
+    """The same where there are no errors to go by: those of a normal distribution, of the usual size."""
+    factors = np.full(len(Situation), _enough(np.empty(0)), np.float32)
+    return {"slopes": EXPECTED.astype(np.float32), "factors": factors, "ends": _fit_ends(np.empty(0), np.empty(0))}
 
 
 def bounds(calibration: Arrays, questions: Questions, prediction: Array) -> tuple[Array, Array]:
+    """The lower and upper end for each of the pairs, whose ratings are predicted as `prediction`."""
     scale, slopes, pairs = questions.scale, calibration["slopes"], questions.pairs
-    users = scale.spread * np.exp((slopes[0] + _doubts(questions.users) @ slopes[1:3]) / 2)
+    user_doubts = _doubts(questions.users)
+    users = np.exp((slopes[0] + user_doubts @ slopes[1:3]) / 2)
+    if "activity" in calibration:
+        users *= np.interp(user_doubts[:, 1], *calibration["activity"])
     items = np.exp(_doubts(questions.items) @ slopes[3:] / 2)
     width = users.take(pairs.row) * items.take(pairs.item) * calibration["factors"].take(questions.situation)
     cell = _cell((prediction - scale.low) / (scale.high - scale.low or 1))
-    lower, upper = ((prediction + width * end.take(cell)).clip(scale.low, scale.high) for end in calibration["ends"])
-    return lower, upper
+    if "stars" in calibration:
+        entry = stars.nearest_width(width) * CELLS + cell
+        lowest, highest = (end.take(entry) for end in calibration["stars"])
+        lower, upper = np.minimum(lowest, prediction), np.maximum(highest, prediction)
+    else:
+        lower, upper = (prediction + scale.spread * width * end.take(cell) for end in calibration["ends"])
+    return lower.clip(scale.low, scale.high), upper.clip(scale.low, scale.high)
+
+
+def _enough(stretch: Array) -> float:
+    """The factor that covers the right share of the rows, given the least that would cover each."""
+    return float(np.quantile(np.append(stretch, _normal() / NORMAL_END), COVERAGE))
+
+
+def _fit_activity(stretch: Array, errors: Errors) -> Array:
+    """A further factor for each third of the known users' rows, from heavy users to light ones.
+
+    Returns a row with the middle of each third, as a lack of ratings, and a row of factors. A stranger's is 1.
+    """
+    lack = errors.doubt[:, 2]
+    known = np.flatnonzero(lack < 1)
+    third = np.searchsorted(np.quantile(lack[known], [1 / 3, 2 / 3]), lack[known]) if len(known) else known
+    points = []
+    for rows in (known[third == one] for one in np.unique(third)):
+        users = len(np.unique(errors.user[rows]))
+        points.append((np.median(lack[rows]), _enough(stretch[rows]) ** (users / (users + DOUBT))))
+    return np.array([*points, (1, 1)], np.float32).T.copy()
+
+
+def _fit_stars(rating: Array, place: Array, width: Array, scale: Scale) -> tuple[Array, Array]:
+    """The two ends as ratings, by widths and cells; and for each row, the least width at which they cover it."""
+    (levels, level), cell = np.unique(rating, return_inverse=True), _cell(place)
+    counts = np.zeros((len(stars.WIDTHS), CELLS, len(levels)))
+    np.add.at(counts, (stars.nearest_width(width), cell, level), 1)
+    middles = scale.low + (scale.high - scale.low) * (np.arange(CELLS) + 0.5) / CELLS
+    ends = stars.fit_table(scale.standard(levels), scale.standard(middles), counts, COVERAGE)
+    numbers = np.arange(len(levels))
+    first = ((ends[0, ..., None] <= numbers) & (numbers <= ends[1, ..., None])).argmax(axis=0)
+    return levels[ends], stars.EDGES[first[cell, level]]
 
 
 def _cell(place: Array) -> Array:

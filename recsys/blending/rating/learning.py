@@ -1,6 +1,6 @@
 """From hold-outs to all that a rating blend stores."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,10 +11,13 @@ from recsys.blending.panel import Holdout, Panel
 from recsys.blending.rating import intervals
 from recsys.blending.rating.evidence import ENOUGH, Evidence, gather
 from recsys.blending.rating.questions import Situation, calibrated
-from recsys.blending.rating.stacking import ALONE, FORMS, LINEAR, MEMBER, Choice, Trial, prune
+from recsys.blending.rating.selection import select
+from recsys.blending.rating.stacking import ALONE, FORMS, LINEAR, MEMBER, Choice, Trial
 
 
-def learn(holdouts: Sequence[Holdout], names: list[str], seed: int) -> tuple[dict[str, Any], Arrays]:
+def learn(
+    holdouts: Sequence[Holdout], names: list[str], seed: int, extras: Collection[str]
+) -> tuple[dict[str, Any], Arrays]:
     """A summary and arrays, as `RatingBlend` describes them."""
     if not (evidence := gather(holdouts, seed)):
         return _untested(names)
@@ -28,7 +31,8 @@ def learn(holdouts: Sequence[Holdout], names: list[str], seed: int) -> tuple[dic
         for key, one in evidence.items()
     }
 
-    used, rises = prune([trial for trial in trials.values() if trial.evidence.validates], readers[Situation.BOTH_NEW])
+    validating = [trial for trial in trials.values() if trial.evidence.validates]
+    used, rises = select(validating, readers[Situation.BOTH_NEW], [n for n, name in enumerate(names) if name in extras])
     leader = next((names[n] for n in sorted(used, key=trials[usual].errors.__getitem__) if on_scale[n]), None)
     alone = len(names) == 1 and on_scale[0]
     if alone:
@@ -52,7 +56,7 @@ def learn(holdouts: Sequence[Holdout], names: list[str], seed: int) -> tuple[dic
     arrays = {"weights": weights[:, [*used, -2, -1]].copy(), "calibration": calibration}
     for situation, choice in choices.items():
         arrays |= nest(f"trees.{situation.key}", choice.trees)
-    return summary, arrays | nest("intervals", _intervals(evidence, choices))
+    return summary, arrays | nest("intervals", intervals.calibrate(_errors(evidence, choices), sample.scale))
 
 
 def _choose(
@@ -87,8 +91,7 @@ def _untested(names: list[str]) -> tuple[dict[str, Any], Arrays]:
         "alone": False,
     }
     arrays = {"weights": weights, "calibration": np.zeros((2, len(names)), np.float32)}
-    uncalibrated = intervals.calibrate(np.empty(0), np.empty(0), np.empty(0), np.empty((0, len(intervals.EXPECTED))))
-    return summary, arrays | nest("intervals", uncalibrated)
+    return summary, arrays | nest("intervals", intervals.uncalibrated())
 
 
 def _calibration(signals: Array, truth: Array) -> Array:
@@ -120,12 +123,13 @@ def _validation(trials: dict[Situation, Trial], choices: dict[Situation, Choice]
     return {name: float(error / rows) ** 0.5 for name, error in errors.items()}
 
 
-def _intervals(evidence: dict[Situation, Evidence], choices: dict[Situation, Choice]) -> Arrays:
+def _errors(evidence: dict[Situation, Evidence], choices: dict[Situation, Choice]) -> intervals.Errors:
     columns = []
     for situation, one in evidence.items():
         low, high, _ = one.limits
         prediction = choices[situation].answers[choices[situation].form].clip(low, high)
         place = (prediction - low) / np.maximum(high - low, 1e-9)
         doubts = one.column(lambda part: intervals.doubts(part.questions))
-        columns.append((one.truth - prediction, place, np.full(len(one), situation), doubts))
-    return intervals.calibrate(*map(np.concatenate, zip(*columns, strict=True)))
+        rating = one.column(lambda part: part.rating)
+        columns.append((rating, one.truth - prediction, place, np.full(len(one), situation), one.user, doubts))
+    return intervals.Errors(*map(np.concatenate, zip(*columns, strict=True)))

@@ -1,4 +1,4 @@
-"""The linear blend: ridge regression toward a prior, cross-fitted by user, from each fold's sums of products."""
+"""The linear blend: ridge regression toward a prior, cross-fitted from each fold's sums of products."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,7 +8,6 @@ import numpy as np
 
 from recsys.arrays import Array
 
-FOLDS = 4
 PENALTY, CONSTANT_PENALTY = 30, 2000  # in independent rows, for signals in standard units
 
 
@@ -21,7 +20,7 @@ class Sums:
     @classmethod
     def of(cls, signals: Array, truth: Array, fold: Array) -> Self:
         table = np.column_stack([signals, np.ones(len(truth)), truth])
-        return cls(np.array([table[fold == one].T @ table[fold == one] for one in range(FOLDS)]))
+        return cls(np.array([table[fold == one].T @ table[fold == one] for one in range(fold.max() + 1)]))
 
     def weights(self, used: Sequence[int], prior: Array, redundancy: float) -> Array:
         """A row of weights for each fold, fitted on the others, and a last row fitted on all. Each ends in a constant.
@@ -33,13 +32,13 @@ class Sums:
         penalty = redundancy * np.array([PENALTY] * len(used) + [CONSTANT_PENALTY])
         left = systems[:, free][:, :, free] + np.diag(penalty)
         right = systems[:, free, -1] + penalty * np.append(prior, 0)[free]
-        weights = np.zeros((FOLDS + 1, len(prior) + 1))
+        weights = np.zeros((len(systems), len(prior) + 1))
         weights[:, free] = np.linalg.solve(left, right[..., None])[..., 0]
         return weights
 
     def error(self, weights: Array) -> float:
         """The sum of squared errors, with each fold answered by the weights that did not see it."""
-        signed = np.column_stack([weights[:FOLDS], -np.ones(FOLDS)])
+        signed = np.column_stack([weights[:-1], -np.ones(len(self.products))])
         return max(float(np.einsum("fa,fab,fb->", signed, self.products, signed)), 0)
 
 

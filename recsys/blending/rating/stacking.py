@@ -1,4 +1,4 @@
-"""Choosing the members, and for each situation the form: one member, the linear blend, or trees on top of it."""
+"""Choosing the form for each situation: one member, the linear blend, or trees on top of it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from recsys.blending.rating.linear import Sums, cross_fitted
 
 MEMBER, LINEAR, TREES = FORMS = "best member", "linear", "trees"
 ALONE = np.array([1.0, 0, 0])  # the weights of an only member, the biases and the constant
-WORTHWHILE = 5e-5  # of the ratings' spread: the least that a member must take off the RMSE
+PRIOR_BY_TIME = 0.3  # of the usual penalty: much of a window's redundancy is in users' levels, which no weight explains
 
 
 class Choice(NamedTuple):
@@ -53,24 +53,39 @@ class Trial:
         return np.eye(len(self.errors))[min(used, key=self.errors.__getitem__, default=-1)]
 
     def weights(self, used: Sequence[int], prior: Array | None = None) -> Array:
-        """Without a prior they are drawn toward a plain average, which is hard to beat on little evidence."""
-        biases = len(self.errors) - 1
-        even = np.bincount(used or [biases], minlength=biases + 1) / max(len(used), 1)
-        return self.sums.weights([*used, biases], even if prior is None else prior, self.redundancy)
+        """The linear blend of the `used` members, as `Sums.weights` gives it.
+
+        Without a prior it is drawn toward an average, which is hard to beat on little evidence. A time split gives so
+        little that weak members would keep their share, so there the n-th member counts 1/n in that average.
+        """
+        biases, redundancy = len(self.errors) - 1, self.redundancy
+        if prior is None:
+            shares = np.ones(len(used) or 1)
+            if self.evidence.by_time:
+                shares, redundancy = 1 / shares.cumsum(), PRIOR_BY_TIME * redundancy
+            prior = np.bincount(used or [biases], shares, biases + 1) / shares.sum()
+        return self.sums.weights([*used, biases], prior, redundancy)
+
+    def linear(self, used: Sequence[int], prior: Array | None = None) -> Array:
+        """That blend's cross-fitted predictions."""
+        return cross_fitted(self.signals, self.weights(used, prior), self.evidence.fold).astype(np.float32)
 
     def choose(self, used: Sequence[int], prior: Array | None, leader: str | None, seed: int) -> Choice:
         """With a `prior`, the rows are too few to choose by, and only move the linear blend away from it."""
         evidence, best = self.evidence, self.best(used)
-        weights = self.weights(used, prior)
-        linear = cross_fitted(self.signals, weights, evidence.fold).astype(np.float32)
+        weights, linear = self.weights(used, prior)[-1], self.linear(used, prior)
         answers, trees = {MEMBER: self.signals @ best, LINEAR: linear}, {}
         if worth_trying(evidence.fold):
-            features = self._context([*used, -1], linear, leader)
-            boosted = boost(features, evidence.truth - linear, evidence.user, evidence.fold, seed)
+            # Each window's own weights would tell the trees which window a row is from.
+            base = (self.signals @ weights[:-1] + weights[-1]).astype(np.float32) if evidence.by_time else linear
+            boosted = boost(self._context([*used, -1], base, leader), base, linear, evidence, seed)
             answers[TREES], trees = linear + boosted.cross_fitted, boosted.trees
-        forms = [MEMBER] * (prior is None) + [LINEAR] + [TREES] * bool(trees)
+        forms = [LINEAR, TREES] if trees else [LINEAR]
+        # The best member is picked in hindsight, so under a time split it must have led in every window.
+        if prior is None and (not evidence.by_time or evidence.gain(answers[MEMBER], linear).in_every_fold()):
+            forms.insert(0, MEMBER)
         form = min(forms, key=lambda form: evidence.squared_error(answers[form]))
-        final = np.append(best, 0) if form == MEMBER else weights[-1]
+        final = np.append(best, 0) if form == MEMBER else weights
         return Choice(form, final, trees if form == TREES else {}, answers)
 
     def alone(self) -> Choice:
@@ -82,23 +97,3 @@ class Trial:
         cuts = np.cumsum([len(part.user) for part in parts])[:-1]
         pieces = zip(parts, np.split(self.signals[:, columns], cuts), np.split(linear, cuts), strict=True)
         return np.concatenate([context(part.questions, signals, own, leader) for part, signals, own in pieces])
-
-
-def prune(trials: Sequence[Trial], protected: Sequence[int]) -> tuple[list[int], Array]:
-    """Drop members one by one while the linear blend does as well without them, but never the best or the protected.
-
-    Returns those that stay, and how much the RMSE in standard units rises without each, or rose as it was dropped.
-    """
-
-    def rmse(used: list[int]) -> float:
-        error = sum(trial.sums.error(trial.weights(used)) for trial in trials)
-        return (error / sum(len(trial.evidence) for trial in trials)) ** 0.5
-
-    errors = np.sum([trial.errors[:-1] for trial in trials], axis=0)
-    used, rises, protected = list(range(len(errors))), np.zeros(len(errors)), [*protected, *errors.argsort()[:1]]
-    while True:
-        rises[used] = np.subtract([rmse([other for other in used if other != one]) for one in used], rmse(used))
-        idle = [one for one in used if one not in protected and rises[one] < WORTHWHILE]
-        if not idle:
-            return used, rises
-        used.remove(min(idle, key=rises.__getitem__))

@@ -5,6 +5,7 @@ from functools import cache
 import numpy as np
 import pytest
 from planted import SEED, ask, dataset_of, holdout_of, panel_of, planted, training_of
+from scipy.stats import norm
 
 from recsys.arrays import load_arrays, save_arrays
 from recsys.blending.answers import BIASES, BLEND
@@ -122,6 +123,17 @@ def test_intervals_cover_nine_in_ten_stars_for_light_and_heavy_users_and_are_nar
     for kind in sizes < 55, (sizes >= 55) & (sizes < 85), sizes >= 85:
         assert 0.87 < covered[kind].mean() < 0.93
     assert (upper - lower)[steady].mean() < 0.85 * (upper - lower)[~steady].mean()
+
+
+def test_intervals_on_stars_end_at_stars_and_hold_all_along_the_scale():
+    """Coverage is worked out from the planted distribution, in each tenth of the predictions."""
+    blend, test = stacked("stars", "first")
+    (prediction, lower, upper), (user, item) = estimates(blend, test), (test.rated.user, test.rated.item)
+    assert np.isin(np.concatenate([lower[lower < prediction], upper[upper > prediction]]), [1, 2, 3, 4, 5]).all()
+    edges = np.array([-np.inf, 1.5, 2.5, 3.5, 4.5, np.inf])
+    truth = norm(3.5 + FIRST[user, item], np.where(user % 2, 0.5, 1.0))
+    covered = truth.cdf(edges[np.floor(upper).astype(int)]) - truth.cdf(edges[np.ceil(lower).astype(int) - 1])
+    assert min(covered[rows].mean() for rows in np.array_split(np.argsort(prediction), 10)) > 0.84
 
 
 def test_strangers_get_wider_intervals_that_still_cover_though_no_holdout_has_any():

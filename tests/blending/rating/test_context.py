@@ -4,7 +4,8 @@ from planted import SEED, ask, dataset_of, panel_of, planted, training_of
 
 from recsys.blending.rating import kin
 from recsys.blending.rating.context import context
-from recsys.blending.rating.linear import CONSTANT_PENALTY, FOLDS, PENALTY, Sums, cross_fitted
+from recsys.blending.rating.evidence import FOLDS
+from recsys.blending.rating.linear import CONSTANT_PENALTY, PENALTY, Sums, cross_fitted
 from recsys.blending.rating.questions import Questions, Situation
 from recsys.kernels.timeline import Timeline
 from recsys.members.bpmf import Bpmf
