@@ -38,6 +38,11 @@ def present(column: Column) -> pa.Array:
     return text.take(places[~missing(text)[places]])
 
 
+def has_values(column: Column) -> bool:
+    """Whether any value in the whole column is not missing."""
+    return len(present(column)) > 0 or not missing(distinct(column)[1]).all()
+
+
 def mostly_match(column: Column, pattern: str) -> bool:
     """Whether the column has values, and nearly all match a regular expression."""
     return _nearly_all(flags(pc.match_substring_regex(present(column), pattern)))

@@ -62,7 +62,7 @@ def read_delimited(text: Text, name: str, request: Request, scratch: Path) -> Ta
     form = f"{text.encoding} text, separated by {DELIMITERS.get(found, repr(found))}"
     if start:
         form += f", from row {start + 1}"
-    misfits = [one for one in misfits if one.text.strip(f'{delimiter} \t"\x1a')]
+    misfits = [one for one in misfits if one.text.strip(f'{delimiter} \t"`\x1a')]
     columns = dict(zip(wanted, parsed.columns, strict=True))
     return Table(
         name, form, names, columns, rows, headed, misfits, found=Layout(encoding=text.encoding)

@@ -51,7 +51,8 @@ def _tops_its_columns(rows: Sequence[Row], number: int) -> bool:
     """One known name may be a mere value, such as `customer`. A header is as wide as its table, and unlike it."""
     row = rows[number]
     below = [other for other in rows[number + 1 :] if _filled(other) and other != row]
-    follows_data = number > 0 and _filled(rows[number - 1]) >= _filled(row)
+    above = rows[number - 1] if number else ()
+    follows_data = _filled(above) >= _filled(row) and not re.match(r"# |```|sep=", above[0])
     fits = not below or any(len(other) == len(row) for other in below)
     recurs = any(cell.strip() and cell == value for other in below for cell, value in zip(row, other, strict=False))
     return fits and not follows_data and not recurs

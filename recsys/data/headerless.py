@@ -6,14 +6,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from recsys.arrays import Array
 from recsys.columns import Column, flags
 from recsys.data import contents
 from recsys.data.table import Table, listed
 from recsys.data.weights import kind_weights
 from recsys.errors import RecsysError
+from recsys.events import DAY
 
 MIN_ROWS = 20  # with fewer, how the values are spread says little
+MAX_LEVELS = 21  # of a rating scale
 
 SHAPE = (
     "recsys needs a row for each event: a user, an item and, if you have them, a rating and a time. "
@@ -45,14 +46,16 @@ def event_positions(
     dated = next((name for name in free() if contents.holds_dates(columns[name])), None)
     if dated and "time" in open_roles:
         roles["time"] = dated
+    if "kind" in open_roles and len(table.names) > 2:
+        of_kinds = [name for name in free() if _holds_kinds(columns[name], kinds)]
+        if of_kinds:
+            roles["kind"] = of_kinds[0]
     clock = clock_after(table, roles["time"]) if "time" in roles else []
     sides = [role for role in ("user", "item") if role in open_roles]
     roles |= dict(zip(sides, (name for name in free() if name not in clock), strict=False))
     if not {"user", "item"} <= roles.keys():
         return roles
     rest = [name for name in free() if name not in clock]
-    if "kind" in open_roles and (name := next((one for one in rest if _holds_kinds(columns[one], kinds)), None)):
-        roles["kind"] = name
     if "time" in open_roles and "time" not in roles and (name := _time_among(table, roles, rest)):
         roles["time"] = name
     rest = [name for name in rest if name not in roles.values()]
@@ -96,9 +99,9 @@ def holds_lists(column: Column) -> bool:
     """Whether the values are lists: by their notation, or as runs of numbers of many lengths."""
     if contents.mostly_match(column, r"^\[.*\]$"):
         return bool(flags(pc.match_substring(contents.present(column), ",")).any())
-    if not contents.mostly_match(column, r"^([A-Za-z_]*\d+[,;:|\s]*)+$"):
+    if not contents.mostly_match(column, r"^[A-Za-z_]*\d+([,;:|\s]+[A-Za-z_]*\d+)*[,;\s]*$"):
         return False
-    lengths = pc.count_substring_regex(contents.present(column), r"\d+").to_numpy()
+    lengths = pc.count_substring_regex(contents.present(column), r"[^,;|\s]+").to_numpy()
     return len(np.unique(lengths)) > 2 and bool(np.median(lengths) > 1)
 
 
@@ -152,48 +155,58 @@ def _holds_kinds(column: Column, own: Mapping[str, float]) -> bool:
 def _check_ids(table: Table, roles: Mapping[str, str], guessed: list[str], rest: list[str]) -> None:
     for role in guessed:
         column = table.columns[roles[role]]
-        values = contents.numbers(column)
-        if contents.holds_dates(column):
-            held = "dates"
-        elif values is None or not len(values):
-            continue
-        elif len(table) >= MIN_ROWS and (values % 1 != 0).mean() > 0.3:
-            held = "fractions"
-        elif rest and "time" not in roles and _are_moments(column, values):
-            held = "times"
-        elif rest and _are_ratings(values) and _are_ids(contents.numbers(table.columns[rest[0]]), values):
-            held = "ratings"
-        else:
-            continue
-        position = table.names.index(roles[role]) + 1
-        raise RecsysError(
-            f"{table.name} has no header, so column {position} would be the {role}, but it seems to hold {held}, such "
-            f"as {listed(contents.present(column)[:3].to_pylist())}. Add a header, or give the position of each role "
-            f"under [input.columns], as in {role} = {position + 1}."
-        )
+        time = table.columns[roles["time"]] if "time" in roles else None
+        if held := _instead_of_ids(column, table.columns[rest[0]] if rest else None, time):
+            position = table.names.index(roles[role]) + 1
+            raise RecsysError(
+                f"{table.name} has no header, so column {position} would be the {role}, but it seems to hold {held}, "
+                f"such as {listed(contents.present(column)[:3].to_pylist())}. Add a header, or give the position of "
+                f"each role under [input.columns], as in {role} = {position + 1}."
+            )
 
 
-def _are_moments(column: Column, values: Array) -> bool:
-    return len(values) >= MIN_ROWS and len(np.unique(values)) > len(values) / 2 and contents.holds_times(column)
+def _instead_of_ids(column: Column, spare: Column | None, time: Column | None) -> str | None:
+    """What a column of supposed ids seems to hold instead, given the first column with no role and that of the time."""
+    if contents.holds_dates(column):
+        return "dates"
+    if (values := contents.numbers(column)) is None or len(values) < MIN_ROWS:
+        return None
+    levels = len(np.unique(values))
+    if (values % 1 != 0).mean() > 0.3:
+        return "fractions"
+    if contents.holds_times(column) and (levels > len(values) / 2 or values.max() < 1e8):  # as 20240131, days repeat
+        # Ids of ten digits can pass for times too, but then they span less than a day.
+        others = None if time is None else contents.numbers(time)
+        if (time is None and spare is not None) or (
+            others is not None and len(others) and others.min() > 1e8 and np.ptp(others) < DAY
+        ):
+            return "times"
+    if spare is not None and _could_be_ids(spare):
+        if contents.on_scale(values, 0, 10) and 2 < levels < _levels(spare) / 2:
+            return "ratings"
+        if (np.diff(values) == 1).mean() > 0.99 and _levels(spare) > MAX_LEVELS:
+            return "the numbers of the rows"
+    return None
 
 
-def _are_ratings(values: Array) -> bool:
-    return len(values) >= MIN_ROWS and contents.on_scale(values, 0.5, 5) and len(np.unique(values)) > 2
+def _levels(column: Column) -> int:
+    return len(pc.unique(contents.present(column)))
 
 
-def _are_ids(values: Array | None, ratings: Array) -> bool:
-    """Whether the column after some supposed ratings is a better fit for an id than they are."""
-    return values is None or (len(np.unique(values)) > 2 * len(np.unique(ratings)) and not (values % 1).any())
+def _could_be_ids(column: Column) -> bool:
+    values = contents.numbers(column)
+    return values is None or not (values % 1).any()
 
 
 def _is_rating(table: Table, roles: Mapping[str, str], name: str) -> bool:
-    """The third column is the rating unless it is a code. Any other must look like stars, with no amount beside it."""
-    column = table.columns[name]
+    """The third column is the rating unless it is a code. Another must look like stars, and follow no kind or count."""
+    column, items = table.columns[name], table.columns[roles["item"]]
     values = contents.numbers(column)
-    if roles.keys() & {"kind", "count", "watch_time"}:
-        return "kind" not in roles and contents.on_scale(values, 0.5, 5)
     if table.names.index(name) != 2:
-        return contents.on_scale(values, 0.5, 5) and not contents.describes(column, table.columns[roles["item"]])
+        is_amount = roles.keys() & {"kind", "count", "watch_time"}
+        return not is_amount and contents.on_scale(values, 0.5, 5) and not contents.describes(column, items)
+    if "kind" in roles:
+        return contents.on_scale(values, -1, 10) and not contents.describes(column, items)
     if values is None or len(values) < MIN_ROWS or np.median(values) <= 100:
         return True
-    return np.median(values) < 1e6 and not contents.describes(column, table.columns[roles["item"]])
+    return np.median(values) < 1e6 and not contents.describes(column, items)

@@ -41,6 +41,7 @@ ROLES: dict[str, Tiers] = {
         _joined(_OTHER_USERS, f"- {_CODE}"),
         _joined(f"- user billing contact {_USERS}", "email emailaddress"),
         _joined("session profile device cookie", "id") | _joined("customername profilename buyerusername"),
+        _joined("anonymous userpseudo", "id"),
     ),
     "item": (
         _joined("item", _CODE),
@@ -107,7 +108,12 @@ USUAL_NAMES = ID_NAMES.union(*(tier for tiers in ROLES.values() for tier in tier
 # Evidence on columns that have no usual name.
 _DATE_FIELDS = [
     fields.split()
-    for fields in ("year month day hour minute second", "jahr monat tag stunde minute sekunde", "año mes día hora")
+    for fields in (
+        "year month day hour minute second",
+        "yyyy mm dd hh",
+        "jahr monat tag stunde minute sekunde",
+        "año mes día hora",
+    )
 ]
 _IDENTIFIERS = _joined(f"{_CODE} ref hash phone mobile tel zip ip ean upc isbn sku barcode version")
 _OTHER_DATES = (
@@ -119,7 +125,7 @@ _OTHER_NUMBERS = _joined(
     "class level tier status position rank page step day weekday dow hour month quarter season year"
 )
 _RATING_WORDS = _joined(
-    "rating ratings rated star stars score grade vote mark points preference pref opinion feedback satisfaction "
+    "rating ratings rate rated star stars score grade vote mark points preference pref opinion feedback satisfaction "
     "evaluation note bewertung sterne nota valoración valoracion calificación calificacion puntuación puntuacion "
     "estrellas voto valutazione avaliação ocena оценка рейтинг 评分 評価 평점"
 )

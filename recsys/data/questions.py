@@ -164,7 +164,7 @@ def _unnamed_ids(table: Table, items: pa.Array | None) -> dict[str, str]:
         remarks = known[1] < known[0] / 2 and not mostly_match(second, r"^\d+$")
     else:
         words = flags(pc.match_substring_regex(present(second), r"\s|^\D+$"))
-        remarks = not len(words) or (words.mean() >= 0.5 and mostly_match(first, r"^\S*\d\S*$"))
+        remarks = not len(words) or (words.mean() >= 0.5 and mostly_match(first, r"\d"))
     if not remarks:
         return {"user": table.names[0], "item": table.names[1]}
     logger.info("%s has no header. Its first column is taken as the items, and the others are not used.", table.name)

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from recsys.columns import distinct, is_text
-from recsys.data.contents import holds_dates, holds_times, sample
+from recsys.columns import is_text
+from recsys.data.contents import has_values, holds_dates, holds_times, sample
 from recsys.data.names import candidates, key, seconds_per_unit
-from recsys.data.numerals import decimal_mark, missing
+from recsys.data.numerals import decimal_mark
 from recsys.data.roles import EVENT_ROLES, Choices, choices, event_roles, given_roles, standardise, time_parts
 from recsys.data.schema import Schema
 from recsys.data.settings import InputSettings, Layout
@@ -226,7 +226,7 @@ def _new_roles(table: Table, roles: dict[str, str], given: Choices, earlier: Sch
     for role, name in list(roles.items()):
         if role in earlier.columns or role in given or role == "title":  # titles change no event
             continue
-        if missing(distinct(table.columns[name])[1]).all():
+        if not has_values(table.columns[name]):
             del roles[role]
         elif name not in earlier.columns.values():
             changes.append(

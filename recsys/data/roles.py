@@ -95,6 +95,8 @@ def require(table: Table, roles: Mapping[str, str], needed: Sequence[str]) -> No
         if not table.headed:
             found = f"It was read as {table.form}, with no header and {len(table.names)} to a row"
         taken = "".join(f" The {side} is {listed([roles[side]])}." for side in ("user", "item") if side in roles)
+        if role == "item" and "user" in roles:
+            taken += " Each row must name its item: a column for each item will not do."
         raise RecsysError(
             f"{table.name} has no {role} column. {found}.{taken} Name one {role}_id, or choose it under "
             f'[input.columns], as in {role} = "{listed(likely[:1]) or "NAME"}". '
@@ -171,7 +173,7 @@ def _drop_misnamed(table: Table, roles: dict[str, str], guessed: list[str], sett
     def has_guessed(role: str) -> bool:
         return role in roles and role in guessed
 
-    if "item" not in roles and "item" in guessed and "title" in roles:
+    if "item" in guessed and "title" in roles and not ("item" in roles and contents.has_values(columns[roles["item"]])):
         roles["item"] = roles.pop("title")
     if has_guessed("title") and "item" in roles and _holds_headlines(table, roles):
         del roles["title"]
@@ -246,11 +248,17 @@ def _unnamed_rating(table: Table, roles: Mapping[str, str]) -> list[str]:
         values = contents.numbers(column)
         if values is None or len(np.unique(values)) < 2 or not _of_the_event(table, roles, column):
             continue
-        if of_rating_events or (names.suggests_rating(name) and contents.on_scale(values, -1, 10)):
+        if of_rating_events or (names.suggests_rating(name) and _fits_a_scale(name, values)):
             suggested.append(name)
         elif _spread_like_stars(values) and not roles.keys() & {"count", "kind", "basket"}:
             others.append(name)
     return suggested or others
+
+
+def _fits_a_scale(name: str, values: Array) -> bool:
+    if "rating" in names.words(name):
+        return bool(np.median(np.abs(values)) <= 100)
+    return contents.on_scale(values, -1, 10)
 
 
 def _spread_like_stars(values: Array) -> bool:

@@ -31,7 +31,8 @@ _COMPACT_DIGITS = (8, 14, 12, 10, 17, 6)  # from the year down to the day, secon
 _THREE_FIELDS = (
     r"^(?P<first>\d\d?)(?P<mark>[-/. ])(?P<second>\d\d?|[A-Za-z]{3})[-/. ](?P<third>\d{4}|\d\d),?(?P<clock>[ T].*|)$"
 )
-_WEB_LOG = r"^\[?(\d\d?)/([A-Za-z]{3})/(\d{4})[: ]([^\]]*)\]?$"
+_WEB_LOG = r"^(\d\d?/\w+/\d{4}):"  # a colon between the date and the time of day
+_MONTH_AND_CLOCK = r"(?i)(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec).*\d:\d\d"
 
 Order = Literal["day", "month", "year"]  # which comes first in a date such as 01/02/03
 
@@ -135,6 +136,9 @@ def _from_numbers(numbers: Array, day_first: bool | None) -> _Times:
     for digits in _COMPACT_DIGITS:
         if np.isfinite(_from_compact(some, digits)).mean() >= (0.6 if digits > 6 else 0.95):
             return only(_from_compact(numbers, digits), COMPACT)
+    for digits, least in ((12, 1e11), (10, 2e9)):  # with a short year; below the least, they are times since 1970
+        if some.min() > least and np.isfinite(_from_compact(some + 20 * 10**digits, digits + 2)).mean() >= 0.95:
+            return only(_from_compact(numbers + 20 * 10**digits, digits + 2), COMPACT)
     if (text := _separated(numbers)) is not None:
         places, found = distinct(text)
         dates = _from_text(found, day_first)
@@ -204,7 +208,8 @@ def _separated(numbers: Array) -> pa.Array | None:
 
 
 def _from_text(text: pa.Array, day_first: bool | None) -> _Times:
-    text = pc.replace_substring_regex(pc.utf8_normalize(text, "NFKC"), _WEB_LOG, r"\1 \2 \3 \4")
+    text = pc.replace_substring_regex(pc.utf8_normalize(text, "NFKC"), r"^\[([^\]]*)\]?$", r"\1")
+    text = pc.replace_substring_regex(text, _WEB_LOG, r"\1 ")
     text, zones = split_zones(text)
     formats = {ISO: flags(pc.match_substring_regex(text, r"^\d{4}"))}
     parts = pc.extract_regex(text, _THREE_FIELDS)
@@ -293,7 +298,7 @@ def _fields(parts: pa.StructArray) -> tuple[Array, Array, Array]:
 
 
 def _parse_dates(text: pd.Series) -> Array:
-    """ISO 8601, and then the notations that pandas sees in a sample of the rest."""
+    """ISO 8601, then the notations that pandas sees in a sample of the rest, and then whatever it can read."""
     seconds = np.full(len(text), np.nan)
     left = text[text.str.contains(r"\d{4}") & (text.str.len() < 64)]
     notations, tried = ["ISO8601"], set()
@@ -303,8 +308,10 @@ def _parse_dates(text: pd.Series) -> Array:
             dates = pd.to_datetime(left, format=notation, utc=True, errors="coerce").dropna()
             seconds[dates.index] = _since_1970(pa.array(dates))
             left = left.drop(dates.index)
-        if not notations and len(tried) < 8:
+        if not notations and len(tried) < 8 and "mixed" not in tried:
             notations = sorted(_guess_notations(left.iloc[:: len(left) // 20 + 1]) - tried)
+        if not notations and "mixed" not in tried:  # one by one, which is slow, and safe only with the month's name
+            left, notations = left[left.str.contains(_MONTH_AND_CLOCK)], ["mixed"]
     return seconds
 
 

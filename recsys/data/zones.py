@@ -39,14 +39,30 @@ _ABBREVIATIONS = {
 }
 _HOURS = {name: hours for hours, names in _ABBREVIATIONS.items() for name in names.split()}
 
+_HOURS |= {
+    "Coordinated Universal Time": 0,
+    "Greenwich Mean Time": 0,
+    "Central European Time": 1,
+    "Central European Summer Time": 2,
+    "utc": 0,
+}
+# Windows says "Eastern Standard Time" all year, so these stand for the zone and not for an offset.
+_AMERICAN = {"Eastern": "US/Eastern", "Central": "US/Central", "Mountain": "US/Mountain", "Pacific": "US/Pacific"}
+_ZONES = {
+    name: zone
+    for word, zone in _AMERICAN.items()
+    for name in (f"{word[0]}T", f"{word} Time", f"{word} Standard Time", f"{word} Daylight Time")
+}
+
 _CLOCK = r"\d:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[AaPp][Mm])?"
-_NAME = r"[A-Z]{3,5}|[A-Z][A-Za-z]+(?:/[A-Za-z][\w+-]*){1,2}"
+_NAME = r"[A-Z]{3,5}|[ECMP]T|utc|(?:[A-Z][a-z]+ )+Time|[A-Z][A-Za-z]+(?:/[A-Za-z][\w+-]*){1,2}"
 # The year follows the zone in the output of date(1) and of Java.
-_NAMED = rf"^(?P<local>.*{_CLOCK}) ?[\[(]?(?P<zone>{_NAME})[\])]?(?P<year> \d{{4}}|)$"
+_NAMED = rf"^(?P<local>.*{_CLOCK}|\d{{4}}-\d\d-\d\d) ?[\[(]?(?P<zone>{_NAME})[\])]?(?P<year> \d{{4}}|)$"
 _REWRITES = (
-    (r" ?(?:GMT|UTC)([-+])(\d)(:\d\d|$| )", r" UTC\10\2\3"),
-    (r" ?(?:GMT|UTC)([-+]\d\d)($| )", r" \1:00\2"),
-    (r" ?(?:GMT|UTC)([-+])", r" \1"),
+    # GMT+1 is +01:00.
+    (r" (?:GMT|UTC)([-+])(\d)(:\d\d|$| )", r" UTC\10\2\3"),
+    (r" (?:GMT|UTC)([-+]\d\d)($| )", r" \1:00\2"),
+    (r" (?:GMT|UTC)([-+])", r" \1"),
     # Beside an offset, a name adds nothing.
     (rf"({_CLOCK} ?(?:[-+]\d\d:?\d\d|[-+]\d\d|Z))(?: (?:{_NAME})| ?\(.*\)| ?\[.*\])$", r"\1"),
 )
@@ -54,7 +70,7 @@ _REWRITES = (
 
 def split_zones(text: pa.Array) -> tuple[pa.Array, pd.Series]:
     """Times without the names of their zones, and those names by position, for the times that had one."""
-    if not pc.any(pc.match_substring_regex(text, r":\d\d.*[A-Z][A-Za-z]{2}|/[A-Z].*\]$")).as_py():
+    if not pc.any(pc.match_substring_regex(text, r"[-:]\d\d.*([A-Z][A-Za-z]{2}|[ECMP]T|utc)")).as_py():
         return text, pd.Series([], dtype="str")
     for pattern, replacement in _REWRITES:
         text = pc.replace_substring_regex(text, pattern, replacement)
@@ -67,7 +83,7 @@ def to_utc(local: Array, zone: str) -> Array:
     if zone in _HOURS:
         return local - _HOURS[zone] * 3600
     try:
-        rules = ZoneInfo(zone)
+        rules = ZoneInfo(_ZONES.get(zone, zone))
     except (ZoneInfoNotFoundError, ValueError, OSError):
         return np.full(len(local), np.nan)
     clock = pd.to_datetime(np.floor(local), unit="s", errors="coerce")

@@ -51,7 +51,9 @@ def test_one_fresh_rating_stays_a_rating():
     assert read_history(pd.DataFrame({"user": [1], "item": [2], "rating": [5]}), USUAL)["rating"].tolist() == [5]
 
 
-@pytest.mark.parametrize("header", ["", "user_id\n", "Customer ID\n", "id\n"])
+@pytest.mark.parametrize(
+    "header", ["", "user_id\n", "Customer ID\n", "id\n", "# From the CRM\nuser_id\n", "sep=,\nuser_id\n"]
+)
 @pytest.mark.parametrize("ids", [["007", "NA", "8"], ["Ann Lee", "Bo Ek"], ["ann", "u2", "u3"]])
 def test_a_list_of_ids_needs_no_header(file, header, ids):
     assert read_ids(file(header + "\n".join(ids)), USUAL, need="user_id").to_dict("list") == {"user_id": ids}

@@ -49,9 +49,10 @@ def test_with_no_header_a_code_is_not_a_rating_nor_a_long_id_a_time(read, log):
     assert not dataset.rated
 
 
-def test_with_no_header_a_category_a_kind_and_a_time_are_told_apart(read, log):
+@pytest.mark.parametrize("order", ["user item rating kind time", "user kind item time"])
+def test_with_no_header_a_category_a_kind_and_a_time_are_told_apart(read, log, order):
     log = log.assign(rating=log["item"] * 3, kind=["pv", "buy"] * 30, weight=[1, 4] * 30)
-    dataset, _ = read(bare(log[["user", "item", "rating", "kind", "time"]]))
+    dataset, _ = read(bare(log[order.split()]))
     assert rows_of(dataset, "weight", "time") == expected(log, "weight", "time")
     assert not dataset.rated
 
@@ -78,11 +79,13 @@ def test_the_amount_after_a_kind_is_neither_a_rating_nor_a_time(read, log, colum
         ("user time item", "column 2 would be the item.* times, such as 1709251200"),
         ("time user item", "column 1 would be the user.* times"),
         ("user rating item", "column 2 would be the item.* ratings"),
+        ("row user item", "column 1 would be the user.* the numbers of the rows"),
         ("user price item", "column 2 would be the item.* fractions"),
     ],
 )
 def test_columns_that_contradict_the_usual_order_need_positions(read, log, order, problem):
-    text = bare(log.assign(price=log.index + 0.25)[names := order.split()])
+    log["item"] = 5000 + log.index % 29
+    text = bare(log.assign(price=log.index + 0.25, row=log.index)[names := order.split()])
     with pytest.raises(RecsysError, match=problem + r".*\[input.columns\]"):
         read(text)
     dataset, _ = read(text, columns={side: names.index(side) + 1 for side in ("user", "item")})
@@ -108,6 +111,17 @@ def test_a_list_of_items_for_each_user_is_refused_with_the_shape_that_is_needed(
     lines = [line.format(user, quote + items + quote) for user, items in enumerate(lists)]
     with pytest.raises(RecsysError, match=r"list of items.*a row for each event"):
         read("\n".join([header, *lines]).strip())
+
+
+@pytest.mark.parametrize(
+    "ids", [["a1", "a1b2", "a1b2c3", "9f0e1d2c"], ["1:2", "1:2:3", "1:2:3:4"], ["1-2", "0-14-04-8", "7"]]
+)
+def test_ids_of_many_parts_are_no_lists(read, ids):
+    assert set(read("".join(f"u,{one}\n" for one in ids * 5))[0].items.ids.to_pylist()) == set(ids)
+
+
+def test_where_no_line_has_a_sku_the_name_is_the_item(read):
+    assert rows_of(read("Email,Lineitem name,Lineitem sku\na,Mug,\n")[0], "row") == [("a", "Mug", 2)]
 
 
 @pytest.mark.parametrize("device", ["", "till-2"])
