@@ -47,13 +47,14 @@ class EventFrame(pd.DataFrame):
         return Events.of(user, item, rating, weight, time, units=self["units"].to_numpy() if "units" in self else None)
 
 
-def history_settings(conventions: Mapping[str, Any], config: InputSettings | None = None) -> InputSettings:
+def history_settings(about: Mapping[str, Any], config: InputSettings | None = None) -> InputSettings:
     """The settings by which a model's fresh events are read.
 
     Args:
-        conventions: How the model's own events were read, as in `Dataset.conventions`.
+        about: The model's `about`, whose `input` says how its own events were read.
         config: Today's `[input]` table. What it sets wins.
     """
+    conventions = about.get("input", {})
     own = config.model_dump(exclude_defaults=True) if config else {}
     merged = {name: conventions.get(name, {}) | own.get(name, {}) for name in ("columns", "kinds")}
     return InputSettings.model_validate({"unrated": [], **conventions, **own, **merged})
