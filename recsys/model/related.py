@@ -9,7 +9,7 @@ from scipy import sparse
 from recsys.arrays import Array
 from recsys.blending.answers import Lists
 from recsys.blending.panel import Panel
-from recsys.blending.ranking.catalogue import catalogue
+from recsys.blending.ranking.catalogue import catalogue, on_offer
 from recsys.blending.ranking.filling import Filling
 from recsys.kernels.selection import Eligible
 from recsys.members.cooccurrence import Cooccurrence, Stretches
@@ -39,14 +39,14 @@ class Related:
         itself = sparse.csr_array((np.ones(len(items), bool), items, np.arange(len(items) + 1)), shape)
         allowed = self.known if allowed is None else self.known & allowed
         filling = Filling.empty(Eligible(allowed, itself, facts["precedence"], facts["item_of"]), k)
-        filling.add(Sparse(self.stretches.relatedness(items)))
+        offered, described = on_offer(self.panel), facts["used"] | facts["new"]
+        filling.add(Sparse(self.stretches.relatedness(items)), items=offered)
         together = filling.size.copy()
         if not filling.complete:
-            filling.add(Sparse(self._likeness(items, together < filling.k)))
+            filling.add(Sparse(self._likeness(items, together < filling.k)), items=offered)
         alike = filling.size.copy()
-        trending = Shared(facts["trending"], len(items))
-        filling.add(trending, items=facts["used"] | facts["new"])
-        filling.add(trending)
+        for remaining in (described & offered, described, True):
+            filling.add(Shared(facts["trending"], len(items)), items=remaining)
         lists = filling.lists()
         source = (lists.rank > together[lists.row]).astype(int) + (lists.rank > alike[lists.row])
         return Lists(lists.indptr, lists.item, np.where(source == 2, 0, lists.score.clip(0))), SOURCES[source]

@@ -11,7 +11,7 @@ import numpy as np
 from recsys.arrays import Array
 from recsys.blending.answers import TRENDING, Limits, Lists
 from recsys.blending.panel import Panel
-from recsys.blending.ranking.catalogue import catalogue, described, eligibility
+from recsys.blending.ranking.catalogue import catalogue, described, eligibility, on_offer
 from recsys.blending.ranking.filling import Filling
 from recsys.kernels.selection import Eligible
 from recsys.machine import cores
@@ -84,9 +84,9 @@ class Batch:
         return name != TRENDING and self.panel.members[name].method.reads_features
 
     def scope(self, name: str) -> Array:
-        """A mask of the items that a member can judge."""
+        """A mask of the items that are on offer, and that a member can judge."""
         items = catalogue(self.panel)
-        return items["used"] | items["new"] if self.reads_features(name) else items["used"]
+        return (items["used"] | items["new"] if self.reads_features(name) else items["used"]) & on_offer(self.panel)
 
     def follow(self, name: str, filling: Filling, rows: Array) -> None:
         """Append a member's best to these rows."""
@@ -94,13 +94,14 @@ class Batch:
             filling.add(self.score(name), rows, self.scope(name))
 
     def finish(self, filling: Filling, names: Sequence[str]) -> Lists:
-        """Make up the lists with what is trending, then with items that have only features, and last with the rest."""
+        """Make up the lists with what is trending, then items that have only features, retired ones, and the rest."""
         personal = self.known | self.newcomers
         self.follow(TRENDING, filling, np.ones(len(self.query), bool))
         for name in filter(self.reads_features, names):
             self.follow(name, filling, personal)
-        filling.add(self.score(TRENDING), items=catalogue(self.panel)["new"])
-        filling.add(self.score(TRENDING))
+        items = catalogue(self.panel)
+        for remaining in (items["new"], items["used"], True):
+            filling.add(self.score(TRENDING), items=remaining)
         return filling.lists()
 
     def alone(self, name: str, k: int) -> Lists:

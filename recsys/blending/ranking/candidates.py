@@ -11,7 +11,7 @@ from scipy import sparse
 from recsys.arrays import Array, Arrays, offsets
 from recsys.blending.answers import TRENDING, Lists
 from recsys.blending.ranking.batch import Batch
-from recsys.blending.ranking.catalogue import catalogue
+from recsys.blending.ranking.catalogue import catalogue, on_offer
 from recsys.blending.ranking.context import affinities, habits, item_context, user_context
 from recsys.kernels.parallel import in_parallel, kernel
 from recsys.members.signals import Shared, Signal, Sparse
@@ -26,7 +26,7 @@ def nominate(batch: Batch, names: Sequence[str]) -> tuple[Array, Array]:
     sources = [(batch.score(name), DEPTH, batch.scope(name)) for name in (*names, TRENDING)]
     sources += [(batch.score(name), NEW_DEPTH, items["new"]) for name in names if batch.reads_features(name)]
     if batch.panel.training.repeats:
-        sources.append((habits(batch.query.history), DEPTH, eligible.allowed))
+        sources.append((habits(batch.query.history), DEPTH, on_offer(batch.panel)))
     offers = [signal.top(k, eligible._replace(allowed=eligible.allowed & scope)) for signal, k, scope in sources]
     offered = np.sort(np.hstack([np.where(best.filled, best.item, -1) for best in offers]), axis=1)
     first = np.diff(offered, axis=1, prepend=-1) > 0
