@@ -53,7 +53,7 @@ class Split:
                 raise RecsysError("test_size is a duration, which needs a time split. Give a share, such as 0.1.")
             test = float(np.mean(events.time > end_of_period(events.time) - test.total_seconds()))
         self.depth = {"time": _newer_share, "last": _later_count, "random": _pair_hash}[self.strategy](dataset)
-        self.test_depth = 1 if self.strategy == "last" else test
+        self.test_depth = 1 if self.strategy == "last" else _reaching_a_row(self.depth, test)
         self._folds: dict[tuple[float, float], Fold] = {}
         self.test = self._fold("test", 0, self.test_depth)
         if not (self._teaches(self.test.fit) and self.test.answer.any()):
@@ -84,6 +84,13 @@ class Split:
         if (rows := int(answer.sum())) > MAX_ANSWERS:
             answer &= (_uniform(self.dataset.users.hashes) < MAX_ANSWERS / rows)[self.dataset.events.user]
         return self._folds.setdefault((start, stop), Fold(name, fit, answer))
+
+
+def _reaching_a_row(depth: Array, share: float) -> float:
+    """The test's share, or if by chance that holds no row of a small table, one that holds the shallowest."""
+    if (depth < share).any() or len(levels := np.unique(depth)) < 2:
+        return share
+    return float(levels[:2].mean())
 
 
 def _informative(events: Events) -> Array:

@@ -62,3 +62,9 @@ def test_a_split_that_cannot_be_made_says_why():
         Split(planted(timed=False), "time")
     with pytest.raises(RecsysError, match="no rows to test on"):
         Split(dataset_of(np.arange(30), np.arange(30)), "last")
+
+
+@pytest.mark.parametrize("first", range(0, 60, 20))
+def test_the_test_of_twenty_rows_is_never_empty(first):
+    split = Split(dataset_of(first + np.arange(20) // 4, np.arange(20) % 7), "random", 0.02)
+    assert 1 <= split.test.answer.sum() == 20 - split.test.fit.sum() <= 5
