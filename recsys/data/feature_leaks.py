@@ -60,11 +60,12 @@ class LeakFinder:
         prices = [values for name, values in columns.items() if _PRICE.search(words_of(name))]
         found = {}
         for name, values in columns.items():
-            words, values = words_of(name), values.iloc[:: len(values) // MAX_ROWS + 1]
+            words, sample = words_of(name), values.iloc[:: len(values) // MAX_ROWS + 1]
+            codes, ranks = sample.index.to_numpy(), sample.rank().to_numpy()
             statistics = list(self._statistics)
             if prices and not _PRICE.search(words):
                 statistics.append(self._revenue(prices[0]))
-            leaks = [(agreement, one.name) for one in statistics if (agreement := _leak(words, values, one))]
+            leaks = [(agreement, one.name) for one in statistics if (agreement := _leak(words, codes, ranks, one))]
             if leaks:
                 found[name] = max(leaks)[1]
         return found
@@ -111,19 +112,22 @@ class LeakFinder:
         return Statistic(name, halves.sum(axis=1), halves[:, 0])
 
 
-def _leak(words: str, values: pd.Series, statistic: Statistic) -> float:
+def _leak(words: str, codes: Array, ranks: Array, statistic: Statistic) -> float:
     """The rank correlation of a column with a statistic, in size, if it shows a leak; and otherwise 0."""
-    whole, half = statistic.whole[values.index], statistic.half[values.index]
-    known = ~np.isnan(half)
-    ranks, whole, half = values[known].rank().to_numpy(), whole[known], half[known]
-    levels, counts = np.unique(ranks, return_counts=True)
-    if len(ranks) - counts.max(initial=0) < MIN_ROWS:
+    known = ~np.isnan(statistic.half[codes])
+    ranks, whole, half = ranks[known], statistic.whole[codes[known]], statistic.half[codes[known]]
+    if len(ranks) < MIN_ROWS:
         return 0
-    if _correlation(ranks, pd.Series(whole).rank().to_numpy()) < 0:  # as with a sales rank
+    if _correlation(ranks, whole) < 0:  # as with a sales rank
         ranks = -ranks
     expected = _as_coarse_as(ranks, whole)
-    agreement, by_chance = _correlation(ranks, expected), _correlation(_as_coarse_as(ranks, half), expected)
-    follows_noise = agreement > TELLING and 1 - agreement < (1 - by_chance) / 3 - 1e-9
+    if (agreement := _correlation(ranks, expected)) <= TELLING:
+        return 0
+    levels, counts = np.unique(ranks, return_counts=True)
+    if len(ranks) - counts.max() < MIN_ROWS:
+        return 0
+    by_chance = _correlation(_as_coarse_as(ranks, half), expected)
+    follows_noise = 1 - agreement < (1 - by_chance) / 3 - 1e-9
     if _PROPERTY.search(words):
         plain = False
     elif _STATISTIC.search(words):

@@ -3,13 +3,15 @@
 import logging
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from recsys.arrays import Array
-from recsys.data.interpret import interpret
+from recsys.columns import as_column
+from recsys.data.interpret import Ids, interpret
 from recsys.data.names import key
 from recsys.data.roles import choices, event_roles, standardise
 from recsys.data.settings import InputSettings
@@ -17,14 +19,29 @@ from recsys.data.table import Request, Table, from_frame
 from recsys.data.times import shows_order
 from recsys.errors import RecsysError
 from recsys.events import Events
+from recsys.kernels.grouping import distinct
 
 MAX_UNREADABLE = 0.1
+
+_ID_COLUMNS = (("user", "user_id"), ("item", "item_id"))
 
 logger = logging.getLogger(__name__)
 
 
+class PassedEvents(NamedTuple):
+    """Interpreted events, whose codes are places in ids of their own. An event with no time has NaN."""
+
+    users: pa.Array
+    items: pa.Array
+    events: Events
+
+    def recoded(self, users: Array, items: Array) -> Events:
+        """The events with other codes, given one for each of `users` and of `items`."""
+        return replace(self.events, user=users[self.events.user], item=items[self.events.item])
+
+
 class EventFrame(pd.DataFrame):
-    """Events that have been interpreted: user_id and item_id as text, and the other columns of `Events`.
+    """Interpreted events as a table: user_id and item_id as text, rating, weight, timestamp and any units.
 
     The type is what keeps them from being interpreted twice. Selecting rows preserves it.
     """
@@ -41,10 +58,11 @@ class EventFrame(pd.DataFrame):
             columns["units"] = events.units
         return cls({"user_id": user_ids, "item_id": item_ids, **columns})
 
-    def events(self, user: Array, item: Array) -> Events:
-        """With these codes for the users and the items. An event with no time has NaN."""
+    def passed(self) -> PassedEvents:
+        user, item = (Ids.of(as_column(self[name])) for name in ("user_id", "item_id"))
         rating, weight, time = (self[name].to_numpy() for name in ("rating", "weight", "timestamp"))
-        return Events.of(user, item, rating, weight, time, units=self["units"].to_numpy() if "units" in self else None)
+        units = self["units"].to_numpy() if "units" in self else None
+        return PassedEvents(user.ids, item.ids, Events.of(user.places, item.places, rating, weight, time, units=units))
 
 
 def history_settings(about: Mapping[str, Any], config: InputSettings | None = None) -> InputSettings:
@@ -60,17 +78,17 @@ def history_settings(about: Mapping[str, Any], config: InputSettings | None = No
     return InputSettings.model_validate({"unrated": [], **conventions, **own, **merged})
 
 
-def interpret_frame(frame: pd.DataFrame, settings: InputSettings, name: str = "the history") -> EventFrame:
-    """`interpret_history` for a DataFrame, which messages call `name`. An `EventFrame` is returned as it is."""
+def interpret_frame(frame: pd.DataFrame, settings: InputSettings, name: str = "the history") -> PassedEvents:
+    """Read a DataFrame of events, which messages call `name`, as `interpret_history` reads a table."""
     if isinstance(frame, EventFrame):
-        return frame
+        return frame.passed()
     if not isinstance(frame, pd.DataFrame):
         raise RecsysError(f"Give {name} as a DataFrame with user_id and item_id, not as a {type(frame).__name__}.")
-    names = {role: one for role, one in choices(settings).items() if isinstance(one, str)}
-    table = from_frame(frame, Request(names=[one for one in names.values() if one]))
+    names = [(role, one) for role, one in choices(settings).items() if isinstance(one, str)]
+    table = from_frame(frame, Request(names=[one for _, one in names if one]))
     present = {"", *map(key, table.names)}
-    given = {role: one for role, one in names.items() if key(one) in present}
-    return interpret_history(replace(table, name=name), given, settings)
+    given = {role: one for role, one in [*_ID_COLUMNS, *names] if key(one) in present}
+    return _interpret(replace(table, name=name), given, settings)
 
 
 def interpret_history(table: Table, given: Mapping[str, str | int], settings: InputSettings) -> EventFrame:
@@ -84,6 +102,12 @@ def interpret_history(table: Table, given: Mapping[str, str | int], settings: In
     Raises:
         RecsysError: The user or the item has no column, or more than a tenth of the rows cannot be read.
     """
+    users, items, events = _interpret(table, given, settings)
+    user_ids, item_ids = (pd.Series(ids, dtype="str") for ids in (users.take(events.user), items.take(events.item)))
+    return EventFrame.of(user_ids, item_ids, events)
+
+
+def _interpret(table: Table, given: Mapping[str, str | int], settings: InputSettings) -> PassedEvents:
     roles = event_roles(table, settings, given)
     if "rank" in table.names and roles.get("rating") == "score" and "rating" not in given:
         del roles["rating"]  # the rows of a recommended list, whose score is no rating
@@ -97,5 +121,11 @@ def interpret_history(table: Table, given: Mapping[str, str | int], settings: In
     time = np.full(len(table), np.nan) if rows.time is None else rows.time
     events = Events.of(rows.user.places, rows.item.places, rows.rating, rows.weight, time, units=rows.units)
     events = events[rows.sieve.kept]
-    user_ids, item_ids = rows.user.ids.take(events.user), rows.item.ids.take(events.item)
-    return EventFrame.of(pd.Series(user_ids, dtype="str"), pd.Series(item_ids, dtype="str"), events)
+    (user, users), (item, items) = _used(events.user, rows.user.ids), _used(events.item, rows.item.ids)
+    return PassedEvents(users, items, replace(events, user=user, item=item))
+
+
+def _used(places: Array, ids: pa.Array) -> tuple[Array, pa.Array]:
+    """The same places and ids, less the ids that no row has."""
+    present, places = distinct(places, len(ids))
+    return places, ids.take(present)

@@ -74,13 +74,10 @@ class AnswerKey:
         repeats: bool,
         liked_from: float | None,
     ) -> Self:
-        events = interpret_frame(events, InputSettings(), "the events")
-        earlier = interpret_frame(events[:0] if earlier is None else earlier, InputSettings(), "the earlier events")
-        users = _vocabulary(events["user_id"], earlier["user_id"])
-        items = _vocabulary(events["item_id"], earlier["item_id"], listed)
-        before, after = (
-            table.events(users.encode(table["user_id"]), items.encode(table["item_id"])) for table in (earlier, events)
-        )
+        later = interpret_frame(events, InputSettings(), "the events")
+        known = interpret_frame(events[:0] if earlier is None else earlier, InputSettings(), "the earlier events")
+        users, items = _vocabulary(later.users, known.users), _vocabulary(later.items, known.items, listed)
+        before, after = (one.recoded(users.encode(one.users), items.encode(one.items)) for one in (known, later))
         rated = before if before.rated.any() else after
         scale = Scale.of(rated.rating[rated.rated], liked_from) if rated.rated.any() else None
         user_features, item_features = (sparse.csr_array((ids.size, 0)) for ids in (users, items))
@@ -139,7 +136,7 @@ def _require_ids(table: pd.DataFrame, what: str) -> None:
             )
 
 
-def _vocabulary(*columns: pd.Series) -> Vocabulary:
+def _vocabulary(*columns: pd.Series | pa.Array) -> Vocabulary:
     return Vocabulary(pa.chunked_array([as_ids(column) for column in columns]).unique())
 
 

@@ -17,7 +17,7 @@ from recsys.dataset import ANONYMOUS
 from recsys.errors import RecsysError
 from recsys.events import Events
 from recsys.feedback import apply_returns, is_rejected
-from recsys.ids import Vocabulary, as_ids
+from recsys.ids import Vocabulary
 from recsys.members.inputs import Query, Scale, Training
 
 _DEFAULTS = history_settings({})
@@ -45,11 +45,13 @@ class Audience:
         nobody = cls(training, users, Vocabulary(users.ids[:0]), Events.of(np.empty(0), np.empty(0)))
         if history is None or not len(history):
             return nobody
-        history = interpret_frame(history, settings)
-        user_ids = history["user_id"]
-        newcomers = as_ids(user_ids[users.encode(user_ids) == users.stranger]).drop_null().unique()
-        audience = replace(nobody, newcomers=Vocabulary(newcomers.cast(users.ids.type)))
-        events = history.events(audience.encode(user_ids), items.encode(history["item_id"]))
+        passed = interpret_frame(history, settings)
+        codes = users.encode(passed.users).copy()
+        unknown = np.flatnonzero((codes == users.stranger) & flags(passed.users.is_valid()))
+        unknown = unknown[np.argsort(np.unique(passed.events.user, return_index=True)[1][unknown])]  # as they came
+        codes[unknown] = users.size + np.arange(len(unknown))
+        audience = replace(nobody, newcomers=Vocabulary(passed.users.take(unknown).cast(users.ids.type)))
+        events = passed.recoded(codes, items.encode(passed.items))
         events = replace(events, rating=_on_scale(events.rating, training.scale))
         events = apply_returns(events[(events.user != users.stranger) & (events.item != items.stranger)])
         return replace(audience, fresh=_fresh(events, training))
