@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from recsys.columns import Column, flags
 from recsys.data import contents
 from recsys.data.table import Table, listed
-from recsys.data.weights import kind_weights
+from recsys.data.weights import OwnKinds, kind_weights
 from recsys.errors import RecsysError
 from recsys.events import DAY
 
@@ -23,7 +23,7 @@ SHAPE = (
 
 
 def event_positions(
-    table: Table, found: Mapping[str, str], open_roles: Sequence[str], kinds: Mapping[str, float]
+    table: Table, found: Mapping[str, str], open_roles: Sequence[str], kinds: OwnKinds
 ) -> dict[str, str]:
     """Give roles to the columns of a table with no header: user, item, rating and time, as far as the values agree.
 
@@ -131,8 +131,8 @@ def _is_matrix(table: Table) -> bool:
 
 def _time_among(table: Table, roles: Mapping[str, str], names: list[str]) -> str | None:
     """A column of times, or else a counter in the fourth column, the time's usual place."""
-    if name := next((one for one in names if contents.holds_times(table.columns[one])), None):
-        return name
+    if timed := [name for name in names if contents.holds_times(table.columns[name])]:
+        return timed[0]
     if len(table.names) < 4 or (name := table.names[3]) not in names:
         return None
     if (values := contents.numbers(table.columns[name])) is None or not len(values) or values.min() < 0:
@@ -145,7 +145,7 @@ def _time_among(table: Table, roles: Mapping[str, str], names: list[str]) -> str
     return name if len(values) < MIN_ROWS or mostly_distinct or (rising and values[-1] > values[0]) else None
 
 
-def _holds_kinds(column: Column, own: Mapping[str, float]) -> bool:
+def _holds_kinds(column: Column, own: OwnKinds) -> bool:
     values = contents.present(column)
     if not len(values) or len(kinds := pc.unique(values)) > MIN_ROWS or contents.numbers(column) is not None:
         return False

@@ -6,18 +6,17 @@ them, and so do the encoding and the order of day and month. The rest of their l
 
 import logging
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from recsys.columns import Column, flags
 from recsys.data.contents import mostly_match, present
-from recsys.data.interpret import interpret
+from recsys.data.history import EventFrame, interpret_history
 from recsys.data.names import candidates, key
 from recsys.data.numerals import parse_numbers
 from recsys.data.resolve import with_remembered_order
-from recsys.data.roles import choices, event_roles, moments, named_roles, require, standardise
+from recsys.data.roles import choices, event_roles, moments, named_roles, require
 from recsys.data.schema import Schema
 from recsys.data.settings import InputSettings, Layout
 from recsys.data.sieve import Sieve
@@ -49,12 +48,12 @@ def read_pairs(source: Source, settings: InputSettings, remembered: Schema | Non
     pairs, sieve = _id_frame(table, roles), Sieve(table, ())
     if "time" in roles:
         pairs["timestamp"], unreadable, _ = parse_times(moments(table, roles), settings.day_first)
-        sieve.set_aside(unreadable, "unreadable time")
+        sieve.set_aside(unreadable, "unreadable time", roles["time"])
     sieve.refuse()
     return pairs
 
 
-def read_history(source: Source, settings: InputSettings, remembered: Schema | None = None) -> pd.DataFrame:
+def read_history(source: Source, settings: InputSettings, remembered: Schema | None = None) -> EventFrame:
     """user_id, item_id, rating, weight and timestamp, with NaN for none. Rows are sifted and weighed as in training.
 
     The arguments are those of `read_pairs`.
@@ -65,22 +64,9 @@ def read_history(source: Source, settings: InputSettings, remembered: Schema | N
     table, given = _open(source, settings, remembered)
     if not table.headed:
         given |= {role: one for role, one in choices(settings).items() if isinstance(one, int)}
-    roles = event_roles(table, settings, given)
-    standardise(table, roles, settings)
-    rows = interpret(table, roles, with_remembered_order(settings, table, roles, remembered))
-    rows.sieve.refuse(0.1)
-    for reason, count in rows.sieve.dropped.items():
-        logger.warning("Left out %s of the rows of %s: %s", f"{count:,}", table.name, reason)
-    history = pd.DataFrame(
-        {
-            "user_id": _series(rows.user.ids.take(rows.user.places)),
-            "item_id": _series(rows.item.ids.take(rows.item.places)),
-            "rating": np.float32("nan") if rows.rating is None else rows.rating,
-            "weight": np.float32(1) if rows.weight is None else rows.weight,
-            "timestamp": np.nan if rows.time is None else rows.time,
-        }
-    )
-    return history[rows.sieve.kept].reset_index(drop=True)
+    if remembered:
+        settings = with_remembered_order(settings, table, event_roles(table, settings, given), remembered)
+    return interpret_history(table, given, settings)
 
 
 def read_ids(
@@ -136,7 +122,7 @@ def read_answers(source: Source, settings: InputSettings) -> pd.DataFrame:
     answers, sieve = _id_frame(table, roles), Sieve(table, ())
     for role in (role for role in roles if role not in ("user", "item")):
         answers[role], unreadable, _ = parse_numbers(table.columns[roles[role]], in_doubt=",")
-        sieve.set_aside(unreadable, f"{role} is not a number")
+        sieve.set_aside(unreadable, f"{role} is not a number", roles[role])
     sieve.refuse()
     return answers
 

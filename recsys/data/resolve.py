@@ -37,7 +37,10 @@ class Resolved:
         """How the table was read, but for the ratings' scale."""
         table, formats = self.table, formats_in(notes.get("time", ""))
         day_first = self.remembered.day_first if self.remembered else None
-        if _ORDERED_FORMATS.intersection(formats):
+        # Dates such as 01/01/2024 can be read without showing an order to remember.
+        if _ORDERED_FORMATS.intersection(formats) and (
+            self.settings.day_first is not None or _shows_order(table, self.roles)
+        ):
             day_first = DAY_FIRST in formats
         return Schema(
             columns=self.roles,
@@ -113,8 +116,9 @@ def resolve(source: Source, settings: InputSettings, remembered: Schema | None =
     """
     given = choices(settings)
     table = read_table(source, _request(settings, given, remembered))
+    changes: list[str] = []
     if remembered is None:
-        roles, changes = event_roles(table, settings, given), []
+        roles = event_roles(table, settings, given)
     else:
         roles, changes = _recall_roles(table, settings, given, remembered)
         changes += _new_roles(table, roles, given, remembered) + _changed_time_parts(table, roles, remembered)
@@ -142,10 +146,12 @@ def with_remembered_order(
     """The settings with the remembered order of day and month, if neither they nor the table's dates settle it."""
     if remembered is None or remembered.day_first is None or settings.day_first is not None or "time" not in roles:
         return settings
+    return settings if _shows_order(table, roles) else settings.model_copy(update={"day_first": remembered.day_first})
+
+
+def _shows_order(table: Table, roles: Mapping[str, str]) -> bool:
     dates = table.columns[roles["time"]]
-    if shows_order(sample(dates)) or shows_order(dates):
-        return settings
-    return settings.model_copy(update={"day_first": remembered.day_first})
+    return shows_order(sample(dates)) or shows_order(dates)
 
 
 def _request(settings: InputSettings, given: Mapping[str, str | int], remembered: Schema | None) -> Request:

@@ -35,6 +35,11 @@ def test_the_configs_names_apply_where_they_occur_and_its_layout_does_not(file, 
     assert read_pairs(file(f"{header}\na,x\n"), settings).to_numpy().tolist() == [["a", "x"]]
 
 
+def test_a_time_that_cannot_be_read_is_shown_with_its_column(file):
+    with pytest.raises(RecsysError, match="'soon' in asked_on"):
+        read_pairs(file("user,item,asked_on\na,x,5\nb,y,soon\n"), InputSettings(columns={"time": "asked_on"}))
+
+
 def test_history_is_sifted_and_weighed_as_training_is(file):
     path = file("user,item,quantity\na,x,10\na,y,1\na,y,-1\n,x,1\ngone,x,1\n")
     history = read_history(path, InputSettings(exclude_users=["gone"]))

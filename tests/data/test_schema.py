@@ -135,6 +135,11 @@ def test_an_ambiguous_date_keeps_its_order_night_after_night(nights, earlier, to
     assert (dataset.events.time.tolist(), reading.changes) == ([MARCH], [])
 
 
+def test_a_date_that_reads_the_same_both_ways_settles_nothing(nights):
+    with pytest.raises(RecsysError, match="day_first"):
+        nights(dated("01/01/2024"), dated("01/01/2024", "01/02/2024"))
+
+
 def test_dates_that_show_another_order_are_a_change_unless_a_setting_says_so(nights):
     earlier, tonight = dated("25/02/2024"), dated("03/01/2024", "03/20/2024")
     assert nights(earlier, tonight)[1].changes == [
@@ -188,3 +193,5 @@ def test_pairs_and_histories_are_read_as_the_models_events_were(nights, file):
     history = read_history(path, InputSettings(), schema)
     assert history[["rating", "timestamp"]].to_numpy().tolist() == [[2, MARCH]]
     assert read_pairs(path, InputSettings(), schema)["timestamp"].tolist() == [MARCH]
+    shows_its_order = file(dated("03/01/2024", "03/20/2024"), "other.csv")
+    assert read_history(shows_its_order, InputSettings(), schema)["timestamp"].tolist() == [MARCH, MARCH + 19 * DAY]
