@@ -2,6 +2,7 @@
 
 import os
 import stat
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import quote
 
@@ -28,7 +29,8 @@ def make_private(path: Path) -> None:
     """Close a file or folder to other accounts, unless one of them owns it or it is everyone's, as /tmp is."""
     found = path.stat()
     if found.st_mode & 0o077 and found.st_uid == os.geteuid() and not found.st_mode & stat.S_ISVTX:
-        path.chmod(stat.S_IMODE(found.st_mode) & ~0o077)
+        with suppress(OSError):  # a home on a read-only mount can still be scored from
+            path.chmod(stat.S_IMODE(found.st_mode) & ~0o077)
 
 
 def sqlite_url(path: Path, driver: str = "sqlite") -> str:

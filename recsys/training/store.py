@@ -168,5 +168,8 @@ class Store:
 
 def _file_system(url: str) -> tuple[Any, str]:
     from fsspec.core import url_to_fs
+    from fsspec.implementations.local import LocalFileSystem
 
+    if "://" not in url:  # fsspec would read `::` in a folder's name as a chain of URLs
+        return LocalFileSystem(), str(Path(url).absolute())
     return url_to_fs(url, use_listings_cache=False)

@@ -30,8 +30,8 @@ def test_an_entry_counts_only_once_it_is_complete(tmp_path):
     assert (store.open(A) / "file").read_bytes() == b"third"
 
 
-def test_trimming_drops_drafts_and_the_least_recently_used_and_nothing_of_the_users(tmp_path):
-    store = Store(str(tmp_path))
+def test_trimming_drops_drafts_and_the_least_recently_used_and_nothing_of_the_users(tmp_path_factory):
+    store = Store(str(tmp_path := tmp_path_factory.mktemp("a::b [1]")))
     for age, key in enumerate((A, B, C), 1):
         put(store, key)
         os.utime(tmp_path / key / COMPLETE, (age, age))
