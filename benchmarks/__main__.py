@@ -5,7 +5,7 @@ import re
 import sys
 from pathlib import Path
 
-from benchmarks import accuracy, approximate, members, reading, scale, speed
+from benchmarks import accuracy, approximate, members, nights, reading, scale, speed
 from benchmarks.bench import Bench
 
 PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
@@ -22,6 +22,7 @@ TABLES = {
     "largest": scale.largest,
     "costs": members.costs,
     "best": accuracy.best,
+    "nights": nights.nights,
 }
 
 parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
