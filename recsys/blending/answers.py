@@ -43,7 +43,7 @@ class Lists:
 
 
 class Limits(NamedTuple):
-    """What a list may not hold, beyond seen items and items of which nothing is known."""
+    """What a list may not hold, beyond seen and rejected items."""
 
-    allowed: Array | None = None  # a mask over item codes
+    allowed: Array | None = None  # a mask over item codes; by default, the items with events or features
     denied: sparse.csr_array | None = None  # query rows by item codes

@@ -10,6 +10,7 @@ import pandas as pd
 from recsys.arrays import offsets
 from recsys.blending.answers import BLEND, Lists
 from recsys.blending.panel import Holdout
+from recsys.data.history import EventFrame
 from recsys.dataset import Dataset
 from recsys.evaluation.evaluate import Evaluation
 from recsys.evaluation.external import NAME, AnswerKey
@@ -59,5 +60,4 @@ def evaluate_stored(model: Recommender, dataset: Dataset, test: Holdout, k: int 
 
 
 def _table(dataset: Dataset, events: Events) -> pd.DataFrame:
-    ids = {"user_id": dataset.users.decode(events.user), "item_id": dataset.items.decode(events.item)}
-    return pd.DataFrame(ids | {"rating": events.rating, "timestamp": events.time})
+    return EventFrame.of(dataset.users.decode(events.user), dataset.items.decode(events.item), events)

@@ -11,6 +11,7 @@ import pandas as pd
 from recsys.arrays import Array
 from recsys.gate.comparison import Finding
 from recsys.gate.damage import damaged_parts, some_users
+from recsys.members.inputs import Training
 
 if TYPE_CHECKING:
     from recsys.model.recommender import Recommender
@@ -76,7 +77,8 @@ def _altered(evaluated: Recommender, refitted: Recommender) -> str | None:
     """Which of the parts that a refit only carries over has changed, if any."""
     if not (refitted.users.ids.equals(evaluated.users.ids) and refitted.items.ids.equals(evaluated.items.ids)):
         return "ids"
-    if (refitted.panel.training.history.sizes < evaluated.panel.training.history.sizes).any():
+    training = refitted.panel.training  # a later dislike or return takes an item out of a history
+    if (training.history.sizes + _rejections(training) < evaluated.panel.training.history.sizes).any():
         return "histories"
     for before, after in ((evaluated.rating, refitted.rating), (evaluated.ranking, refitted.ranking)):
         if before and not (after and all(np.array_equal(after.arrays[key], one) for key, one in before.arrays.items())):
@@ -100,4 +102,10 @@ def _predict(model: Recommender, pairs: pd.DataFrame) -> Array:
 
 def _eligible(model: Recommender, users: Array) -> Array:
     training = model.panel.training
-    return np.count_nonzero(training.item_sizes) - training.history.sizes[users] * (not training.repeats)
+    seen = 0 if training.repeats else training.history.sizes[users]
+    return np.count_nonzero(training.item_sizes) - seen - _rejections(training)[users]
+
+
+def _rejections(training: Training) -> Array:
+    """The number of items that each user disliked or returned in full."""
+    return np.zeros(training.n_users, int) if training.rejected is None else np.diff(training.rejected.indptr)

@@ -103,8 +103,8 @@ class Evidence:
         # Today's data may have an objective that the champion's had not. There, the challenger's members stand in.
         objectives = {name: theirs.objectives.get(name, own) for name, own in ours.objectives.items()}
         resources = fitter.resources.model_copy(update=reference.pipeline.budgets.model_dump())
-        plan = afford(Plan(ours.methods | theirs.methods, objectives), fitter.shape, Budget.of(resources, fitter.shape))
-        trained = train(fitter, plan)
+        plan = Plan(ours.methods | theirs.methods, objectives, extras=theirs.extras)
+        trained = train(fitter, afford(plan, fitter.shape, Budget.of(resources, fitter.shape)))
         return policy.Replay(self._test(trained), sorted(trained.failures.keys() & self.champion.lineage.members))
 
     def _repeats_champion(self) -> bool:

@@ -87,15 +87,15 @@ def train(fitter: Fitter, plan: Plan, ended: Listener | None = None) -> Trained:
 def stack(trained: Trained) -> Blends:
     """Each blend learns from its hold-outs alone."""
 
-    def fit(objective: str, kind: Any) -> Any:
+    def fit(objective: str, kind: Any, **options: Any) -> Any:
         if objective not in trained.plan.objectives:
             return None
         log.info("Stacking the %s blend", objective)
         members, wish = trained.plan.objectives[objective]
         holdouts = [trained.holdout(fold, members) for fold in trained.fitter.split.holdouts(wish)]
-        return kind.fit(holdouts, members, trained.fitter.recipe.seed)
+        return kind.fit(holdouts, members, trained.fitter.recipe.seed, **options)
 
-    return Blends(fit("rating", RatingBlend), fit("ranking", RankingBlend))
+    return Blends(fit("rating", RatingBlend, extras=trained.plan.extras), fit("ranking", RankingBlend))
 
 
 def refit(trained: Trained, blends: Blends, ended: Listener | None = None) -> tuple[Trained, Blends]:

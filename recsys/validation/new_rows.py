@@ -24,13 +24,14 @@ from recsys.validation.profile import Profile, correlation
 
 USUAL_PERIODS, FEWEST_USUAL_PERIODS, NEW_PERIODS = 14, 3, 60
 PERIOD_ROWS = 100  # where a day brings fewer, a period is as long as it takes to bring these
+STRAGGLERS = 5  # of the champion's last events count as new, so that one dated some hours ahead hides no new rows
 FEWEST_RETURNING = 20  # ids that should have returned, for their absence to mean something
 HASH_LENGTH = 8  # ids that grew or shrank by more characters were hashed, or were hashes
 TASTE_EVENTS, TASTE_FACTORS = 200_000, 8
 
 
 class Period(NamedTuple):
-    name: str  # such as "the rows from 2026-03-01"
+    name: str  # such as "the rows of 2026-03-01"
     start: float  # on the table's clock; the period begins after it
     events: Events
 
@@ -61,7 +62,11 @@ class NewRows:
     def _clock(self) -> tuple[Array, float]:
         """When each event came, and when the champion's data ended. Without times, later rows count as newer."""
         if self.champion.times and self.dataset.timed:
-            return self.dataset.events.time, self.champion.times.newest
+            time, newest = self.dataset.events.time, self.champion.times.newest
+            earlier = time[time <= newest]
+            if len(earlier) > STRAGGLERS:
+                newest = np.partition(earlier, -STRAGGLERS)[-STRAGGLERS]
+            return time, newest
         return np.arange(1.0, len(self.dataset.events) + 1), self.champion.events
 
     @cached_property
@@ -78,7 +83,7 @@ class NewRows:
         for number, own in rows.groupby(np.ceil((clock[rows] - end) / length).astype(int) - 1):
             if len(own) >= ENOUGH:
                 events = self.dataset.events[own.to_numpy()]
-                name = f"the rows from {day(events.time.min()) if timed else f'row {events.row[0]:,}'}"
+                name = f"the rows of {day(np.median(events.time))}" if timed else f"the rows from row {events.row[0]:,}"
                 periods[number] = Period(name, end + number * length, events)
         return periods
 

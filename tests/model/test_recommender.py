@@ -103,7 +103,7 @@ def test_a_list_is_as_long_as_the_unseen_items_allow():
     lists = model_of(dataset_of(user, item), ["cooccurrence"]).recommend(["u200", "u201"]).groupby("user_id")["item_id"]
     assert sorted(lists.get_group("u200")) == ["i77", "i78", "i79"]
     assert lists.get_group("u201").nunique() == 10
-    assert len(shop().recommend(["u8"], k=10**12)) == 81 - 25
+    assert len(shop().recommend(["u8"], k=10**12)) == 82 - 25
 
 
 def test_twenty_rows_give_finite_answers():

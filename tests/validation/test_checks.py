@@ -77,7 +77,7 @@ BROKEN = {
     "scale_change, everywhere": EVENTS.assign(rating=EVENTS.rating * 2),
     "scale_change, narrower": EVENTS.assign(rating=EVENTS.rating.clip(upper=4)),
     "scale_change, in new rows": pd.concat([OLD, EVENTS[len(OLD) :][:200].eval("rating = rating * 2")]),
-    "scale_stretch": EVENTS.assign(rating=EVENTS.rating.mask(EVENTS.index % 50 == 0, 99)),
+    "scale_stretch": EVENTS.assign(rating=EVENTS.rating.mask(EVENTS.index % 50 == 0, 55)),
     "rating_shift": EVENTS.assign(rating=(EVENTS.rating - 2).clip(lower=1)),
     "volume, at random": EVENTS.sample(frac=0.5, random_state=0),
     "volume, the newer half": OLD[: len(OLD) // 2],
@@ -122,12 +122,12 @@ def test_drift_says_what_changed_and_both_remedies_and_can_be_accepted():
     validation.require(accept_change=True)
 
 
-def test_a_future_timestamp_fails_with_its_row_and_cannot_be_accepted():
-    table = OLD.assign(timestamp=OLD.timestamp.mask(OLD.index == 41, 4_102_444_800))
+def test_many_future_timestamps_fail_with_their_rows_and_cannot_be_accepted():
+    table = OLD.assign(timestamp=OLD.timestamp.mask(OLD.index % 100 == 41, 4_102_444_800))
     validation = check(table)
     assert not validation.drifted
     assert not json.loads(json.dumps(validation.as_json(), allow_nan=False))["success"]
-    with pytest.raises(RecsysError, match=r"1 of 27,000 rows fail \(row 42: 2100-01-01.*future_timestamps"):
+    with pytest.raises(RecsysError, match=r"270 of 27,000 rows fail \(row 42: 2100-01-01.*future_timestamps"):
         validation.require(accept_change=True)
     check(table, skip=["future_timestamps"]).require()
 

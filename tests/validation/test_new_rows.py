@@ -82,3 +82,8 @@ def test_a_window_of_lasting_users_that_was_rekeyed_still_fails():
     before, after = np.array_split(np.arange(len(BEFORE)), 2)
     rekeyed = BREAKS["new keys"](BEFORE.iloc[after])
     assert {"users_replaced", "items_replaced"} <= failed(rekeyed, before=BEFORE.iloc[before], keeping=False).keys()
+
+
+def test_an_event_dated_hours_ahead_hides_no_new_rows():
+    before = pd.concat([BEFORE, NEWEST[-1:]], ignore_index=True)
+    assert "new_rows_swapped" in failed(BREAKS["user and item swapped"](NEWEST[:-1]), before=before)

@@ -43,12 +43,14 @@ def described(features: sparse.csr_array) -> Array:
 
 
 def eligibility(panel: Panel, query: Query, limits: Limits) -> Eligible:
-    """Items with events or features, less what the limits rule out and, unless lists may repeat, what was seen."""
+    """The items that the limits allow, or else those with events or features.
+
+    Each row is barred from what it is denied, what it disliked or returned and, unless lists may repeat, what it saw.
+    """
     items, history = catalogue(panel), query.history
-    allowed = items["used"] | items["new"]
-    if limits.allowed is not None:
-        allowed &= limits.allowed
+    allowed = items["used"] | items["new"] if limits.allowed is None else limits.allowed
     barred = sparse.csr_array((len(query), history.n_items), dtype=bool) if panel.training.repeats else history.matrix()
-    if limits.denied is not None:
-        barred = barred + limits.denied.astype(bool)
+    for pairs in (limits.denied, query.rejected):
+        if pairs is not None:
+            barred = barred + pairs.astype(bool)
     return Eligible(allowed, barred, items["precedence"], items["item_of"])
