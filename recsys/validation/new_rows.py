@@ -24,7 +24,6 @@ from recsys.validation.profile import Profile, correlation
 
 USUAL_PERIODS, FEWEST_USUAL_PERIODS, NEW_PERIODS = 14, 3, 60
 PERIOD_ROWS = 100  # where a day brings fewer, a period is as long as it takes to bring these
-STRAGGLERS = 5  # of the champion's last events count as new, so that one dated some hours ahead hides no new rows
 FEWEST_RETURNING = 20  # ids that should have returned, for their absence to mean something
 HASH_LENGTH = 8  # ids that grew or shrank by more characters were hashed, or were hashes
 TASTE_EVENTS, TASTE_FACTORS = 200_000, 8
@@ -62,11 +61,7 @@ class NewRows:
     def _clock(self) -> tuple[Array, float]:
         """When each event came, and when the champion's data ended. Without times, later rows count as newer."""
         if self.champion.times and self.dataset.timed:
-            time, newest = self.dataset.events.time, self.champion.times.newest
-            earlier = time[time <= newest]
-            if len(earlier) > STRAGGLERS:
-                newest = np.partition(earlier, -STRAGGLERS)[-STRAGGLERS]
-            return time, newest
+            return self.dataset.events.time, self.champion.times.end or self.champion.times.newest
         return np.arange(1.0, len(self.dataset.events) + 1), self.champion.events
 
     @cached_property
@@ -141,7 +136,7 @@ class NewRows:
         return Measure(share - usual, f"the item {item} has {share:.0%} of {period.name}; none had over {usual:.0%}")
 
     def _returning(self, side: str, period: Period) -> Measure | None:
-        """The number of ids that were seen before, as a multiple of the usual. A quiet day is expected to have fewer."""
+        """The number of ids that were seen before, as a multiple of the usual. A quiet day should have fewer."""
 
         def returning(one: Period) -> int:
             return int(np.count_nonzero(self._first_seen[side][np.unique(getattr(one.events, side))] <= one.start))

@@ -13,6 +13,7 @@ from recsys.validation.sketch import HASHES, IdSketch, PairSketch, sample
 
 SAMPLED_EVENTS = 200_000
 RECENT_DAYS = 60
+STRAGGLERS = 5
 ON_PURPOSE = ("excluded", "older than the window")  # how the reader's reasons start, where the config asked
 
 
@@ -30,6 +31,7 @@ class Ratings(BaseModel):
 
 class Times(BaseModel):
     newest: float
+    end: float | None = None  # a few events earlier, so that one dated some hours ahead hides no later rows
     marks: list[float]  # rising moments, at most a hundredth of the events apart
     events_since: list[int]  # the number of events at or after each mark
     daily: list[int]  # events on the latest days that had any, oldest first
@@ -44,7 +46,9 @@ class Times(BaseModel):
             daily.insert(0, end - start)
             end = start
         since = len(time) - np.searchsorted(time, marks)
-        return cls(newest=time[-1], marks=marks.tolist(), events_since=since.tolist(), daily=daily)
+        return cls(
+            newest=time[-1], end=time[-STRAGGLERS:][0], marks=marks.tolist(), events_since=since.tolist(), daily=daily
+        )
 
     @property
     def start(self) -> float:

@@ -35,7 +35,8 @@ def retired_items(data: Training) -> Array:
     bands = int(band.max()) + 1
     starts_visit = (np.diff(band, prepend=-1) != 0) | (np.diff(history.user, prepend=-1) != 0)
     # Row n holds the totals of window n, which covers bands 0 to n.
-    counts = np.bincount(band * data.n_items + history.item, minlength=bands * data.n_items).reshape(bands, -1).cumsum(0)
+    counts = np.bincount(band * data.n_items + history.item, minlength=bands * data.n_items)
+    counts = counts.reshape(bands, data.n_items).cumsum(axis=0)
     seconds = np.minimum(SHORTEST * GROWTH ** np.arange(bands), ages.max())
     traffic = np.column_stack([counts.sum(axis=1), np.bincount(band[starts_visit], minlength=bands).cumsum(), seconds])
     for window in range(bands - 2):
