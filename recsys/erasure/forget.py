@@ -8,7 +8,7 @@ import logging
 import os
 import shutil
 from collections.abc import Callable, Collection, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -230,10 +230,11 @@ class _Erasure:
                 Store(url).trim(0)
 
     def _search_home(self) -> None:
-        """Name any other file that still holds a distinctive id, such as a list that someone wrote into the home."""
+        """Name any file that still holds a distinctive id: as an item, in a source's name, or in someone's own file."""
         for path in _files_in_home(but=("locks",)):
-            if path.suffix not in (".npy", ".py", ".pyc") and self.mentions.occur_in_file(path):
-                self.outcome.out_of_reach.append(f"{path}, where the id stands for some other reason")
+            with suppress(FileNotFoundError, pa.ArrowInvalid):  # a server's passing file, or a damaged model's
+                if path.suffix not in (".npy", ".py", ".pyc") and self.mentions.occur_in_file(path):
+                    self.outcome.out_of_reach.append(f"{path}, which has the id's text for another reason")
 
     @contextmanager
     def _attempt(self, place: object) -> Iterator[None]:

@@ -70,6 +70,9 @@ class Mentions:
         """The same for a file of any kind and size."""
         if not self._ids:
             return False
+        if path.suffix == ".arrow":  # its strings lie end to end, with nothing to tell where one stops
+            columns = pa.ipc.open_file(pa.memory_map(str(path))).read_all().columns
+            return any(self.occur_in("\n".join(map(str, column.to_pylist()))) for column in columns)
         with path.open(encoding="utf-8", errors="replace") as file:
             return any(self.occur_in("".join(lines)) for lines in iter(lambda: file.readlines(2**22), []))
 

@@ -1,0 +1,169 @@
+"""`recsys forget`, on a home that the real Prefect and MLflow wrote."""
+
+import base64
+import json
+import shutil
+import threading
+from contextlib import suppress
+from unittest.mock import patch
+
+import pandas as pd
+import pytest
+from projects import EVENTS, SERVER
+
+from recsys.erasure import forget as erasure
+from recsys.errors import RecsysError
+from recsys.retraining import challenger
+from recsys.tracking.client import client
+from recsys.tracking.packaging import unpack
+
+ROWS = EVENTS.assign(user_id=[f"person{n}@example.org" for n in EVENTS.user_id])
+ANN, BOB, CY = "person10@example.org", "person20@example.org", "person30@example.org"
+
+
+def traces(folder, *users):
+    """The files that hold one of the ids, the hash of it that a profile has, or its text in a pickle."""
+    hashes = pd.util.hash_array(pd.Series(users).to_numpy(object)).astype("uint32")
+    needles, found = [str(one).encode() for one in (*users, *hashes)], set()
+    for path in filter(lambda path: path.is_file(), folder.rglob("*")):
+        content = path.read_bytes()
+        with suppress(ValueError):
+            content += base64.b64decode(content) if path.parent.name == "storage" else b""
+        if any(needle in content for needle in needles):
+            found.add(path.name if path.suffix else path.parent.name)
+    return found
+
+
+def users_of(project, reference="champion"):
+    return set(unpack(project.registry.require(reference).folder()).everyone())
+
+
+def lists(project, users):
+    return unpack(project.registry.require().folder()).recommend(users).groupby("user_id").item_id.agg(list)
+
+
+def test_no_trace_of_a_forgotten_user_is_left_in_the_home(project, monkeypatch):
+    bad_rows = ROWS[ROWS.user_id.isin([ANN, CY])].drop_duplicates("user_id").assign(rating="high")
+    project.export(pd.concat([ROWS[:6000], bad_rows]))
+    project.export(pd.DataFrame({"user_id": ROWS.user_id.unique()[:50], "age": range(50)}), "users.csv")
+    project.configure(f"user_features = 'users.csv'\ninput.exclude_users = ['{BOB}']")
+    with patch.object(challenger, "hashed_ids", list):  # as the first release stored them
+        project.retrain()
+    version = project.registry.require()
+    client().copy_model_version(version.uri, "copy")
+    for run in ("unregistered", "cut-short"):
+        shutil.copytree(version.folder(), project.home / "artifacts/other" / run / "artifacts/model")
+    (project.home / "artifacts/other/cut-short/artifacts/model/data/recommender/model.json").unlink()
+    shown = (project.home / "reports/recsys.html").read_text().partition("<h3>User <bdi>")[2].partition("<")[0]
+
+    # A retrain with the home's own Prefect server fails, with a message that quotes the first ids.
+    project.export(pd.DataFrame({"user_id": [f"x{n}" for n in range(9)], "age": 1}), "wrong.csv")
+    with monkeypatch.context() as environment:
+        for name in SERVER:
+            environment.delenv(name)
+        assert ANN in project.start("retrain", "events.csv", "--user-features", "wrong.csv").communicate()[1]
+    (project.home / "backups").mkdir(exist_ok=True)
+    shutil.copy(project.home / "mlflow.db", project.home / "backups/mlflow-1.db")
+    gone = [ANN, BOB, shown]
+    held = {"users.arrow", "lineage.json", "config.json", "report.html", "recsys.html", "recsys.csv", "mlflow.db"}
+    assert traces(project.home, *gone) >= held | {"mlflow-1.db", "storage"}
+    assert traces(project.home / "prefect", ANN) & {"prefect.db", "prefect.db-wal"}
+    before = lists(project, [CY, "stranger"])
+
+    result = project.run(
+        "forget", ANN, "--users", project.export(pd.DataFrame({"user_id": [BOB, shown, "x"]}), "u.csv")
+    )
+    assert result.exit_code == 0, result.output
+    assert "Erased 3 users" in result.output
+    assert "kept out all the same: x." in result.output
+    assert "copy 1, recsys 1" in result.output
+    assert traces(project.home, *gone) == set()
+    assert not list(project.home.glob("store/*"))
+    assert CY in (project.home / "set-aside/recsys.csv").read_text()
+    assert lists(project, [CY, ANN]).to_dict() == {CY: before[CY], ANN: before["stranger"]}
+
+    project.configure("")
+    assert project.retrain(None).outcome == "promoted"
+    assert users_of(project) == users_of(project, 1)
+    assert traces(project.home, *gone) == set()
+    assert f"Already forgotten: {ANN}" in project.run("forget", ANN).output
+
+
+def test_excluded_users_are_never_stored_in_clear_and_a_bare_retrain_still_leaves_them_out(project):
+    project.export(ROWS[:6000])
+    project.configure(f"input.exclude_users = ['{ANN}']")
+    project.retrain()
+    project.configure("")
+    project.export(ROWS[:6200])
+    assert project.retrain(None).outcome == "promoted"
+    assert users_of(project) == set(ROWS.user_id[:6200]) - {ANN}
+    assert traces(project.home, ANN) == set()
+
+    project.configure(f"input.exclude_users = ['{BOB}']")
+    project.run("export", "model")
+    assert traces(project.folder / "model", ANN, BOB) == set()
+    assert set(unpack("model").everyone()) == users_of(project) - {BOB} != users_of(project)
+
+    # The older version's files come back from a backup, after a user was forgotten.
+    first = project.registry.require(1).folder()
+    backup = shutil.copytree(first, project.folder / "backup")
+    project.run("forget", CY)
+    shutil.copytree(backup, first, dirs_exist_ok=True)
+    project.run("rollback")
+    assert project.aliases["champion"] == 1
+    assert traces(project.home, CY) == set()
+
+
+def test_a_retrain_that_is_running_registers_no_forgotten_user_and_finishes_the_erasure(project, monkeypatch):
+    from recsys.flows import steps
+
+    project.export(ROWS[:6000])
+    gate, outputs = steps.gate, []
+
+    def gate_after_a_request(*arguments):
+        request = threading.Thread(target=lambda: outputs.append(project.run("forget", ANN).output))
+        request.start()
+        request.join()
+        return gate(*arguments)
+
+    def report(*arguments):
+        assert traces(project.home / "artifacts", ANN) == set()
+        return record(*arguments)
+
+    record = steps.report
+    monkeypatch.setattr(steps, "gate", gate_after_a_request)
+    monkeypatch.setattr(steps, "report", report)
+    project.retrain()
+    assert "A retrain is running" in outputs[0]
+    assert users_of(project) == set(ROWS.user_id[:6000]) - {ANN}
+    assert traces(project.home, ANN) == set()
+    assert not list(project.home.glob("store/*"))
+    assert not erasure.is_unfinished()
+
+
+def test_a_short_id_leaves_other_text_alone_and_a_damaged_version_is_named(project):
+    project.retrain()
+    run = project.registry.require().folder().parent
+    before = {name: (run / name).read_text() for name in ("config.json", "validation.json", "report.html")}
+    user = next(user for user in "1234" if f"User <bdi>{user}<" not in before["report.html"])
+    assert "Erased 1 user " in project.run("forget", f"{user}.0").output
+    assert {name: (run / name).read_text() for name in before} == before
+    assert user not in users_of(project)
+    assert user in unpack(run / "model").items.ids.to_pylist()
+
+    (run / "model/data/recommender/training/history.item.npy").write_bytes(b"")
+    result = project.run("forget", "99")
+    assert result.exit_code == 1
+    assert "models:/recsys/1: its files are damaged" in result.output
+    assert (run / "model/MLmodel").exists()
+
+
+def test_what_forget_cannot_rewrite_is_named(project):
+    with pytest.raises(RecsysError, match="Name the users"):
+        project.run("forget")
+    (project.home / "notes.json").write_text(json.dumps([ANN]))
+    client().create_registered_model("outside")
+    client().create_model_version("outside", (project.folder / "elsewhere").as_uri())
+    output = project.run("forget", ANN).output
+    for phrase in ("notes.json", "models:/outside/1", "source data", "exports", "backups", "next retrain"):
+        assert phrase in output.partition("Not reached:")[2]
