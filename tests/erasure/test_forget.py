@@ -5,20 +5,25 @@ import json
 import shutil
 import threading
 from contextlib import suppress
+from dataclasses import replace
 from unittest.mock import patch
 
 import pandas as pd
+import pyarrow as pa
 import pytest
 from projects import EVENTS, SERVER
+from shop import model_of, shop_data
 
 from recsys.erasure import forget as erasure
 from recsys.errors import RecsysError
+from recsys.ids import Vocabulary
 from recsys.retraining import challenger
 from recsys.tracking.client import client
 from recsys.tracking.packaging import unpack
+from recsys.tracking.runs import retrain_run
 
 ROWS = EVENTS.assign(user_id=[f"person{n}@example.org" for n in EVENTS.user_id])
-ANN, BOB, CY = "person10@example.org", "person20@example.org", "person30@example.org"
+ANN, BOB, CY = "person100@example.org", "person20@example.org", "person30@example.org"
 
 
 def traces(folder, *users):
@@ -141,21 +146,23 @@ def test_a_retrain_that_is_running_registers_no_forgotten_user_and_finishes_the_
     assert not erasure.is_unfinished()
 
 
-def test_a_short_id_leaves_other_text_alone_and_a_damaged_version_is_named(project):
-    project.retrain()
-    run = project.registry.require().folder().parent
-    before = {name: (run / name).read_text() for name in ("config.json", "validation.json", "report.html")}
-    user = next(user for user in "1234" if f"User <bdi>{user}<" not in before["report.html"])
-    assert "Erased 1 user " in project.run("forget", f"{user}.0").output
-    assert {name: (run / name).read_text() for name in before} == before
-    assert user not in users_of(project)
-    assert user in unpack(run / "model").items.ids.to_pylist()
+def test_a_short_id_erases_the_user_and_not_the_item_and_a_damaged_version_is_named(project):
+    with retrain_run("recsys") as run:
+        run.tag(verdict="Version 1 has 8 members.")
+        model_of(replace(shop_data(rated=False), items=Vocabulary(pa.array(map(str, range(82))))), []).save(
+            project.folder / "model/data/recommender"
+        )
+        folder = project.registry.register(run.id, run.upload_model(project.folder / "model"), "8", False).folder()
+    assert "Erased 1 user " in project.run("forget", "8.0").output
+    assert {"8", "08"} & users_of(project, 1) == {"08"}
+    assert "8" in unpack(folder).items.ids.to_pylist()
+    assert client().get_run(run.id).data.tags["verdict"] == "Version 1 has 8 members."
 
-    (run / "model/data/recommender/training/history.item.npy").write_bytes(b"")
-    result = project.run("forget", "99")
+    (folder / "data/recommender/training/history.item.npy").write_bytes(b"")
+    result = project.run("forget", "42")
     assert result.exit_code == 1
     assert "models:/recsys/1: its files are damaged" in result.output
-    assert (run / "model/MLmodel").exists()
+    assert (folder / "data/recommender/model.json").exists()
 
 
 def test_what_forget_cannot_rewrite_is_named(project):
