@@ -33,9 +33,12 @@ def status(
 ) -> None:
     """Show the champion, the last runs and disk use."""
     from recsys.config import Config
+    from recsys.erasure.forget import is_unfinished
     from recsys.tracking import status
 
     found = status.status(Config.load(config, model=model))
+    if is_unfinished():
+        found["problems"].append("An erasure is unfinished. Unless a retrain is running, run `recsys forget --again`.")
     if as_json:
         print(json.dumps(found, indent=2))
     else:
@@ -77,6 +80,7 @@ def export(
     """Write a model folder that scores on another machine. It leaves out the users in `exclude_users`."""
     from recsys.config import Config
     from recsys.erasure.forget import copy_version
+    from recsys.tracking.packaging import python_of
 
     if folder.exists() and (folder.is_file() or any(folder.iterdir())):
         raise RecsysError(f"{folder} is there already, and is not an empty folder. Name a new one.")
@@ -86,7 +90,8 @@ def export(
         copy_version(chosen, Path(scratch, "model"), Config.load(config, model=model).input.exclude_users)
         Path(scratch, "model").rename(folder)
     say(f"Wrote {chosen.uri} to {folder}. It holds users' histories, so guard it as you do the data.")
-    say(f"Elsewhere: pip install -r {folder / 'requirements.txt'}, then mlflow.pyfunc.load_model({str(folder)!r})")
+    say(f"Elsewhere, best on Python {python_of(folder)}, which made it: pip install -r {folder / 'requirements.txt'}")
+    say(f"Then: mlflow.pyfunc.load_model({str(folder)!r})")
 
 
 @commands.command(epilog=examples("forget ann@example.org 4711", "forget --users requests.csv"))

@@ -1,15 +1,16 @@
 """Forgetting users: put them on the home's list, then erase everyone on that list from all that is stored.
 
 Every step can be repeated, and the folder `UNFINISHED` exists from the first step to the last. So the next `forget`, or
-the end of the next retrain, finishes a job that was killed, or that could not clear the files of a running retrain.
+the end of the next retrain, finishes a job that was killed, failed, or had to leave a running retrain its files.
 """
 
 import logging
 import os
 import shutil
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -37,6 +38,7 @@ from recsys.training.store import Store
 log = logging.getLogger(__name__)
 
 UNFINISHED = "forgetting"
+DATABASES = ("mlflow*", "backups/*", "prefect/*")
 DRAFTS = "cache/drafts"
 CACHES = ("store", "mirror", "scratch", DRAFTS, "prefect/storage")  # the last has failed runs' exceptions, as pickles
 
@@ -128,7 +130,7 @@ def finishing(config: Config) -> Iterator[None]:
 
 
 def is_unfinished() -> bool:
-    """Whether `forget` was killed, or has left the files of a running retrain for later."""
+    """Whether `forget` was killed, failed somewhere, or has left the files of a running retrain for later."""
     return (home() / UNFINISHED).exists()
 
 
@@ -168,16 +170,17 @@ class _Erasure:
             self._scrub_home()
             if not self.outcome.run_in_progress:
                 self._clear_caches()
-                shutil.rmtree(self.scratch)
                 self._search_home()
+                if not self.outcome.failures:
+                    shutil.rmtree(self.scratch)
         return self.outcome
 
     def _erase_from_models(self, inventory: Inventory, registry_was_read: bool) -> None:
         self.outcome.stored_models = len(inventory.models)
-        for model, versions in inventory.models.items():
-            with self._attempt(", ".join(version.uri for version in versions) or model):
-                self._erase_from(model, versions, disposable=registry_was_read and not versions)
-        with FileLock(folder("locks") / "models.lock"):  # held while a version is downloaded to the cache
+        with FileLock(folder("locks") / "models.lock"):  # so that no version is downloaded while it is rewritten
+            for model, versions in inventory.models.items():
+                with self._attempt(", ".join(version.uri for version in versions) or model):
+                    self._erase_from(model, versions, disposable=registry_was_read and not versions)
             for copy in home().glob("cache/models/*"):
                 with self._attempt(copy):
                     self._erase_from(LocalFiles(copy), [], disposable=True)
@@ -210,7 +213,7 @@ class _Erasure:
                 )
 
     def _scrub_home(self) -> None:
-        databases = filter(records.is_database, _files_in_home(but=("artifacts", "cache", "locks")))
+        databases = filter(records.is_database, chain.from_iterable(map(home().glob, DATABASES)))
         for scrub, paths in (
             (records.scrub_set_aside, home().glob("set-aside/*.csv")),
             (records.scrub_log, home().glob("logs/*")),
@@ -231,7 +234,7 @@ class _Erasure:
 
     def _search_home(self) -> None:
         """Name any file that still holds a distinctive id: as an item, in a source's name, or in someone's own file."""
-        for path in _files_in_home(but=("locks",)):
+        for path in _files_in_home():
             with suppress(FileNotFoundError, pa.ArrowInvalid):  # a server's passing file, or a damaged model's
                 if path.suffix not in (".npy", ".py", ".pyc") and self.mentions.occur_in_file(path):
                     self.outcome.out_of_reach.append(f"{path}, which has the id's text for another reason")
@@ -244,9 +247,9 @@ class _Erasure:
             self.outcome.failures.append(f"{place}: {explain(error)}")
 
 
-def _files_in_home(but: Collection[str]) -> Iterator[Path]:
-    """The home's own files, without the caches, Prefect's web pages and the folders that `but` names."""
-    skipped = {home() / name for name in (*but, *CACHES, UNFINISHED, "prefect/ui")}
+def _files_in_home() -> Iterator[Path]:
+    """All but Prefect's web pages, our drafts, and the locks, which closing a file of theirs would release."""
+    skipped = {home() / name for name in ("prefect/ui", UNFINISHED, "locks")}
     for parent, folders, files in os.walk(home()):
         folders[:] = [name for name in folders if Path(parent, name) not in skipped]
         yield from (path for name in files if (path := Path(parent, name)).is_file() and not path.is_symlink())

@@ -13,12 +13,13 @@ import json
 import re
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 from recsys.data.sieve import IdFilter
 from recsys.erasure.files import Files
 from recsys.erasure.forgotten import hashed_ids
 from recsys.erasure.profiles import profile_without_users
-from recsys.model.folder import MANIFEST, STANDBY, USERS, Stored, copy_without_users, user_ids
+from recsys.model.folder import MANIFEST, STANDBY, USERS, IncompleteModelError, Stored, copy_without_users, user_ids
 from recsys.tracking import lineage, packaging
 from recsys.validation.profile import Profile
 
@@ -38,7 +39,7 @@ def erase_from_model(model: Files, users: IdFilter, scratch: Path) -> bool:
         Whether the model held any of them.
 
     Raises:
-        IncompleteModelError: If files are missing, so that it cannot be rewritten.
+        IncompleteModelError: If it is damaged, so that it cannot be rewritten.
     """
     with TemporaryDirectory(dir=scratch) as name:
         work = Path(name)
@@ -50,10 +51,10 @@ def erase_from_model(model: Files, users: IdFilter, scratch: Path) -> bool:
         if not (erased := users(ids)).any():
             return False
         source, draft = model.fetch(OWN_FOLDER, work), work / "draft"
+        before = Stored.load(source)
         copy_without_users(source, draft, erased)
-        if (file := model.fetch(lineage.FILE, work)).exists():
-            origin = json.loads(file.read_bytes())
-            profile = profile_without_users(Profile.model_validate(origin["profile"]), Stored.load(source), erased)
+        if origin := _read_lineage(model, work):
+            profile = profile_without_users(Profile.model_validate(origin["profile"]), before, erased)
             origin["profile"] = profile.model_dump(mode="json", exclude_unset=True)
             (draft / lineage.FILE).write_text(json.dumps(origin))  # in the standby, so that both change or neither
         for file_name in _manifest_last(draft):
@@ -82,9 +83,18 @@ def _manifest_last(folder: Path) -> list[str]:
     return sorted(names, key=lambda name: (name == MANIFEST, name))
 
 
+def _read_lineage(model: Files, scratch: Path) -> dict[str, Any] | None:
+    """As plain JSON, so that what is written back has the fields of the release that made it."""
+    try:
+        return json.loads(model.fetch(lineage.FILE, scratch).read_bytes())
+    except FileNotFoundError:
+        return None
+    except ValueError as error:
+        raise IncompleteModelError(str(model), f"{lineage.FILE}: {error}") from error
+
+
 def _hash_exclusions(model: Files, scratch: Path) -> None:
-    if (file := model.fetch(lineage.FILE, scratch)).exists():
-        origin = json.loads(file.read_bytes())
+    if origin := _read_lineage(model, scratch):
         excluded = origin["settings"].get("input", {}).get("exclude_users", [])
         if (hashed := hashed_ids(excluded)) != excluded:
             origin["settings"]["input"]["exclude_users"] = hashed

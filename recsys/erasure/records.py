@@ -4,7 +4,7 @@ import ast
 import re
 import sqlite3
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import cache
 from pathlib import Path
 
@@ -90,8 +90,9 @@ def scrub_database(path: Path, mentions: Mentions) -> int:
 
 def is_database(path: Path) -> bool:
     """Whether a file is a SQLite database, whatever its name."""
-    with path.open("rb") as file:
+    with suppress(FileNotFoundError, IsADirectoryError), path.open("rb") as file:  # a journal may go at any moment
         return file.read(16) == b"SQLite format 3\0"
+    return False
 
 
 def scrub_tags(run_id: str, tags: dict[str, str], mentions: Mentions) -> int:

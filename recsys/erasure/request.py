@@ -42,9 +42,10 @@ def _ids_in(source: str, settings: InputSettings) -> list[str]:
 def beyond_reach(ids: list[str], config: Config) -> list[str]:
     """Phrases for the places that may still hold the users, and that no erasure can change."""
     sources = " and ".join(redact(source) for source in (config.data, config.user_features) if source)
+    lists = f" ({redact(config.scoring.out)})" if config.scoring.out else ""
     places = [
         f"the source data{f' ({sources})' if sources else ''}: delete the users there too",
-        "exports, and lists or predictions that were written: delete them, or write them again",
+        f"exports, and lists or predictions that were written{lists}: delete them, or write them again",
         "backups and copies of this home: after restoring one, run `recsys forget --again`",
         "a running HTTP server, which keeps the model that it loaded: restart it",
         "what the models have learned from all users together, such as items' vectors and popularity: the next "

@@ -1,10 +1,10 @@
 """`recsys forget`, on a home that the real Prefect and MLflow wrote."""
 
 import base64
-import json
 import shutil
+import sqlite3
 import threading
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import replace
 from unittest.mock import patch
 
@@ -163,14 +163,20 @@ def test_a_short_id_erases_the_user_and_not_the_item_and_a_damaged_version_is_na
     assert result.exit_code == 1
     assert "models:/recsys/1: its files are damaged" in result.output
     assert (folder / "data/recommender/model.json").exists()
+    client().delete_model_version("recsys", "1")
+    assert erasure.is_unfinished()
+    assert project.run("forget", "--again").exit_code == 0
+    assert not folder.exists()
+    assert not erasure.is_unfinished()
 
 
 def test_what_forget_cannot_rewrite_is_named(project):
     with pytest.raises(RecsysError, match="Name the users"):
         project.run("forget")
-    (project.home / "notes.json").write_text(json.dumps([ANN]))
+    with closing(sqlite3.connect(project.home / "own.db")) as own, own:
+        own.execute("CREATE TABLE notes AS SELECT ? AS message", [f"of {ANN} "])
     client().create_registered_model("outside")
     client().create_model_version("outside", (project.folder / "elsewhere").as_uri())
     output = project.run("forget", ANN).output
-    for phrase in ("notes.json", "models:/outside/1", "source data", "exports", "backups", "next retrain"):
+    for phrase in ("own.db", "models:/outside/1", "source data", "exports", "backups", "next retrain"):
         assert phrase in output.partition("Not reached:")[2]
