@@ -149,7 +149,7 @@ class _Erasure:
     """One pass over everything that is stored."""
 
     def __init__(self, config: Config, mentions: Mentions) -> None:
-        self.config, self.mentions, self.scratch = config, mentions, folder(UNFINISHED)
+        self.config, self.mentions, self.scratch = config, mentions, folder(UNFINISHED, "scratch")
         self.outcome = Outcome(mentions.found)
 
     def run(self) -> Outcome:
@@ -171,8 +171,9 @@ class _Erasure:
             if not self.outcome.run_in_progress:
                 self._clear_caches()
                 self._search_home()
-                if not self.outcome.failures:
-                    shutil.rmtree(self.scratch)
+            shutil.rmtree(self.scratch)
+            if not (self.outcome.run_in_progress or self.outcome.failures):
+                shutil.rmtree(home() / UNFINISHED)
         return self.outcome
 
     def _erase_from_models(self, inventory: Inventory, registry_was_read: bool) -> None:
