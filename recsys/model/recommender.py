@@ -13,6 +13,8 @@ from recsys.blending.answers import Limits
 from recsys.blending.panel import Panel
 from recsys.blending.ranking.blend import RankingBlend
 from recsys.blending.rating.blend import RatingBlend
+from recsys.data.history import history_settings
+from recsys.data.settings import InputSettings
 from recsys.dataset import Dataset
 from recsys.errors import RecsysError
 from recsys.ids import Vocabulary, as_ids
@@ -34,7 +36,7 @@ BATCH_PAIRS = 16_000_000  # of items
 
 
 class Recommender(Stored):
-    """`history` is a frame of events newer than the model: user_id, item_id, and any of rating, weight and timestamp.
+    """`history` is a frame of events newer than the model: its columns mean what they do in a file of events.
 
     `allow` and `deny` are frames or plain lists of items, and `where` maps an item attribute to one or more values.
     """
@@ -43,9 +45,8 @@ class Recommender(Stored):
     def assemble(
         cls, dataset: Dataset, panel: Panel, rating: RatingBlend | None, ranking: RankingBlend, about: dict[str, Any]
     ) -> Self:
-        return cls(
-            dataset.users, Catalogue(dataset.items, dataset.titles, dataset.attributes), panel, rating, ranking, about
-        )
+        catalogue = Catalogue(dataset.items, dataset.titles, dataset.attributes)
+        return cls(dataset.users, catalogue, panel, rating, ranking, about | {"input": dataset.conventions})
 
     def __repr__(self) -> str:
         return f"Recommender({len(self.users)} users, {len(self.items)} items, members {list(self.panel.members)})"
@@ -178,6 +179,10 @@ class Recommender(Stored):
         return Basis.of(self.rating, self.panel)
 
     @cached_property
+    def _history_settings(self) -> InputSettings:
+        return history_settings(self.about)
+
+    @cached_property
     def _related(self) -> Related:
         return Related(self.panel)
 
@@ -191,7 +196,7 @@ class Recommender(Stored):
         return codes
 
     def _audience(self, history: pd.DataFrame | None) -> Audience:
-        return Audience.of(self.panel.training, self.users, self.items, history)
+        return Audience.of(self.panel.training, self.users, self.items, history, self._history_settings)
 
     def _length(self, k: int) -> int:
         if not isinstance(k, int | np.integer) or k < 1:
