@@ -4,6 +4,8 @@ The profile's sketches hold hashes of some users, with their events. Its counts 
 lacks these users, and must not look as if it had lost rows.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from recsys.arrays import Array
@@ -16,7 +18,8 @@ from recsys.validation.sketch import IdSketch, PairSketch
 def profile_without_users(profile: Profile, model: Stored, erased: Array) -> Profile:
     """The profile as it would be without some users.
 
-    A model keeps only the latest time and rating of a repeated pair, so where there are repeats this is an estimate.
+    A model's histories have only the latest time of a repeated pair, and no dislikes or returns. Where the data has
+    these, the counts are estimates.
 
     Args:
         profile: That of the data that the model was fitted on.
@@ -25,6 +28,7 @@ def profile_without_users(profile: Profile, model: Stored, erased: Array) -> Pro
     """
     history = model.panel.training.history
     theirs = history.take(np.flatnonzero(erased))
+    theirs = replace(theirs, count=theirs.count * (profile.events / max(1, history.count.sum(dtype=float))))
     remaining = history.take(np.flatnonzero(~erased))
     user_hashes = model.users.hashes[erased].astype(np.uint32)
     item_hashes = model.catalogue.items.hashes.astype(np.uint32)
@@ -53,7 +57,9 @@ def _ratings(ratings: Ratings, events_before: int, events: int, theirs: History,
 def _times(times: Times, theirs: History) -> Times:
     last_mark = (np.searchsorted(times.marks, theirs.time, "right") - 1).clip(min=0)
     since = np.bincount(last_mark, theirs.count, len(times.marks))[::-1].cumsum()[::-1]
-    return times.model_copy(update={"events_since": (times.events_since - since).clip(min=0).astype(int).tolist()})
+    return times.model_copy(
+        update={"events_since": (times.events_since - since).clip(min=0).round().astype(int).tolist()}
+    )
 
 
 def _users(sketch: IdSketch, hashes: Array, with_events: int) -> IdSketch:
@@ -64,7 +70,7 @@ def _users(sketch: IdSketch, hashes: Array, with_events: int) -> IdSketch:
 def _items(sketch: IdSketch, hashes: Array, counts: Array) -> IdSketch:
     sketched = np.isin(hashes, sketch.hashes)
     removed = np.bincount(np.searchsorted(sketch.hashes, hashes[sketched]), counts[sketched], len(sketch.hashes))
-    return _with_events(sketch, sketch.events - removed.astype(int))
+    return _with_events(sketch, sketch.events - removed.round().astype(int))
 
 
 def _with_events(sketch: IdSketch, events: Array) -> IdSketch:

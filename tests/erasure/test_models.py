@@ -1,11 +1,13 @@
 import json
 import shutil
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from shop import USERS, model_of, shop_data
 
 from recsys.data.interpret import excluding
 from recsys.erasure.files import LocalFiles
@@ -72,6 +74,20 @@ def test_a_model_whose_every_user_is_erased_still_answers(every_method):
     assert unpack(every_method).recommend().empty
 
 
+def test_dislikes_go_with_their_user(tmp_path):
+    dataset = shop_data(rated=False)
+    events = dataset.events
+    disliked = np.arange(len(events)) % 25 == 0  # one of each user's events
+    dataset = replace(dataset, events=replace(events, weight=np.where(disliked, -1, events.weight).astype(np.float32)))
+    model_of(dataset, []).save(tmp_path / OWN_FOLDER)
+    before = unpack(tmp_path).recommend(USERS[1:], k=80)
+    erase_from_model(LocalFiles(tmp_path), excluding(USERS[:1]), tmp_path)
+    after = unpack(tmp_path)
+    assert after.panel.training.rejected.nnz == disliked.sum() - 1
+    assert len(after.recommend(USERS[:1], k=90)) == len(after.recommend(["stranger"], k=90))
+    pd.testing.assert_frame_equal(after.recommend(USERS[1:], k=80), before, atol=1e-4)
+
+
 class Killed(BaseException):
     pass
 
@@ -98,9 +114,7 @@ class Mortal(LocalFiles):
 
 @pytest.fixture
 def small(tmp_path):
-    from shop import model_of, shop_data
-
-    model_of(shop_data(rated=False, features=True), []).save(tmp_path / "original" / OWN_FOLDER)
+    model_of(shop_data(rated=False), []).save(tmp_path / "original" / OWN_FOLDER)
     return packaged(tmp_path / "original")
 
 

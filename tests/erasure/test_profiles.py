@@ -19,6 +19,10 @@ BOT = EVENTS.sample(5000, random_state=SEED).assign(user_id="bot", rating=1)  # 
 CASES = {
     "half of the users": (EVENTS, [str(n) for n in range(0, 200, 2)]),
     "the oldest users": (EVENTS, [str(n) for n in range(100)]),
+    "users who dislike": (
+        EVENTS.drop(columns="rating").assign(event=np.resize(["view", "dislike", "dislike"], len(EVENTS))),
+        [str(n) for n in range(0, 200, 2)],
+    ),
     "a bot": (pd.concat([EVENTS, BOT]), ["bot"]),
 }
 
