@@ -14,6 +14,7 @@ from prefect.cache_policies import NO_CACHE
 from recsys.config import Config, Resources
 from recsys.data.secrets import redact
 from recsys.data.write import write_table
+from recsys.erasure.forget import finishing
 from recsys.errors import RecsysError
 from recsys.flows.alerts import alert_crash
 from recsys.flows.supervision import run_name, supervised
@@ -58,8 +59,9 @@ def score(
 def on_dask(scorer: Scorer, users: pd.Series, address: str) -> Iterator[pd.DataFrame]:
     """The model and the shards' lists travel through the store."""
     resources = scorer.config.resources
-    with workspace(resources) as (store, _), dask_workers(address) as workers:
-        if not store.find(model := entry_key(scorer.version.source)):
+    with finishing(scorer.config), workspace(resources) as (store, _), dask_workers(address) as workers:
+        model = entry_key(scorer.version.source, len(scorer.model.users))  # `forget` rewrites a version in place
+        if not store.find(model):
             with store.writing(model) as folder:
                 shutil.copytree(scorer.version.folder(), folder, dirs_exist_ok=True)
         job = {"store": store, "resources": resources, "model": model, "options": scorer.list_options()}

@@ -10,8 +10,10 @@ from typing import Any
 import pandas as pd
 
 from recsys.config import DEFAULT_PATH, Config
+from recsys.data.history import history_settings
 from recsys.data.overlap import is_read_from
 from recsys.data.questions import read_history, read_ids, read_pairs
+from recsys.data.schema import Schema
 from recsys.data.secrets import redact
 from recsys.errors import RecsysError
 from recsys.home import home
@@ -71,7 +73,7 @@ class Scorer:
 
     def predict(self, source: str) -> pd.DataFrame:
         """Every pair keeps its row, but an excluded user or item is answered as an unknown one."""
-        model, excluded, pairs = self.model, self.config.input, read_pairs(source, self.config.input)
+        model, excluded, pairs = self.model, self.config.input, read_pairs(source, self.config.input, self._schema)
         hidden = {"user_id": excluded.exclude_users, "item_id": excluded.exclude_items}
         masked = pairs.assign(**{name: pairs[name].mask(pairs[name].isin(ids)) for name, ids in hidden.items() if ids})
         return model.predict(masked, self._fresh).assign(user_id=pairs["user_id"], item_id=pairs["item_id"])
@@ -103,7 +105,16 @@ class Scorer:
 
     @cached_property
     def _fresh(self) -> pd.DataFrame | None:
-        return read_history(self.history, self.config.input) if self.history else None
+        if not self.history:
+            return None
+        return read_history(self.history, history_settings(self.model.about, self.config.input), self._schema)
+
+    @cached_property
+    def _schema(self) -> Schema | None:
+        """How the version's events were read, which settles what a short file leaves open."""
+        with suppress(RecsysError):
+            return self.version.lineage().data_schema
+        return None
 
     def _training_sources(self) -> list[str | None]:
         """What the version learned from, which a retrain reads again. Empty if the version or its lineage is lost."""
@@ -113,13 +124,13 @@ class Scorer:
         return []
 
     def _filters(self) -> dict[str, Any]:
-        scoring, settings = self.config.scoring, self.config.input
-        denials = [read_ids(scoring.deny, settings)] if scoring.deny else []
+        scoring, settings, items = self.config.scoring, self.config.input, self.model.items.ids
+        denials = [read_ids(scoring.deny, settings, items=items)] if scoring.deny else []
         if settings.exclude_items:
             denials.append(pd.DataFrame({"item_id": settings.exclude_items}, dtype="str"))
         return {
             "k": scoring.k,
-            "allow": read_ids(scoring.allow, settings, need="item_id") if scoring.allow else None,
+            "allow": read_ids(scoring.allow, settings, "item_id", items) if scoring.allow else None,
             "deny": pd.concat(denials, ignore_index=True) if denials else None,
             "where": scoring.where or None,
         }

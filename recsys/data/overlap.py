@@ -27,7 +27,7 @@ def is_read_from(destination: str, source: str) -> bool:
     except RecsysError:  # it needs a variable that only the retrain is given
         return False
     if database := _DATABASE_FILE.match(location):
-        location = unquote(database[1])
+        location = database[1] if Path(database[1]).is_file() else unquote(database[1])
     if "://" in location or "://" in target:
         return location.startswith("s3://") and _covers(*_split(PurePosixPath(location)), PurePosixPath(target))
     path, file = Path(location).expanduser(), Path(target).expanduser()

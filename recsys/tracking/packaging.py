@@ -38,7 +38,7 @@ def package(model: Recommender, folder: Path) -> None:
             loader_module=LOADER,
             data_path=str(staging / MODEL),
             code_paths=[str(staging / f"{LOADER}.py"), str(staging / "library")],
-            signature=signature(),
+            signature=signature(model),
             input_example=_example(model),
             pip_requirements=[line for library in sorted(libraries) for line in _requirements(library)],
             uv_project_path=staging,  # or MLflow adds the lock file of whatever project it is run in

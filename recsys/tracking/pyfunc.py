@@ -10,12 +10,15 @@ from mlflow.models import ModelSignature
 from mlflow.types.schema import AnyType, ColSpec, ParamSchema, ParamSpec, Schema
 
 from recsys.arrays import Array
+from recsys.data.history import history_settings
+from recsys.data.roles import choices
 from recsys.errors import RecsysError
 from recsys.model.conditions import parse_where
 from recsys.model.recommender import Recommender
 from recsys.tracking.spellings import Spellings
 
 ANY_ITEM = ["*"]  # MLflow has no null for a list, and an empty allow list has to stay an error
+FEEDBACK_COLUMNS = ("event", "event_type", "action", "kind", "type", "quantity", "count", "plays", "watch_time")
 MARKS = {"true": True, "1": True, "1.0": True, "false": False, "0": False, "0.0": False}
 
 OUTPUTS = {
@@ -30,9 +33,14 @@ OUTPUTS = {
 }
 
 
-def signature() -> ModelSignature:
-    """Inputs have no type, since MLflow would refuse integers as strings, as doubles and as dates alike."""
-    optional = ("item_id", "rating", "timestamp", "weight", "history")
+def signature(model: Recommender) -> ModelSignature:
+    """Inputs have no type, since MLflow would refuse integers as strings, as doubles and as dates alike.
+
+    MLflow drops the columns that are not named here, so these include those of the model's own events.
+    """
+    own = [name for role, name in choices(history_settings(model.about)).items() if role not in ("user", "item")]
+    named = ["item_id", "rating", "timestamp", "weight", "history", *FEEDBACK_COLUMNS, *map(str, own)]
+    optional = [name for name in dict.fromkeys(named) if name not in ("", "user_id")]
     inputs = [ColSpec(AnyType(), "user_id"), *(ColSpec(AnyType(), name, required=False) for name in optional)]
     outputs = [ColSpec(kind, name, required=name.endswith("_id")) for name, kind in OUTPUTS.items()]
     lists = {"allow": ANY_ITEM, "deny": [], "where": []}

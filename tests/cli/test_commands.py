@@ -88,6 +88,14 @@ class TestWithAChampion:
             score(out="events.csv")
         assert len(pd.read_csv("events.csv")) == 6000
 
+    def test_a_deny_file_with_no_header_bars_its_items_and_an_empty_one_bars_none(self, trained):
+        usual = table(trained, "recommend")
+        top = usual.item_id.mode()[0]
+        (trained.folder / "bare.csv").write_text(f"{top},Some film\n")
+        assert top not in set(table(trained, "recommend", "--deny", "bare.csv").item_id)
+        (trained.folder / "bare.csv").write_text("")
+        assert table(trained, "recommend", "--deny", "bare.csv").equals(usual)
+
     def test_history_makes_a_new_users_list_personal(self, trained):
         fresh = EVENTS[EVENTS.user_id == int(USER)][:20].assign(user_id="new")
         users = trained.export(pd.DataFrame({"user_id": ["new", "stranger"]}), "users.csv")

@@ -104,9 +104,13 @@ def test_a_retrain_and_its_lists_go_through_authenticated_servers_postgres_and_s
         for flow in ("retrain", "score"):
             run("worker", "prefect", "deployment", "run", f"{flow}/{flow}", "--watch", "--watch-interval", "2")
         assert json.loads(run("worker", "recsys", "status", "--json"))["champion"]["version"] == 1
+        assert "Erased 1 user " in run("worker", "recsys", "forget", forgotten := str(EVENTS.user_id[0]))
+        run("worker", "recsys", "recommend", "--out", "s3://recsys/after.parquet")
 
     stored = [entry["Key"] for entry in boto3.Session().client("s3").list_objects_v2(Bucket="recsys")["Contents"]]
     assert any(key.endswith("model/MLmodel") for key in stored)
     lists = pd.read_parquet("s3://recsys/lists.parquet", storage_options={"skip_instance_cache": True})
     assert lists.user_id.nunique() == EVENTS[:6000].user_id.nunique()
+    after = pd.read_parquet("s3://recsys/after.parquet", storage_options={"skip_instance_cache": True})
+    assert set(lists.user_id) - set(after.user_id) == {forgotten}
     assert not (tmp_path / "worker" / "mlflow.db").exists()
