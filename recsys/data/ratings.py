@@ -1,5 +1,6 @@
 """What a rating column means: ratings, thumbs, codes for "not rated", or counts under another name."""
 
+from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -64,8 +65,8 @@ class Histogram(NamedTuple):
     def where(self, kept: Array) -> Self:
         return type(self)(self.values[kept], self.counts[kept])
 
-    def without(self, values: list[float]) -> Self:
-        return self.where(~np.isin(self.values, np.float32(values)))
+    def without(self, values: Sequence[float]) -> Self:
+        return self.where(~np.isin(self.values, np.array(values, np.float32)))
 
     def count_of(self, value: float) -> int:
         return int(self.counts[self.values == value].sum())
@@ -77,15 +78,16 @@ class Histogram(NamedTuple):
 
 def holds_counts(ratings: Histogram) -> bool:
     """Whether the values are amounts, such as plays: most are small, and they thin out toward no fixed end."""
-    positive = ratings.where(ratings.values > 0)
+    positive = ratings.where(ratings.values > 0).without(FAR_CODES)
     if len(positive.values) < 7 or ratings.where(ratings.values < 0).total > ratings.total / 10:
         return False
     q1, q10, median, q90, q99 = positive.quantiles(0.01, 0.1, 0.5, 0.9, 0.99)
     if (positive.values % 1).any():
         return q99 > 10 * max(median, 1) and q90 > 3 * median and q99 > 100
-    has_tail = q99 > 5 or (positive.count_of(6) > 0 and positive.count_of(7) > 0)
+    passes_five = q99 > 5 or (positive.count_of(6) > 0 and positive.count_of(7) > 0)
+    has_tail = passes_five and np.count_nonzero(positive.values > q90) >= 2
     skewed = q90 - median >= median - q10 and q99 - median > 1.5 * (median - q1)
-    return has_tail and skewed and not _ends_like_a_scale(positive)
+    return bool(has_tail and skewed and not _ends_like_a_scale(positive))
 
 
 def _ends_like_a_scale(ratings: Histogram) -> bool:
@@ -115,8 +117,7 @@ def unrated_codes(ratings: Histogram, scale: tuple[float, float] | None, column:
         if count < max(2, ratings.total / 1000) or len(rest.values) < 2 or (scale and scale[0] <= code <= scale[1]):
             continue
         if code in FAR_CODES:
-            others = rest.without(list(FAR_CODES))
-            verdict: bool | None = others.total > 0 and 2 * max(map(abs, others.quantiles(0.005, 0.995))) < abs(code)
+            verdict: bool | None = _lies_far_off(code, rest.without(FAR_CODES))
         else:
             verdict = _minus_one_is_unrated(rest) if code else _zero_is_unrated(count, rest)
         if verdict is None:
@@ -128,6 +129,13 @@ def unrated_codes(ratings: Histogram, scale: tuple[float, float] | None, column:
         if verdict:
             codes.append(float(code))
     return codes
+
+
+def _lies_far_off(code: float, rest: Histogram) -> bool:
+    if not rest.total:
+        return False
+    low, high = rest.quantiles(0.005, 0.995)
+    return code < 0 <= low or abs(code) > 2 * max(-low, high)
 
 
 def _minus_one_is_unrated(rest: Histogram) -> bool | None:

@@ -80,6 +80,8 @@ def test_true_zeros_and_negative_ratings_stay_ratings(ratings):
         (spread(dict.fromkeys(range(1, 6), 20)), 0, 3300),
         (spread(OUT_OF_TEN), -1, 400),
         (spread(STARS, 1), -1, 4),
+        (spread(OUT_OF_TEN), 99, 900),
+        (spread(STARS), -9, 100),
         (np.linspace(-10, 10, 2000), 99, 3000),
     ],
 )
