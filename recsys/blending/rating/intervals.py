@@ -75,7 +75,7 @@ def bounds(calibration: Arrays, questions: Questions, prediction: Array) -> tupl
     cell = _cell((prediction - scale.low) / (scale.high - scale.low or 1))
     if "stars" in calibration:
         entry = stars.nearest_width(width) * CELLS + cell
-        lowest, highest = (end.take(entry) for end in calibration["stars"])
+        lowest, highest = (end.take(entry, mode="clip") for end in calibration["stars"])
         lower, upper = np.minimum(lowest, prediction), np.maximum(highest, prediction)
     else:
         lower, upper = (prediction + scale.spread * width * end.take(cell) for end in calibration["ends"])

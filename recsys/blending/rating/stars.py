@@ -35,8 +35,10 @@ def fit_table(levels: Array, predictions: Array, counts: Array, coverage: float)
 
 def nearest_width(width: Array) -> Array:
     """The row of the table that each width falls in."""
-    steps = np.log(width / float(EDGES[0])) / float(np.log(EDGES[1] / EDGES[0]))
-    return steps.clip(0, len(WIDTHS) - 1).astype(np.intp)
+    steps = np.log(width.clip(float(WIDTHS[0]), float(WIDTHS[-1])) / float(EDGES[0])) / float(
+        np.log(EDGES[1] / EDGES[0])
+    )
+    return steps.astype(np.intp)
 
 
 def _chances(levels: Array, predictions: Array, counts: Array) -> Array:
