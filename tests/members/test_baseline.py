@@ -25,8 +25,9 @@ def test_least_squares_equals_surprise(folded):
 
 @pytest.mark.parametrize("folded", [False, True])
 def test_gradient_descent_ends_where_surprise_does_in_another_order(folded):
-    options = {"method": "sgd", "n_epochs": 400, "learning_rate": 0.003, "reg": 0.3}
-    found = ours(Baseline(solver="sgd", epochs=400, learning_rate=0.003, penalty=0.3), TRAINING, folded)
+    """The order moves the result in proportion to the rate, so the steps are small and many."""
+    options = {"method": "sgd", "n_epochs": 2400, "learning_rate": 0.0005, "reg": 0.3}
+    found = ours(Baseline(solver="sgd", epochs=2400, learning_rate=0.0005, penalty=0.3), TRAINING, folded)
     np.testing.assert_allclose(found, surprises(BaselineOnly(options, verbose=False), TRAINING), atol=0.03)
 
 

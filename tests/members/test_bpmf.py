@@ -18,7 +18,8 @@ USER = np.repeat(np.arange(USERS), EACH)
 ITEM = np.argsort(RNG.random((USERS, ITEMS)))[:, :EACH].ravel()
 AGE = RNG.uniform(-1, 1, len(USER))
 TIME = START + 400 * DAY * AGE
-HELD_OUT = RNG.random(len(USER)) < 0.15
+TENURE = AGE - AGE.reshape(-1, EACH).min(axis=1)[USER]
+HELD_OUT = (RNG.random(len(USER)) < 0.15) & (TENURE > 0)  # tenure counts from the first rating, so that one is fitted
 P, Q = RNG.normal(size=(USERS, 3)), RNG.normal(size=(ITEMS, 3))
 PLAIN = Bpmf(rank=5, sweeps=40, implicit=8, **TIMELESS)
 
@@ -52,7 +53,7 @@ def test_planted_factors_and_noise_are_recovered():
         ({"user_drift": True}, P[USER, 0] * AGE),
         ({"taste_drift": 2}, P[USER, 0] * Q[ITEM, 0] * AGE),
         ({"item_drift": 2}, Q[ITEM, 0] * np.cos(np.pi * AGE)),
-        ({"tenure": True}, Q[ITEM, 0] * np.log1p(5e5 * (AGE - AGE.reshape(-1, EACH).min(axis=1)[USER]))),
+        ({"tenure": True}, Q[ITEM, 0] * np.log1p(5e5 * TENURE)),
     ],
 )
 def test_planted_drift_is_recovered(setting, signal):

@@ -67,10 +67,10 @@ def test_features_that_are_noise_leave_new_items_near_the_mean():
 @pytest.mark.parametrize("spread", [0.2, 0.5])
 def test_the_penalty_on_tastes_is_the_planted_ratio_of_noise_to_their_variance(spread):
     rng = np.random.default_rng(SEED)
-    tastes, y = rng.normal(0, spread, (400, 4)), rng.normal(0, 0.5, (301, 4))
-    user, item = np.nonzero(rng.random((400, 300)) < 0.2)
-    rating = rng.normal(size=400)[user] + (tastes[user] * y[item]).sum(axis=1) + rng.normal(size=len(user))
-    prior = Prior.of(training_of(dataset_of(user, item, rating)).history, np.zeros((401, 0)), y)
+    tastes, y = rng.normal(0, spread, (4000, 4)), rng.normal(0, 0.5, (301, 4))
+    user, item = np.nonzero(rng.random((4000, 300)) < 0.2)
+    rating = rng.normal(size=4000)[user] + (tastes[user] * y[item]).sum(axis=1) + rng.normal(size=len(user))
+    prior = Prior.of(training_of(dataset_of(user, item, rating)).history, np.zeros((4001, 0)), y)
     assert prior.penalty == pytest.approx(1 / spread**2, rel=0.15)
 
 

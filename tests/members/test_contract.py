@@ -218,29 +218,39 @@ def test_answers_do_not_depend_on_the_batch(name):
         assert_close({"predict": found}, {"predict": whole["predict"].ravel()[some]})
 
 
+@cache
+def well_fitted(name):
+    """The member, on enough data that its accuracy varies little with the seed, and events that it never saw."""
+    dataset = planted(users=800)
+    held_out = np.random.default_rng(SEED + 1).random(len(dataset.events)) < 0.15
+    return fit(name, training_of(dataset, ~held_out)), dataset.events[held_out]
+
+
 def test_held_out_events_are_foreseen_better_than_by_the_mean_or_by_chance(name):
-    (method, state, _), truth = fitted(name), DATASET.events[HELD_OUT]
+    (method, state, training), truth = well_fitted(name)
     assert isinstance(method, Rater | Ranker)
-    query, pairs = ask(TRAINING, truth.user, truth.item, truth.time)
+    query, pairs = ask(training, truth.user, truth.item, truth.time)
     if isinstance(method, Rater):
         predictions = method.predict(state, query, pairs)
         assert np.corrcoef(predictions, truth.rating)[0, 1] > 0.2
         assert not method.on_scale or np.mean(np.square(predictions - truth.rating)) < 0.95 * truth.rating.var()
     if isinstance(method, Ranker):
-        pairs = pairs[truth.rating >= TRAINING.scale.liked_from]
+        pairs = pairs[truth.rating >= training.scale.liked_from]
         scores = method.score(state, query)[pairs.row]
-        rivals = (query.history.matrix().toarray()[pairs.row] == 0) & (TRAINING.item_sizes > 0)
+        rivals = (query.history.matrix().toarray()[pairs.row] == 0) & (training.item_sizes > 0)
         wins = np.sign(scores[np.arange(len(pairs)), pairs.item, None] - scores)[rivals]
         assert wins.mean() > 0.1
 
 
 def test_folding_in_reproduces_a_trained_user_from_their_history(name):
     """The error is measured against what the history is worth: the distance from the answers without it."""
-    member, query = fitted(name), TRAINING.query(USERS)
+    member, _ = well_fitted(name)
+    training = member.training
+    query = training.query(np.arange(200))
     new = replace(query, trained=np.full(len(query), -1, np.int32))
     blank = replace(new, history=new.history.where(np.zeros(len(new.history), bool)))
     trained, folded, impersonal = map(member.answers, (query, new, blank))
-    unseen = (query.history.matrix().toarray() == 0) & (TRAINING.item_sizes > 0)
+    unseen = (query.history.matrix().toarray() == 0) & (training.item_sizes > 0)
     for kind in trained:
         error, worth = (np.linalg.norm((answers[kind] - trained[kind])[unseen]) for answers in (folded, impersonal))
         if member.method.folds_in:

@@ -21,7 +21,7 @@ CORRELATION = 0.01  # assumed between two residuals of one fold that share a use
 
 class Boosted(NamedTuple):
     cross_fitted: Array  # the correction for each row, from trees that did not see its fold
-    trees: Arrays  # fitted on all rows; empty where they do not clearly gain
+    trees: Arrays  # fitted on all rows; empty where they do not gain enough
 
 
 def boost(features: Array, base: Array, linear: Array, evidence: Evidence, seed: int) -> Boosted:
@@ -48,8 +48,8 @@ def boost(features: Array, base: Array, linear: Array, evidence: Evidence, seed:
             some = {name: array[stage * step : (stage + 1) * step] for name, array in trees.items()}
             corrections[stage:, held_out] += predict_trees(some, rows)
     best = int(np.square(evidence.truth - linear - corrections).sum(axis=1).argmin())
-    gain = evidence.gain(linear + corrections[best], linear)
-    if not gain.exceeds(1) or (evidence.by_time and not gain.in_most_folds()):
+    # Folds of users share passing effects, and flatter the trees. Windows do not, so there any gain will do.
+    if not evidence.gain(linear + corrections[best], linear).exceeds(0 if evidence.by_time else 1):
         return Boosted(corrections[best], {})
     rounds = (best + 1) * step * TRIAL_RATE / FINAL_RATE
     if evidence.by_time:  # one more window bears more trees

@@ -12,13 +12,13 @@ import numpy as np
 from recsys.arrays import Array, Arrays
 from recsys.blending.rating import stars
 from recsys.blending.rating.questions import Questions, Situation
-from recsys.members.inputs import MAX_LEVELS, Scale
+from recsys.members.inputs import Scale
 
 COVERAGE = 0.9
 NORMAL_END = 1.645  # that share of a normal distribution lies within so many standard deviations
 CELLS = 64  # equal parts of the scale
 MOST_BINS, BIN_ROWS = 12, 1000
-STAR_ROWS = 200  # that it takes to know a scale's levels
+STAR_ROWS, ON_LEVELS = 200, 0.99  # intervals end at levels given so many ratings, with that share on the scale's levels
 # The log of the variance: a constant, then the user's and the item's log scatter and lack of ratings.
 EXPECTED = np.array([-0.4, 0.7, 0.3, 0.4, 0.3])
 LEAST = [-np.inf, 0, 0.1, 0, 0.1]
@@ -45,8 +45,8 @@ def doubts(questions: Questions) -> Array:
 def calibrate(errors: Errors, scale: Scale) -> Arrays:
     """All that `bounds` needs: `slopes`, `factors`, `activity`, and either `ends` or, for a few levels, `stars`."""
     slopes = _fit_variance(np.square(errors.error), errors.doubt)
-    width, rating = np.exp(errors.doubt @ slopes / 2), errors.rating.clip(scale.low, scale.high)
-    if len(rating) >= STAR_ROWS and len(np.unique(rating)) <= MAX_LEVELS:
+    width, rating = np.exp(errors.doubt @ slopes / 2), errors.rating
+    if len(rating) >= STAR_ROWS and np.isin(rating, scale.levels).mean() >= ON_LEVELS:
         name, (table, needed) = "stars", _fit_stars(rating, errors.place, width, scale)
     else:
         name, table = "ends", _fit_ends(errors.error / width, errors.place)
@@ -104,7 +104,7 @@ def _fit_activity(stretch: Array, errors: Errors) -> Array:
 
 def _fit_stars(rating: Array, place: Array, width: Array, scale: Scale) -> tuple[Array, Array]:
     """The two ends as ratings, by widths and cells; and for each row, the least width at which they cover it."""
-    (levels, level), cell = np.unique(rating, return_inverse=True), _cell(place)
+    levels, level, cell = scale.levels, scale.level(rating), _cell(place)
     counts = np.zeros((len(stars.WIDTHS), CELLS, len(levels)))
     np.add.at(counts, (stars.nearest_width(width), cell, level), 1)
     middles = scale.low + (scale.high - scale.low) * (np.arange(CELLS) + 0.5) / CELLS

@@ -80,17 +80,28 @@ class Trial:
             base = (self.signals @ weights[:-1] + weights[-1]).astype(np.float32) if evidence.by_time else linear
             boosted = boost(self._context([*used, -1], base, leader), base, linear, evidence, seed)
             answers[TREES], trees = linear + boosted.cross_fitted, boosted.trees
-        forms = [LINEAR, TREES] if trees else [LINEAR]
-        # The best member is picked in hindsight, so under a time split it must have led in every window.
-        if prior is None and (not evidence.by_time or evidence.gain(answers[MEMBER], linear).in_every_fold()):
-            forms.insert(0, MEMBER)
-        form = min(forms, key=lambda form: evidence.squared_error(answers[form]))
+        form = LINEAR
+        if trees and evidence.squared_error(answers[TREES]) < evidence.squared_error(linear):
+            form = TREES
+        if prior is None and self._prefers_member(answers[MEMBER], answers[form]):
+            form = MEMBER
         final = np.append(best, 0) if form == MEMBER else weights
         return Choice(form, final, trees if form == TREES else {}, answers)
 
     def alone(self) -> Choice:
         """The only member, as it is."""
         return Choice(MEMBER, ALONE, {}, {MEMBER: self.signals[:, 0]})
+
+    def _prefers_member(self, member: Array, blend: Array) -> bool:
+        """Whether the best member should answer alone, given its predictions and the blend's cross-fitted ones."""
+        evidence = self.evidence
+        member_leads = evidence.squared_error(member) <= evidence.squared_error(blend)
+        if not evidence.by_time:
+            return member_leads
+        if len({part.holdout for part in evidence.parts}) == 1:  # no second window can show that the weights last
+            gain = evidence.gain(blend, member)
+            return not (gain.exceeds(1) and gain.in_most_folds())
+        return member_leads and evidence.gain(member, blend).in_every_fold()  # it was picked in hindsight
 
     def _context(self, columns: list[int], linear: Array, leader: str | None) -> Array:
         parts = self.evidence.parts

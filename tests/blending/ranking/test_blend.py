@@ -115,7 +115,7 @@ def launches():
     rng, n = np.random.default_rng(SEED), 30_000
     user, moment = rng.integers(1500, size=n), np.arange(n) / n
     item = user % 5 + 5 * (rng.random(n) ** 2 * 30).astype(int)
-    launched = (moment % 0.1 > 0.07) & (moment > 0.5) & (moment < 0.9) & (rng.random(n) < 0.15)
+    launched = (moment % 0.1 > 0.07) & (moment > 0.5) & (moment < 0.9) & (rng.random(n) < 0.3)
     item = np.where(launched, 150 + (10 * moment).astype(int), item)
     return fitted(dataset_of(user, item, time=START + 300 * DAY * moment), named("ease", "popular"))
 

@@ -50,6 +50,7 @@ class Signal(Oracle):
 METHODS = {"first": Oracle(table=0), "second": Oracle(table=1), "stray": Oracle(table=2), "signal": Signal(table=0)}
 RATINGS = {
     "sum": 3 + (0.8 * FIRST + 0.4 * SECOND)[USER, ITEM] + 0.3 * NOISE,
+    "quiet": 3 + (0.8 * FIRST + 0.4 * SECOND)[USER, ITEM] + 0.02 * NOISE,
     "bent": 3 + 0.8 * np.sign(FIRST)[USER, ITEM] + 0.3 * NOISE,
     "stars": np.round(3.5 + FIRST[USER, ITEM] + np.where(USER % 2, 0.5, 1.0) * NOISE).clip(1, 5),
 }
@@ -72,11 +73,12 @@ def estimates(blend, test):
 
 
 def test_planted_weights_are_found_and_an_idle_member_is_dropped():
-    blend, _ = stacked("sum", "first", "second", "stray")
+    """The noise is slight, so that what an idle member can gain by chance is far below what keeps a member."""
+    blend, _ = stacked("quiet", "first", "second", "stray")
     assert blend.summary["form"] == "linear"
     assert blend.summary["weights"] == pytest.approx({"first": 0.8, "second": 0.4}, abs=0.04)
     # Without `second`, its variance of 0.2² joins the noise's.
-    assert blend.summary["contribution"]["second"] == pytest.approx(np.hypot(0.3, 0.2) - 0.3, abs=0.015)
+    assert blend.summary["contribution"]["second"] == pytest.approx(np.hypot(0.02, 0.2) - 0.02, abs=0.015)
 
 
 def test_trees_are_chosen_where_the_truth_is_not_linear():

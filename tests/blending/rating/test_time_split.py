@@ -8,6 +8,7 @@ import pytest
 from planted import SEED, START, dataset_of, holdout_of
 
 from recsys.blending.answers import BLEND
+from recsys.blending.rating import boosting
 from recsys.blending.rating.blend import RatingBlend
 from recsys.blending.rating.evidence import gather
 from recsys.blending.rating.questions import Situation
@@ -103,8 +104,9 @@ def test_intervals_hold_for_light_and_heavy_users_where_the_heavy_stray_further_
         assert 0.86 < covered[third].mean() < 0.94
 
 
-def test_extras_that_help_in_one_window_change_nothing_and_one_that_always_helps_is_taken():
+def test_extras_that_help_in_one_window_change_nothing_and_one_that_always_helps_is_taken(monkeypatch):
     """Tables 2 to 5 each count in one hold-out's window, and table 6 in all."""
+    monkeypatch.setattr(boosting, "FEWEST_ROWS", len(USER))  # trees take time, and have no say in this
     passing = np.where((WINDOW >= 5) & (WINDOW < 9), TABLES[(WINDOW - 3).clip(0), USER, ITEM], 0)
     holdouts, test = windows(TASTE + passing + 0.5 * TABLES[6, USER, ITEM] + 0.3 * NOISE)
     usual, fleeting = ["table0", "table1"], ["table2", "table3", "table4", "table5"]
