@@ -52,7 +52,7 @@ def boost(features: Array, base: Array, linear: Array, evidence: Evidence, seed:
     if not evidence.gain(linear + corrections[best], linear).exceeds(0 if evidence.by_time else 1):
         return Boosted(corrections[best], {})
     rounds = (best + 1) * step * TRIAL_RATE / FINAL_RATE
-    if evidence.by_time:  # one more window bears more trees
+    if evidence.by_time:  # the final fit has one more window than the trials had, and so can use more trees
         rounds *= (fold.max() + 1) / fold.max()
     return Boosted(corrections[best], fit(slice(None), round(rounds), FINAL_RATE))
 
@@ -66,9 +66,8 @@ def _independence(evidence: Evidence) -> Array:
     """Each row's weight: the inverse of the design effect of its user and item in its fold, with a mean of 1."""
     others = np.zeros(len(evidence))
     for owner in evidence.user, evidence.column(lambda part: part.questions.pairs.item):
-        _, group, sizes = np.unique(
-            evidence.fold.astype(np.int64) << 32 | owner, return_inverse=True, return_counts=True
-        )
+        keys = evidence.fold.astype(np.int64) << 32 | owner
+        _, group, sizes = np.unique(keys, return_inverse=True, return_counts=True)
         others += sizes[group] - 1
     weight = 1 / (1 + CORRELATION * others)
     return weight / weight.mean()

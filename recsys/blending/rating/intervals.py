@@ -68,7 +68,7 @@ def bounds(calibration: Arrays, questions: Questions, prediction: Array) -> tupl
     scale, slopes, pairs = questions.scale, calibration["slopes"], questions.pairs
     user_doubts = _doubts(questions.users)
     users = np.exp((slopes[0] + user_doubts @ slopes[1:3]) / 2)
-    if "activity" in calibration:
+    if "activity" in calibration:  # an uncalibrated blend has none, nor has one of format 1
         users *= np.interp(user_doubts[:, 1], *calibration["activity"])
     items = np.exp(_doubts(questions.items) @ slopes[3:] / 2)
     width = users.take(pairs.row) * items.take(pairs.item) * calibration["factors"].take(questions.situation)

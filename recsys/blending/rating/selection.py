@@ -30,15 +30,11 @@ def select(trials: Sequence[Trial], protected: Sequence[int], extras: Sequence[i
 
     while True:
         rises[used] = _rises(trials, used)
-        worth = _pulls(trials, used) if by_time else rises[used]
-        idle = {
-            member: value
-            for member, value in zip(used, worth, strict=True)
-            if member not in kept and value < WORTHWHILE
-        }
+        worth = _influences(trials, used) if by_time else rises[used]
+        idle = [place for place, member in enumerate(used) if member not in kept and worth[place] < WORTHWHILE]
         if not idle:
             break
-        used.remove(min(idle, key=idle.__getitem__))
+        del used[min(idle, key=worth.__getitem__)]
 
     for member in waiting:
         rises[member] = _rmse(trials, used) - _rmse(trials, [*used, member])
@@ -60,8 +56,11 @@ def _rises(trials: Sequence[Trial], used: list[int]) -> Array:
     return np.subtract(without, _rmse(trials, used))
 
 
-def _pulls(trials: Sequence[Trial], used: list[int]) -> Array:
-    """How much the RMSE would rise without each of the `used` members, if the blend's weights were right."""
+def _influences(trials: Sequence[Trial], used: list[int]) -> Array:
+    """How much the RMSE would rise without each of the `used` members, if the blend's weights were right.
+
+    It is small only for a member that hardly moves the predictions, and varies far less than a rise across windows.
+    """
     moved = np.zeros(len(used))
     for trial in trials:
         products, weights = trial.sums.products.sum(axis=0)[:-1, :-1], trial.weights(used)[-1]
