@@ -31,7 +31,12 @@ _COMPACT_DIGITS = (8, 14, 12, 10, 17, 6)  # from the year down to the day, secon
 _THREE_FIELDS = (
     r"^(?P<first>\d\d?)(?P<mark>[-/. ])(?P<second>\d\d?|[A-Za-z]{3})[-/. ](?P<third>\d{4}|\d\d),?(?P<clock>[ T].*|)$"
 )
-_WEB_LOG = r"^(\d\d?/\w+/\d{4}):"  # a colon between the date and the time of day
+_REWRITES = (
+    (r"^\[([^\]]*)\]?$", r"\1"),  # a web server's brackets
+    (r"^(\d\d?/\w+/\d{4}):", r"\1 "),  # and its colon after the date
+    (r"^(\d{4})[/.年](\d\d?)[/.月](\d\d?)日?", r"\1-\2-\3"),
+    (r"(:\d\d:\d\d),(\d)", r"\1.\2"),  # a decimal comma in the seconds
+)
 _MONTH_AND_CLOCK = r"(?i)(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec).*\d:\d\d"
 
 Order = Literal["day", "month", "year"]  # which comes first in a date such as 01/02/03
@@ -83,7 +88,7 @@ def shows_order(column: Column) -> bool:
         if (text := _separated(numbers)) is None:
             return False
         column = text
-    return _shown_order(pc.extract_regex(distinct(column)[1], _THREE_FIELDS).drop_null()) is not None
+    return _shown_order(*_fields(pc.extract_regex(distinct(column)[1], _THREE_FIELDS).drop_null())) is not None
 
 
 def _parse(column: Column, day_first: bool | None) -> Parsed:
@@ -208,26 +213,29 @@ def _separated(numbers: Array) -> pa.Array | None:
 
 
 def _from_text(text: pa.Array, day_first: bool | None) -> _Times:
-    text = pc.replace_substring_regex(pc.utf8_normalize(text, "NFKC"), r"^\[([^\]]*)\]?$", r"\1")
-    text = pc.replace_substring_regex(text, _WEB_LOG, r"\1 ")
-    text, zones = split_zones(text)
-    formats = {ISO: flags(pc.match_substring_regex(text, r"^\d{4}"))}
+    text, zones = split_zones(_plainly_written(text))
+    named = flags(pc.match_substring_regex(text, "[A-Za-z]{3}"))
     parts = pc.extract_regex(text, _THREE_FIELDS)
+    ordered = flags(parts.is_valid()) & ~named
+    formats = {ISO: ~named & ~ordered, NAMED_MONTHS: named}
     if parts.null_count < len(parts):
         order = _order(parts.drop_null(), day_first)
-        formats[{"day": DAY_FIRST, "month": MONTH_FIRST, "year": YEAR_FIRST}[order]] = flags(parts.is_valid())
+        formats[{"day": DAY_FIRST, "month": MONTH_FIRST, "year": YEAR_FIRST}[order]] = ordered
         text = pc.coalesce(_year_first(parts, order), text)
-    formats[NAMED_MONTHS] = ~np.any(list(formats.values()), axis=0) | flags(
-        pc.match_substring_regex(text, "[A-Za-z]{3}")
-    )
-    for name in formats.keys() - {NAMED_MONTHS}:
-        formats[name] = formats[name] & ~formats[NAMED_MONTHS]
-    text = pc.replace_substring_regex(text, r"^(\d{4})[/.年](\d\d?)[/.月](\d\d?)日?", r"\1-\2-\3")
-    text = pc.replace_substring_regex(text, r"(:\d\d:\d\d),(\d)", r"\1.\2")
     seconds = _parse_dates(text.to_pandas())
     for zone, rows in zones.groupby(zones).groups.items():
         seconds[rows] = to_utc(seconds[rows], str(zone))
     return _Times(seconds, formats)
+
+
+def _plainly_written(text: pa.Array) -> pa.Array:
+    """Dates without the punctuation that pandas does not read."""
+    text = pc.utf8_normalize(text, "NFKC")
+    # One search is far quicker than a pass for each rewrite, and most columns need none.
+    if pc.any(pc.match_substring_regex(text, "|".join(pattern for pattern, _ in _REWRITES))).as_py():
+        for pattern, replacement in _REWRITES:
+            text = pc.replace_substring_regex(text, pattern, replacement)
+    return text
 
 
 def _year_first(parts: pa.StructArray, order: Order) -> pa.Array:
@@ -250,8 +258,8 @@ def _year_first(parts: pa.StructArray, order: Order) -> pa.Array:
 def _order(parts: pa.StructArray, day_first: bool | None) -> Order:
     if day_first:
         return "day"
-    shown = _shown_order(parts)
     first, second, third = _fields(parts)
+    shown = _shown_order(first, second, third)
     short = third < 100
     if day_first is False:
         no_month_first = (short & (first > 12) & (second > 0)).mean() > 0.5
@@ -273,8 +281,7 @@ def _order(parts: pa.StructArray, day_first: bool | None) -> Order:
     )
 
 
-def _shown_order(parts: pa.StructArray) -> Order | None:
-    first, second, third = _fields(parts)
+def _shown_order(first: Array, second: Array, third: Array) -> Order | None:
     days, months = (first > 12).sum(), (second > 12).sum()
     if months > days:
         return "month"
