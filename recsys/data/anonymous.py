@@ -64,8 +64,10 @@ def regroup_anonymous(rows: Rows, roles: dict[str, str], placeholders: list[str]
     """
     user, sieve, group = rows.user, rows.sieve, roles.get("session") or roles.get("basket")
     remedy = ""
-    if placeholders is None and (placeholders := _find_placeholders(rows)):
-        remedy = "; if that is a real user, set anonymous_users = [] under [input]"
+    if placeholders is None:
+        placeholders = _find_placeholders(rows)
+        if placeholders:
+            remedy = "; if that is a real user, set anonymous_users = [] under [input]"
     if not placeholders and not (group and user.ids.null_count):
         return ""
     blank = sieve.kept & user.rows(user.ids.is_null())

@@ -110,9 +110,9 @@ def weigh(rows: Rows, roles: dict[str, str], settings: InputSettings) -> None:
     """Apply the `unrated` and `scale` settings, and turn kinds, counts and watch times into weights."""
     if rows.rating is not None:
         if settings.unrated:
-            rows.rating[np.isin(rows.rating, np.float32(settings.unrated))] = np.nan
+            rows.rating[np.isin(rows.rating, np.array(settings.unrated, np.float32))] = np.nan
         if settings.scale:
-            low, high = np.float32(sorted(settings.scale))
+            low, high = np.array(sorted(settings.scale), np.float32)
             off = (rows.rating < low) | (rows.rating > high)
             rows.sieve.set_aside(off, "rating is off the scale ([input] scale sets it)", roles["rating"])
     if roles.keys() & {"count", "watch_time", "kind"}:

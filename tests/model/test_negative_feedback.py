@@ -1,5 +1,6 @@
 from functools import cache
 
+import mlflow
 import numpy as np
 import pandas as pd
 import pytest
@@ -14,6 +15,7 @@ from recsys.evaluation.external import evaluate_answers
 from recsys.evaluation.live import live_accuracy
 from recsys.gate.artifact import check_artifact
 from recsys.model.recommender import Recommender
+from recsys.tracking.packaging import package
 
 EVERYTHING = 1000
 
@@ -73,6 +75,14 @@ def test_a_history_means_the_same_as_a_file_and_as_a_frame(tmp_path):
     lists = [model.recommend(["new"], EVERYTHING, history) for history in (frame, from_file)]
     pd.testing.assert_frame_equal(*lists)
     assert len(lists[0]) == 39
+
+
+def test_negative_feedback_survives_mlflow_s_check_of_the_input(tmp_path):
+    package(model := trained(True).refitted, tmp_path / "model")
+    served, usual = mlflow.pyfunc.load_model(tmp_path / "model"), listed(model, "new")
+    for negative in {"event": "dislike"}, {"event_type": "meh"}, {"quantity": -1}:
+        rows = [{"user_id": "new", "item_id": usual[0], "history": True, **negative}, {"user_id": "new"}]
+        assert list(served.predict(pd.DataFrame(rows))["item_id"]) == usual[1:11]
 
 
 def test_passing_a_user_s_whole_log_changes_nothing():
