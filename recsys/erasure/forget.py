@@ -29,7 +29,7 @@ from recsys.erasure.models import erase_from_model
 from recsys.errors import RecsysError
 from recsys.failures import explain
 from recsys.home import folder, home
-from recsys.model.folder import IncompleteModelError
+from recsys.model.folder import USERS, IncompleteModelError
 from recsys.tracking.embedded import is_embedded
 from recsys.tracking.registry import Registry
 from recsys.tracking.version import Version
@@ -150,7 +150,7 @@ class _Erasure:
 
     def __init__(self, config: Config, mentions: Mentions) -> None:
         self.config, self.mentions, self.scratch = config, mentions, folder(UNFINISHED, "scratch")
-        self.outcome = Outcome(mentions.found)
+        self.outcome = Outcome()
 
     def run(self) -> Outcome:
         with ExitStack() as locks:
@@ -168,6 +168,7 @@ class _Erasure:
             self._erase_from_models(inventory, registry_was_read=not self.outcome.failures)
             self._scrub_runs(inventory)
             self._scrub_home()
+            self.outcome.found.update(self.mentions.found)
             if not self.outcome.run_in_progress:
                 self._clear_caches()
                 self._search_home()
@@ -236,8 +237,10 @@ class _Erasure:
     def _search_home(self) -> None:
         """Name any file that still holds a distinctive id: as an item, in a source's name, or in someone's own file."""
         for path in _files_in_home():
-            with suppress(FileNotFoundError, pa.ArrowInvalid):  # a server's passing file, or a damaged model's
-                if path.suffix not in (".npy", ".py", ".pyc") and self.mentions.occur_in_file(path):
+            if path.suffix in (".npy", ".py", ".pyc") or path.name == USERS:
+                continue
+            with suppress(OSError, pa.ArrowInvalid):  # a server's passing file, or a damaged model's
+                if self.mentions.occur_in_file(path):
                     self.outcome.out_of_reach.append(f"{path}, which has the id's text for another reason")
 
     @contextmanager

@@ -19,6 +19,7 @@ from recsys.errors import RecsysError
 from recsys.ids import Vocabulary
 from recsys.retraining import challenger
 from recsys.tracking.client import client
+from recsys.tracking.embedded import copy_database
 from recsys.tracking.packaging import unpack
 from recsys.tracking.runs import retrain_run
 
@@ -47,7 +48,7 @@ def lists(project, users):
     return unpack(project.registry.require().folder()).recommend(users).groupby("user_id").item_id.agg(list)
 
 
-def test_no_trace_of_a_forgotten_user_is_left_in_the_home(project, monkeypatch):
+def test_no_trace_of_a_forgotten_user_is_left_in_the_home(project, shared_home, monkeypatch):
     bad_rows = ROWS[ROWS.user_id.isin([ANN, CY])].drop_duplicates("user_id").assign(rating="high")
     project.export(pd.concat([ROWS[:6000], bad_rows]))
     project.export(pd.DataFrame({"user_id": ROWS.user_id.unique()[:50], "age": range(50)}), "users.csv")
@@ -63,6 +64,8 @@ def test_no_trace_of_a_forgotten_user_is_left_in_the_home(project, monkeypatch):
 
     # A retrain with the home's own Prefect server fails, with a message that quotes the first ids.
     project.export(pd.DataFrame({"user_id": [f"x{n}" for n in range(9)], "age": 1}), "wrong.csv")
+    (project.home / "prefect").mkdir(exist_ok=True)
+    copy_database(shared_home[0] / "prefect/prefect.db", project.home / "prefect/prefect.db")  # it has the tables
     with monkeypatch.context() as environment:
         for name in SERVER:
             environment.delenv(name)

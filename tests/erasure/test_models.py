@@ -93,14 +93,15 @@ class Killed(BaseException):
 
 
 class Mortal(LocalFiles):
-    """It is killed before its n-th change."""
+    """It is killed before its n-th change. One array stands for them all."""
 
     def __init__(self, root, changes):
         super().__init__(root)
         self.changes = iter(range(changes, -1, -1))
 
     def put(self, name, file):
-        self.change()
+        if name.endswith("history.item.npy") or not name.endswith(".npy"):
+            self.change()
         super().put(name, file)
 
     def delete(self, name=""):
