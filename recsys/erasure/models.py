@@ -55,6 +55,8 @@ def erase_from_model(model: Files, users: IdFilter, scratch: Path) -> bool:
         copy_without_users(source, draft, erased)
         if origin := _read_lineage(model, work):
             profile = profile_without_users(Profile.model_validate(origin["profile"]), before, erased)
+            removed = origin["profile"]["events"] - profile.events
+            origin["forgotten_events"] = origin.get("forgotten_events", 0) + removed
             origin["profile"] = profile.model_dump(mode="json", exclude_unset=True)
             (draft / lineage.FILE).write_text(json.dumps(origin))  # in the standby, so that both change or neither
         for file_name in _manifest_last(draft):
