@@ -166,12 +166,12 @@ def _read_log(source: Source, settings: InputSettings, remembered: Schema | None
     rows = read_ids(table, roles, settings, forgotten)
     sieve, anonymous = rows.sieve, regroup_anonymous(rows, roles, settings.anonymous_users)
     read_values(rows, roles, settings)
-    _set_aside_future(rows, roles)
     meaning = infer_meaning(rows, roles, settings, remembered)
     used = dict(roles)
     if meaning.counts:
         used["count"], rows.rating = used.pop("rating"), None
     weigh(rows, used, settings.model_copy(update={"unrated": meaning.unrated, "scale": meaning.scale}))
+    _set_aside_future(rows, roles)
     sieve.refuse(0.5)
     if settings.window_days:
         _apply_window(rows, settings.window_days, table.name)
@@ -206,12 +206,18 @@ def _read_log(source: Source, settings: InputSettings, remembered: Schema | None
 
 
 def _set_aside_future(rows: Rows, roles: dict[str, str]) -> None:
-    """A few events dated after tomorrow are slips. More are left for the data checks to refuse."""
+    """A few events dated after tomorrow are slips. More are left for the data checks to refuse.
+
+    A dislike or a return among the few loses only its time, since its item must still stay off the user's lists.
+    """
     if rows.time is None:
         return
     future = rows.sieve.kept & (rows.time > time.time() + DAY)
     total = np.count_nonzero(rows.sieve.kept)
     if np.count_nonzero(future) <= max(min(FEW_FUTURE, total / 10), MAX_FUTURE_SHARE * total):
+        if rows.weight is not None:
+            rows.time = np.where(future & (rows.weight < 0), np.nan, rows.time)
+            future &= rows.weight >= 0
         rows.sieve.set_aside(future, "time lies in the future", roles["time"])
 
 
@@ -220,7 +226,10 @@ def _apply_window(rows: Rows, days: float, name: str) -> None:
         raise RecsysError(f"window_days needs a time column, and {name} has none. Remove it from [input].")
     times = rows.time[rows.sieve.kept & ~np.isnan(rows.time)]
     start = end_of_period(times) - days * DAY if len(times) else np.inf
-    rows.sieve.drop(~(rows.time >= start), f"older than the window of {days:g} days")
+    older = ~(rows.time >= start)
+    if rows.weight is not None:
+        older &= ~(np.isnan(rows.time) & (rows.weight < 0))  # see `_fill_times`
+    rows.sieve.drop(older, f"older than the window of {days:g} days")
 
 
 def _conventions(log: _Log, settings: InputSettings) -> dict[str, Any]:

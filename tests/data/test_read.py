@@ -239,6 +239,12 @@ def test_a_handful_of_events_in_the_future_are_set_aside_and_many_are_left_to_th
     assert len(read_with(daily(*[ahead] * 20))[0].events) == 120
 
 
+def test_a_dislike_in_the_future_still_counts():
+    frame = daily(pd.Timestamp.now() + pd.Timedelta(days=3)).assign(event=["view"] * 100 + ["dislike"])
+    events = read_with(frame, window_days=30)[0].events
+    assert events.time[events.negative].tolist() == [pd.Timestamp("2020-04-09").timestamp()]
+
+
 def test_one_event_long_after_the_rest_moves_no_window_and_no_cut():
     frame = daily(pd.Timestamp("2024-01-01"))
     assert len(read_with(frame, window_days=30)[0].events) == 32
