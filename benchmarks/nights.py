@@ -8,7 +8,7 @@ import shutil
 import subprocess
 import sys
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -45,7 +45,7 @@ class Simulation:
 
     shop: Shop
     folder: Path
-    members: Sequence[str] | None = None  # by default, those of the `fast` preset
+    members: list[str] | None = None  # by default, those of the `fast` preset
 
     def run(self, days: range, surprises: Mapping[int, str]) -> Iterator[Night]:
         """Retrain after each of the days. `surprises` gives some of them one of `BREAKS` or `UPGRADES`."""
@@ -78,7 +78,7 @@ class Simulation:
         from recsys.flows.retrain import retrain
 
         with suppress(RecsysError):  # the run's outcome is read from MLflow
-            retrain(str(self.folder / "events"), preset="fast", members=self.members and list(self.members))
+            retrain(str(self.folder / "events"), preset="fast", members=self.members)
 
     def _retrain_upgraded(self, file: str, old: str, new: str) -> None:
         """Run the command from an altered copy of the package."""

@@ -193,7 +193,7 @@ class NewRows:
         if self._embeddings is None:
             return np.empty(0)
         users, items = self._embeddings
-        events = events[users.any(axis=1)[events.user] & items.any(axis=1)[events.item]]
+        events = events[np.logical_and(users[events.user].any(axis=1), items[events.item].any(axis=1))]
         if not len(events):
             return np.empty(0)
         taken = items[events.item]
