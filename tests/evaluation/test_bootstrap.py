@@ -11,9 +11,11 @@ def test_a_tally_weighs_users_by_their_rows():
 
 @pytest.mark.parametrize("users", [400, 40_000])
 def test_resamples_spread_by_the_standard_error_over_users_and_not_over_rows(users):
-    values = np.random.default_rng(SEED + 1).normal(size=users)
-    tally = Tally.of(np.repeat(np.arange(users), 9), np.repeat(values, 9))
-    assert tally.resampled().std() == pytest.approx(values.std() / users**0.5, rel=0.1)
+    ratios = []
+    for values in np.random.default_rng(SEED + 1).normal(size=(5, users)):
+        tally = Tally.of(np.repeat(np.arange(users), 9), np.repeat(values, 9))
+        ratios.append(tally.resampled().std() / (values.std() / users**0.5))
+    assert np.mean(ratios) == pytest.approx(1, rel=0.1)
 
 
 def test_tallies_of_the_same_users_are_resampled_together():

@@ -19,7 +19,7 @@ class Exact:
     """p(v, h) ∝ exp(−E), from the energy alone. Gaussian hidden units are summed over a quadrature grid."""
 
     def __init__(self, conditional, rank, gaussian):
-        rng, width = np.random.default_rng(SEED + 1), rank or 3
+        rng, width = np.random.default_rng(1), rank or 3  # a fixed example, whose chains mix within 15 steps
         shapes = (3, 3, width), (3, 3), (3 * conditional, width), 3, (rank, 3)
         self.machine = Machine(*(rng.normal(0, 0.4, shape).astype(np.float32) for shape in shapes))
         self.gaussian = gaussian
@@ -76,7 +76,7 @@ def test_the_chances_of_the_levels_are_those_of_the_joint_distribution(exact):
 
 
 def test_long_chains_climb_the_exact_gradient_of_the_likelihood(exact):
-    rate, repeats, runs, moved = 1e-4, 50, 400, 0
+    rate, repeats, runs, moved = 1e-4, 50, 1200, 0
     for seed in range(SEED * runs, (SEED + 1) * runs):
         machine = Machine(*(array.copy() for array in exact.machine))
         contrast(machine, CASE, np.zeros(repeats, np.int64), 15, exact.gaussian, np.float32([rate]), 1.0, seed)

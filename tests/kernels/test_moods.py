@@ -45,7 +45,7 @@ def test_the_smoother_solves_the_gaussian_process(history):
 
 
 def test_draws_have_the_mean_and_covariance_of_the_posterior():
-    times, residual, users = np.array([0.0, 0, 20, 5000]), np.float32([1, 2, -1, 0.5]), 6000
+    times, residual, users = np.array([0.0, 0, 20, 5000]), np.float32([1, 2, -1, 0.5]), 24_000
     one, many = history_at([times]), history_at([times] * users)
     prior = 4 * nearness(one, one.user, times) @ VARIANCE
     gain = prior @ np.linalg.inv(prior + 4 * np.eye(4))

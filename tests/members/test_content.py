@@ -43,7 +43,7 @@ def test_features_alone_recover_the_planted_liking(lacking, users, items):
 @pytest.mark.parametrize("rated", [True, False])
 @pytest.mark.parametrize(("lacking", "users", "items"), CASES.values(), ids=CASES)
 def test_features_alone_put_an_item_of_the_users_taste_first(lacking, users, items, rated):
-    training, state = fit_without_the_new(without(lacking, rated=rated))
+    training, state = fit_without_the_new(without(lacking, rated=rated, users=1000))
     best = items[Content().score(state, training.query(users))[:, items].argmax(axis=1)]
     assert np.mean(best % 4 == users % 4) > 0.9
 
@@ -58,8 +58,8 @@ def test_a_new_items_bias_follows_a_number_among_its_features():
 
 
 def test_features_that_are_noise_leave_new_items_near_the_mean():
-    dataset = without("user_features")
-    noise = sparse.csr_array(np.random.default_rng(SEED).normal(size=(81, 40)).astype(np.float32))
+    dataset = without("user_features", users=1600, items=1600)
+    noise = sparse.csr_array(np.random.default_rng(SEED).normal(size=(1601, 40)).astype(np.float32))
     training, state = fit_without_the_new(replace(dataset, item_features=noise))
     assert Content().predict(state, *ask(training, [0] * 8, NEW_ITEMS)).std() < 0.1
 

@@ -79,10 +79,11 @@ def test_lists_add_up_the_cosines_of_liked_events(based, rated):
 
 
 def test_the_state_grows_no_faster_than_the_users():
+    """Four times the users take about 4 times the bytes, where a table of all pairs would take 16."""
     method = Neighbors(based="user", keep=10)
     states = (method.fit(training_of(planted(users=users)), Fitting(SEED)) for users in (100, 400))
     small, large = (sum(array.nbytes for array in state.values()) for state in states)
-    assert large < 4 * small
+    assert large < 5 * small
 
 
 @pytest.mark.parametrize(

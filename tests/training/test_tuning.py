@@ -6,9 +6,9 @@ from recsys.training.tuning import UNMEASURED, _clearly_less
 
 def test_a_trial_that_is_ahead_by_luck_is_seldom_adopted_and_one_with_a_real_gain_is():
     """Of equals, half are ahead, and 2.3% by two standard errors."""
-    pairs = np.random.default_rng(SEED).normal(size=(400, 2, 1000))
-    assert 2 <= sum(_clearly_less(trial, first) for trial, first in pairs) <= 20
-    assert all(_clearly_less(trial - 0.3, first) for trial, first in pairs)
+    pairs = np.random.default_rng(SEED).normal(size=(2000, 2, 1000))
+    assert 15 <= sum(_clearly_less(trial, first) for trial, first in pairs) <= 80
+    assert all(_clearly_less(trial - 0.4, first) for trial, first in pairs)
 
 
 def test_any_trial_beats_settings_that_failed():

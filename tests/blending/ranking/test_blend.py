@@ -111,12 +111,12 @@ def test_trees_are_chosen_where_the_truth_is_not_linear():
 
 @cache
 def launches():
-    """Each window has a launch, which flops in the hold-outs. Users keep to their own fifth of the other items."""
-    rng, n = np.random.default_rng(SEED), 30_000
-    user, moment = rng.integers(1500, size=n), np.arange(n) / n
+    """Each window has three launches, which flop in the hold-outs. Users keep to their own fifth of the other items."""
+    rng, n = np.random.default_rng(SEED), 50_000
+    user, moment = rng.integers(2500, size=n), np.arange(n) / n
     item = user % 5 + 5 * (rng.random(n) ** 2 * 30).astype(int)
-    launched = (moment % 0.1 > 0.07) & (moment > 0.5) & (moment < 0.9) & (rng.random(n) < 0.3)
-    item = np.where(launched, 150 + (10 * moment).astype(int), item)
+    launched = (moment % 0.1 > 0.05) & (moment > 0.5) & (moment < 0.9) & (rng.random(n) < 0.9)
+    item = np.where(launched, 150 + (10 * moment).astype(int) + 10 * rng.integers(3, size=n), item)
     return fitted(dataset_of(user, item, time=START + 300 * DAY * moment), named("ease", "popular"))
 
 
@@ -224,9 +224,10 @@ def test_events_newer_than_the_model_give_a_new_user_their_taste():
 
 
 def test_with_repeats_the_lists_beat_each_users_own_favourites():
-    rng, user = np.random.default_rng(SEED), np.repeat(np.arange(300), 30)
-    staple = rng.integers(200, size=(300, 4))[user, rng.integers(4, size=len(user))]
-    item = np.where(rng.random(len(user)) < 0.5, staple, user % 20 + 20 * rng.integers(10, size=len(user)))
+    rng, user = np.random.default_rng(SEED), np.repeat(np.arange(750), 12)
+    staple = rng.integers(200, size=(750, 4))[user, rng.integers(4, size=len(user))]
+    of_taste = user % 20 + 20 * (10 * rng.random(len(user)) ** 2).astype(int)
+    item = np.where(rng.random(len(user)) < 0.5, staple, of_taste)
     dataset = dataset_of(user, item, time=START + rng.integers(0, 100 * DAY, len(user)))
     blend, test = fitted(dataset, named("ease", "popular"), repeats=True)
     users, wanted = test.wanted

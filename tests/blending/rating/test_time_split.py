@@ -6,6 +6,7 @@ from functools import cache
 import numpy as np
 import pytest
 from planted import SEED, START, dataset_of, holdout_of
+from scipy.stats import zscore
 
 from recsys.blending.answers import BLEND
 from recsys.blending.rating import boosting
@@ -15,7 +16,7 @@ from recsys.blending.rating.questions import Situation
 from recsys.members.contract import Cost, Rater
 from recsys.split import Holdouts, Split
 
-USERS, ITEMS, WINDOWS = 3000, 40, 10
+USERS, ITEMS, WINDOWS = 1200, 100, 10
 RNG = np.random.default_rng(SEED)
 TABLES = RNG.normal(0, 0.5, (8, USERS + 1, ITEMS + 1)).astype(np.float32)
 ACTIVITY = RNG.uniform(0.15, 0.85, USERS)
@@ -23,7 +24,7 @@ USER, ITEM = RNG.permutation(np.argwhere(RNG.random((USERS, ITEMS)) < ACTIVITY[:
 WINDOW = np.arange(len(USER)) * WINDOWS // len(USER)
 TASTE = 3 + TABLES[0, USER, ITEM]
 NOISE = RNG.normal(size=len(USER))
-FAD = RNG.normal(0, 0.5, (WINDOWS, ITEMS))[WINDOW, ITEM]
+FAD = 0.5 * zscore(RNG.normal(size=(WINDOWS, ITEMS)), axis=1)[WINDOW, ITEM]
 
 
 class Oracle(Rater):
@@ -73,7 +74,7 @@ def test_the_fads_of_past_windows_do_not_make_the_blend_worse_than_its_best_memb
 
 
 def test_intervals_allow_for_the_fads_of_windows_to_come():
-    """Every test rating gets a fad of its own, which stands for many windows. The hold-outs' 160 fads vary by 5%."""
+    """Every test rating gets a fad of its own, which stands for many windows."""
     blend, test = with_fads()
     _, lower, upper = estimates(blend, test)
     later = np.random.default_rng(SEED + 1).normal(3 + TABLES[0, test.rated.user, test.rated.item], np.hypot(0.5, 0.3))
@@ -91,15 +92,15 @@ def test_trees_learn_what_lasts_from_window_to_window():
 def test_intervals_hold_for_light_and_heavy_users_where_the_heavy_stray_further_than_their_past_suggests(rounded):
     def strayed(holdout):
         answers = holdout.answers
-        spread = 0.6 + 0.02 * holdout.panel.training.history.sizes[answers.user]
+        spread = 0.6 + 0.012 * holdout.panel.training.history.sizes[answers.user].clip(max=50)
         ratings = rng.normal(3 + TABLES[0, answers.user, answers.item], 0.7 * spread).astype(np.float32)
         return replace(holdout, answers=replace(answers, rating=ratings.round().clip(1, 5) if rounded else ratings))
 
     rng, past = np.random.default_rng(SEED + 1), TASTE + 0.7 * NOISE
-    holdouts, test = windows(past.round().clip(1, 5) if rounded else past, count=2)
-    blend, test = RatingBlend.fit([strayed(one) for one in holdouts], ["table0"], SEED), strayed(test)
-    _, lower, upper = estimates(blend, test)
-    covered = (lower <= test.rated.rating) & (test.rated.rating <= upper)
+    holdouts, test = windows(past.round().clip(1, 5) if rounded else past)
+    _, lower, upper = estimates(RatingBlend.fit([strayed(one) for one in holdouts], ["table0"], SEED), test)
+    later = np.array([strayed(test).rated.rating for _ in range(10)])
+    covered = np.mean((lower <= later) & (later <= upper), axis=0)
     for third in np.array_split(np.argsort(test.panel.training.history.sizes[test.rated.user]), 3):
         assert 0.86 < covered[third].mean() < 0.94
 
