@@ -169,7 +169,7 @@ def test_a_list_is_as_long_as_its_eligible_items_allow_and_its_scores_fall(case,
     for share in 1, 0.5, 0.05, 0:
         allowed, denied = rng.random(n_items) < share, rng.random((len(query), n_items)) < 0.3
         lists = blend.top(panel, query, k, Limits(allowed, sparse.csr_array(denied)))
-        eligible = allowed & ~denied & (query.history.matrix().toarray() == 0) & (panel.training.item_sizes > 0)
+        eligible = allowed & ~denied & (query.history.matrix().toarray() == 0)
         assert eligible[lists.row, lists.item].all()
         assert [len(set(row)) for row in rows_of(lists)] == np.minimum(eligible.sum(axis=1), k).tolist()
         assert (np.diff(lists.score)[lists.rank[1:] > 1] <= 0).all()
