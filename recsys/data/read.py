@@ -165,6 +165,8 @@ def _read_log(source: Source, settings: InputSettings, remembered: Schema | None
     table, roles, settings = resolved.table, resolved.roles, resolved.settings
     rows = read_ids(table, roles, settings, forgotten)
     sieve, anonymous = rows.sieve, regroup_anonymous(rows, roles, settings.anonymous_users)
+    if anonymous:  # sessions have become users, and may be excluded or forgotten like any other
+        sieve.drop(excluding(settings.exclude_users, forgotten)(rows.user.ids)[rows.user.places], "excluded user")
     read_values(rows, roles, settings)
     meaning = infer_meaning(rows, roles, settings, remembered)
     used = dict(roles)

@@ -256,3 +256,13 @@ def test_one_event_long_after_the_rest_moves_no_window_and_no_cut():
 def test_a_refusal_shows_a_value_that_failed_and_its_column(read):
     with pytest.raises(RecsysError, match=r"not a number, in rows 2, 3 \(the first has 'good' in stars\)"):
         read("user,item,stars\na,x,good\nb,x,bad\nc,x,4\n")
+
+
+@pytest.mark.parametrize(("known", "user"), [([], "s1"), (["ann"], "(anonymous) s1")])
+def test_a_forgotten_anonymous_session_is_left_out(known, user):
+    sessions = [f"s{n % 4}" for n in range(40)]
+    table = pd.DataFrame({"user_id": known + [None] * (40 - len(known)), "session_id": sessions, "item_id": range(40)})
+    assert user in read_dataset(table)[0].users.ids.to_pylist()
+    dataset, reading = read_dataset(table, forgotten=lambda ids: np.isin(ids.to_pylist(), [user]))
+    assert user not in dataset.users.ids.to_pylist()
+    assert reading.dropped["excluded user"] == 10
