@@ -171,6 +171,8 @@ def test_a_list_is_as_long_as_its_eligible_items_allow_and_its_scores_fall(case,
         lists = blend.top(panel, query, k, Limits(allowed, sparse.csr_array(denied)))
         eligible = allowed & ~denied & (query.history.matrix().toarray() == 0)
         assert eligible[lists.row, lists.item].all()
+        has_events = (panel.training.item_sizes[lists.item] > 0).astype(int)
+        assert (np.diff(has_events)[lists.rank[1:] > 1] <= 0).all()
         assert [len(set(row)) for row in rows_of(lists)] == np.minimum(eligible.sum(axis=1), k).tolist()
         assert (np.diff(lists.score)[lists.rank[1:] > 1] <= 0).all()
 
