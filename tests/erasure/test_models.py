@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from shop import USERS, model_of, shop_data
+from shop import USERS, model_of, shop, shop_data
 
 from recsys.data.interpret import excluding
 from recsys.erasure.files import LocalFiles
@@ -56,15 +56,23 @@ def test_erased_users_are_answered_as_unknown_ones_and_the_others_as_before(ever
     assert not erase_from_model(LocalFiles(every_method), excluding(GONE), every_method)
 
 
-def test_no_array_keeps_a_row_for_an_erased_user_and_the_format_stays(every_method):
-    own = every_method / OWN_FOLDER
-    before, history = json.loads((own / "model.json").read_text()), unpack(every_method).panel.training.history
-    erase_from_model(LocalFiles(every_method), excluding(GONE), every_method)
+@pytest.fixture
+def todays_format(tmp_path):
+    shop().save(tmp_path / OWN_FOLDER)
+    return tmp_path
+
+
+@pytest.mark.parametrize("model", ["every_method", "todays_format"])
+def test_no_array_keeps_a_row_for_an_erased_user_and_the_format_stays(model, request):
+    folder = request.getfixturevalue(model)
+    own = folder / OWN_FOLDER
+    before, history = json.loads((own / "model.json").read_text()), unpack(folder).panel.training.history
+    erase_from_model(LocalFiles(folder), excluding(["u7", "u133", "u199"]), folder)
     after = json.loads((own / "model.json").read_text())
     assert after | {"files": list(after["files"])} == before | {"files": list(before["files"])}
     sizes = {history.n_users, history.n_users + 1, len(history)}
     assert [path for path in own.rglob("*.npy") if sizes & set(np.load(path).shape)] == []
-    assert b"u333" not in (own / "users.arrow").read_bytes()
+    assert b"u133" not in (own / "users.arrow").read_bytes()
 
 
 def test_a_model_whose_every_user_is_erased_still_answers(every_method):
