@@ -29,7 +29,8 @@ def mlflow_server(servers: Servers) -> AbstractContextManager[Service]:
         "MLFLOW_SERVER_CORS_ALLOWED_ORIGINS": url,
     }
     log = folder("logs") / "mlflow.log"
-    return service("MLflow server", __name__, *arguments, log=log, env=defaults | os.environ, cwd=home())
+    environment = defaults | os.environ | {"RECSYS_HOME": str(home())}
+    return service("MLflow server", __name__, *arguments, log=log, env=environment, cwd=home())
 
 
 if __name__ == "__main__":

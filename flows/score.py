@@ -17,6 +17,7 @@ from recsys.data.write import write_table
 from recsys.erasure.forget import finishing
 from recsys.errors import RecsysError
 from recsys.flows.alerts import alert_crash
+from recsys.flows.retries import RETRIES
 from recsys.flows.supervision import run_name, supervised
 from recsys.flows.workers import dask_workers
 from recsys.scoring import Scorer
@@ -43,17 +44,23 @@ def score(
         settings = Config.load(config, model=model, scoring={"out": out})
         if not (destination := settings.scoring.out):
             raise RecsysError("The lists have nowhere to go. Set `out` under [scoring] in the config.")
-        scorer = Scorer(settings, version)
-        if scheduled and not scorer.version.lineage().source:
-            raise RecsysError("The champion learned from the sample, which is never scheduled. Run `recsys retrain`.")
-        scorer.require_not_read(destination, config)
-        users, address = scorer.audience(settings.scoring.users), settings.resources.dask
-        lists = on_dask(scorer, users, address) if address else scorer.recommend(users)
-        rows = write_table(lists, destination, scorer.version.uri)
-        message = f"Wrote {rows:,} rows from {scorer.version.uri} to {redact(destination)}."
+        rows, source = write_lists(settings, config, version, destination, scheduled)
+        message = f"Wrote {rows:,} rows from {source} to {redact(destination)}."
         log.info("%s", message)
         create_markdown_artifact(message, key="lists")
         return rows
+
+
+@task(name="write lists", cache_policy=NO_CACHE, persist_result=False, **RETRIES)
+def write_lists(settings: Config, config: str | None, version: str, out: str, scheduled: bool) -> tuple[int, str]:
+    """Give the number of rows and the version's URI. The file is replaced whole, so this is safe to repeat."""
+    scorer = Scorer(settings, version)
+    if scheduled and not scorer.version.lineage().source:
+        raise RecsysError("The champion learned from the sample, which is never scheduled. Run `recsys retrain`.")
+    scorer.require_not_read(out, config)
+    users, address = scorer.audience(settings.scoring.users), settings.resources.dask
+    lists = on_dask(scorer, users, address) if address else scorer.recommend(users)
+    return write_table(lists, out, scorer.version.uri), scorer.version.uri
 
 
 def on_dask(scorer: Scorer, users: pd.Series, address: str) -> Iterator[pd.DataFrame]:

@@ -60,7 +60,10 @@ def _requirements(library: str) -> list[str]:
     from packaging.requirements import Requirement
     from packaging.specifiers import SpecifierSet
 
-    pin, pythons = f"{library}=={version(library)}", SpecifierSet(metadata(library).get("Requires-Python", ""))
+    pin, pythons = (
+        f"{library}=={version(library)}",
+        SpecifierSet(",".join(metadata(library).get_all("Requires-Python", []))),
+    )
     oldest = next(minor for minor in count(OLDEST_PYTHON) if f"3.{minor}.99" in pythons)
     if oldest == OLDEST_PYTHON:
         return [pin]

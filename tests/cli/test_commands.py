@@ -2,6 +2,7 @@ import json
 import os
 import subprocess
 import tomllib
+from unittest.mock import DEFAULT, Mock
 
 import pandas as pd
 import pytest
@@ -87,6 +88,15 @@ class TestWithAChampion:
         with pytest.raises(RecsysError, match="the champion reads"):
             score(out="events.csv")
         assert len(pd.read_csv("events.csv")) == 6000
+
+    def test_the_score_flow_tries_again_when_a_connection_drops(self, trained, monkeypatch):
+        from recsys.flows import score
+
+        write = Mock(wraps=score.write_table, side_effect=[ConnectionResetError(), DEFAULT])
+        monkeypatch.setattr(score, "write_table", write)
+        score.score(out="again.parquet")
+        assert len(pd.read_parquet("again.parquet")) == 10 * EVENTS.user_id[:6000].nunique()
+        assert write.call_count == 2
 
     def test_a_deny_file_with_no_header_bars_its_items_and_an_empty_one_bars_none(self, trained):
         usual = table(trained, "recommend")
