@@ -1,6 +1,7 @@
 """`recsys forget`, on a home that the real Prefect and MLflow wrote."""
 
 import base64
+import re
 import shutil
 import sqlite3
 import threading
@@ -24,7 +25,8 @@ from recsys.tracking.packaging import unpack
 from recsys.tracking.runs import retrain_run
 
 ROWS = EVENTS.assign(user_id=[f"person{n}@example.org" for n in EVENTS.user_id])
-ANN, BOB, CY = "person100@example.org", "person20@example.org", "person30@example.org"
+USERS = sorted(set(ROWS.user_id[:6000]))
+ANN, BOB, CY = USERS[:3]
 
 
 def traces(folder, *users):
@@ -51,7 +53,7 @@ def lists(project, users):
 def test_no_trace_of_a_forgotten_user_is_left_in_the_home(project, shared_home, monkeypatch):
     bad_rows = ROWS[ROWS.user_id.isin([ANN, CY])].drop_duplicates("user_id").assign(rating="high")
     project.export(pd.concat([ROWS[:6000], bad_rows]))
-    project.export(pd.DataFrame({"user_id": ROWS.user_id.unique()[:50], "age": range(50)}), "users.csv")
+    project.export(pd.DataFrame({"user_id": USERS[:50], "age": range(50)}), "users.csv")
     project.configure(f"user_features = 'users.csv'\ninput.exclude_users = ['{BOB}']")
     with patch.object(challenger, "hashed_ids", list):  # as the first release stored them
         project.retrain()
@@ -60,7 +62,8 @@ def test_no_trace_of_a_forgotten_user_is_left_in_the_home(project, shared_home, 
     for run in ("unregistered", "cut-short"):
         shutil.copytree(version.folder(), project.home / "artifacts/other" / run / "artifacts/model")
     (project.home / "artifacts/other/cut-short/artifacts/model/data/recommender/model.json").unlink()
-    shown = (project.home / "reports/recsys.html").read_text().partition("<h3>User <bdi>")[2].partition("<")[0]
+    examples = re.findall("<h3>User <bdi>(.*?)<", (project.home / "reports/recsys.html").read_text())
+    shown = min(set(examples) - {ANN, CY})
 
     # A retrain with the home's own Prefect server fails, with a message that quotes the first ids.
     project.export(pd.DataFrame({"user_id": [f"x{n}" for n in range(9)], "age": 1}), "wrong.csv")
