@@ -40,12 +40,12 @@ def key_of(*parts: object) -> str:
 
 @cache
 def code_version() -> str:
-    """A hash of the code that turns a data set into a model: ours, and the versions of the libraries that fit.
+    """A hash of the code that turns a table into a model: ours, and the versions of the libraries that fit.
 
-    Comments, docstrings and layout do not count. A change in reading shows in the data's fingerprint.
+    Comments, docstrings and layout do not count.
     """
     root = Path(recsys.__file__).parent
-    shaping = ("blending", "kernels", "members", "model", "presets", "training")
+    shaping = ("blending", "data", "kernels", "members", "model", "presets", "training")
     files = [*root.glob("*.py"), *(file for name in shaping for file in (root / name).rglob("*.py"))]
     return key_of([_syntax(file) for file in sorted(files)], [version(name) for name in FITTING_LIBRARIES])
 
