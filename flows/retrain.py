@@ -11,7 +11,7 @@ from recsys.flows.workers import fit_runner
 from recsys.presets import Preset
 from recsys.recipe import Strategy
 from recsys.retraining.intake import already_trained
-from recsys.retraining.records import MemberRuns, record_repeat, record_trials
+from recsys.retraining.records import MemberRuns, record_repeat
 from recsys.retraining.summary import Summary
 from recsys.tracking.runs import retrain_run
 from recsys.training.workspace import workspace
@@ -49,10 +49,11 @@ def retrain(
 
             fitter = steps.split(intake, space.store, runner)
             tuned = steps.tune(fitter, steps.plan(intake, fitter))
-            record_trials(run, tuned)
+            if tuned.trials:
+                steps.track_trials(run, tuned)
             member_runs = MemberRuns(run, fitter, tuned.plan)
             trained = steps.train(fitter, tuned.plan, member_runs.ended)
-            trained, blends = steps.refit(trained, steps.stack(trained), member_runs.refitted)
+            trained, blends = steps.refit(trained, steps.stack(trained))
             evaluation = steps.evaluate(trained, blends)
 
             challenger = steps.package(intake, validation, tuned, trained, blends, evaluation, space.scratch)

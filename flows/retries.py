@@ -30,10 +30,18 @@ def is_transient(error: BaseException | None) -> bool:
         classes = {(kind.__module__.partition(".")[0], kind.__name__) for kind in type(error).__mro__}
         if isinstance(error, ConnectionError | TimeoutError | HTTPException) or classes & _LOST_CONNECTION:
             return True
-        if isinstance(error, HTTPError) and error.code >= 500:
+        if _http_status(error) >= 500:
             return True
         error = error.__cause__ or error.__context__
     return False
+
+
+def _http_status(error: BaseException) -> int:
+    """That of urllib's and botocore's errors, else 0. MLflow retries a 5xx itself, and then reports urllib3's error."""
+    if isinstance(error, HTTPError):
+        return error.code
+    response = getattr(error, "response", None)
+    return response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0) if isinstance(response, dict) else 0
 
 
 def _failed_transiently(task: Task[..., Any], run: TaskRun, state: State[Any]) -> bool:

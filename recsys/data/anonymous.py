@@ -38,7 +38,7 @@ def _find_placeholders(rows: Rows) -> list[str]:
         most, far_ahead = size > total / 2, size >= 10 * rival and size >= max(MIN_VALUES, total / 20)
         if name is None:
             continue
-        if _WORDS.fullmatch(name):
+        if is_placeholder_word(name):
             blank = far_ahead or (most and size >= 3 * rival)
         elif _NUMBERS.fullmatch(name):
             blank = others >= 10 and (far_ahead or (most and size >= 5 * rival))
@@ -95,4 +95,9 @@ def regroup_anonymous(rows: Rows, roles: dict[str, str], placeholders: list[str]
 
 
 def _looks_blank(name: str | None) -> bool:
-    return name is None or bool(_WORDS.fullmatch(name) or _NUMBERS.fullmatch(name))
+    return name is None or is_placeholder_word(name) or bool(_NUMBERS.fullmatch(name))
+
+
+def is_placeholder_word(name: str) -> bool:
+    """Whether an id is a word that programs write for a missing one, such as `undefined` or `guest`."""
+    return bool(_WORDS.fullmatch(name))

@@ -1,21 +1,27 @@
 """Every rule of promotion. docs/gate.md gives the same rules in words.
 
-A challenger is compared with a *reference*: the champion, or an earlier version if the champion was itself a little
-worse than that one. So small losses add up against a fixed mark.
+The *pipeline* is all that turns data into a model: the code, the libraries, the settings and the feature files. A
+change to it is measured against the champion, and the losses of changes that passed add up. While it stays the same, a
+fall in accuracy is either the users' own doing, as in a sale, or comes from data that has decayed. Running an earlier
+test again tells which.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import NamedTuple
 
 from recsys.gate.comparison import MIN_USERS, Comparison, Finding
-from recsys.gate.scorecard import Objective, Score, Scorecard, Scorecards
+from recsys.gate.scorecard import Loss, Objective, Score, Scorecard, Scorecards
 from recsys.gate.settings import GateSettings
 
 METRICS = {"ratings": "RMSE", "lists": "NDCG@10"}
 ANSWERS = {"ratings": "predicted ratings", "lists": "lists"}
 BASELINES = {"ratings": "plain user and item biases", "lists": "what is trending"}
-OVERRIDE = "If you want this model anyway, retrain with --accept-change, or promote it by hand."
+TIE = 0.0005  # a smaller difference, as a share
+ANYWAY = "retrain with --accept-change to promote it anyway"
+
+Comparisons = list[tuple[Score, Comparison]]  # each with the challenger's score
 
 
 @dataclass(frozen=True)
@@ -23,42 +29,49 @@ class Verdict:
     promote: bool
     headline: str
     evidence: list[str]  # plain sentences; those of failed checks come first
-    keeps_reference: bool = False  # whether the next challenger faces today's reference, and not this version
-    overruled: bool = False  # whether it was promoted in spite of a loss, because the champion does worse still
+    overruled: bool = False  # whether it was promoted in spite of a loss, because the champion was not worth keeping
+    losses: Mapping[str, Loss] = field(default_factory=dict)  # what the next challenger inherits
+    keeps_reference: bool = False  # whether the next challenger is still held to today's reference
 
 
 class Replay(NamedTuple):
-    """The reference's members and settings, fitted by today's code on today's folds."""
+    """The champion's members and settings, fitted by today's code on today's folds."""
 
     scorecard: Scorecard
     failed: Sequence[str] = ()  # the champion's members that failed to fit
 
 
+class EarlierTest(NamedTuple):
+    name: str  # of the version that took it
+    stored: Scorecard  # its result then, which today's code cannot alter
+    rerun: Callable[[], Scorecard | None] = lambda: None  # today's pipeline on it; None if its events are gone
+
+
 @dataclass(frozen=True)
-class Champion:
-    """What is known of the champion. Evidence that needs fitting is a function, called only if a rule needs it.
+class Evidence:
+    """What is known of the champion. Whatever needs fitting is a function, called only if a rule needs it."""
 
-    The pipeline is all that turns data into a model: the code, the libraries, the settings and the feature files.
-    """
-
-    scorecard: Scorecard  # as stored when it was trained
-    reference: Scorecard | None = None  # likewise; None if today's test asks another question, as under another split
-    reference_name: str = "the champion"
-    pipeline_changed: bool = False  # since the champion
-    changed_before: bool = False  # between the reference and the champion
-    needs_rerun: bool = False  # whether anything changed that a replay cannot undo, such as the code
-    missing_members: Sequence[str] = ()  # the reference's members that the challenger lacks
+    champion: EarlierTest
+    reference: EarlierTest | None = None  # of an older version with the champion's pipeline
+    same_question: bool = True  # false if today's test asks something else, as under another split
+    settings_changed: bool = False
+    code_or_inputs_changed: bool = False  # which a replay cannot undo
+    losses: Mapping[str, Loss] = field(default_factory=dict)  # by score: those of earlier changes
+    missing_members: Sequence[str] = ()  # the champion's members that the challenger lacks
     replaces_data_with_sample: bool = False
-    has_newer_data: bool = False
+    champion_read_later: bool = False
     replay: Callable[[], Replay | None] = lambda: None  # None if the challenger has the champion's members and settings
-    rerun: Callable[[], Scorecards | None] = lambda: None  # today's pipeline on a stored test, and the stored result
     head_to_head: Callable[[], Scorecards | None] = lambda: None  # both models, on new events that neither has seen
+
+    @property
+    def pipeline_changed(self) -> bool:
+        return self.settings_changed or self.code_or_inputs_changed
 
 
 def judge(
     scorecard: Scorecard,
     integrity: Sequence[Finding],
-    champion: Champion | None,
+    evidence: Evidence | None,
     settings: GateSettings,
     accepted: bool = False,
 ) -> Verdict:
@@ -67,43 +80,46 @@ def judge(
     Args:
         scorecard: The challenger's accuracy on today's test.
         integrity: The checks of the packaged model. The first is whether it loads and scores.
-        champion: None for a first model, which need only load and score.
+        evidence: None if there is no champion. A first model need only load and score.
         settings: The margins, and the confidence with which a loss must exceed them.
         accepted: Whether the user gave --accept-change. It excuses a less accurate model, but never a damaged one.
     """
-    accuracy = _Accuracy(scorecard, settings)
-    damage = _first_fault(integrity)
-    if champion and accepted:
+    accuracy, damage = _Accuracy(scorecard, evidence, settings), _first_fault(integrity)
+    if evidence and accepted:
         accuracy.findings.append(Finding("The comparison with the champion was waived by --accept-change."))
-    elif champion and not damage:
-        accuracy.against_reference(champion)
+    elif evidence and not damage:
+        accuracy.against_champion(evidence)
     accuracy.against_baselines()
 
-    def verdict(promote: bool, reason: str, remedy: Sequence[str] = (), overruled: bool = False) -> Verdict:
+    def verdict(promote: bool, reason: str) -> Verdict:
         findings = [*integrity, *accuracy.findings] if damage else [*accuracy.findings, *integrity]
-        evidence = [finding.text for finding in sorted(findings, key=lambda finding: not finding.fault)]
-        headline = f"Promoted: {reason}." if promote else f"Refused: {reason}."
-        keeps_reference = promote and accuracy.keeps_reference and not overruled
-        return Verdict(promote, headline, [*evidence, *remedy], keeps_reference, overruled)
+        texts = [finding.text for finding in sorted(findings, key=lambda finding: not finding.fault)]
+        return Verdict(promote, f"Promoted: {reason}." if promote else f"Refused: {reason}.", texts)
 
     weakness = _first_fault(accuracy.findings)
     doubt = damage or weakness or ("its lists could not be measured" if "lists" not in scorecard.objectives else None)
     although = f", although {doubt}" if doubt else ""
-    if champion is None:
+    if evidence is None:
         if integrity[0].fault:
             return verdict(False, integrity[0].fault)
         return verdict(True, f"there was no champion to compare it with{although}")
     if damage:
         return verdict(False, f"{damage}. The champion stays")
-    if objection := _objection(scorecard, champion, accuracy.failed, accepted):
-        return verdict(False, "{}. The champion stays; {}".format(*objection))
+    if objection := _objection(scorecard, evidence, accuracy.failed, accepted):
+        reason, remedy = objection
+        return verdict(False, f"{reason}. The champion stays; {remedy}")
     if accepted:
         return verdict(True, f"the change was accepted{although}")
     if not weakness:
-        return verdict(True, f"it passed every check, and replaces the champion{although}")
-    if accuracy.outweighed(champion):
-        return verdict(True, f"the champion does no better on the newest events{although}", overruled=True)
-    return verdict(False, f"{weakness}. The champion stays", [OVERRIDE])
+        passed = verdict(True, f"it passed every check, and replaces the champion{although}")
+        return replace(passed, losses=accuracy.losses, keeps_reference=accuracy.keeps_reference)
+    if accuracy.champion_is_not_worth_keeping():
+        return replace(
+            verdict(True, f"the newest events give no reason to keep the champion{although}"), overruled=True
+        )
+    refusal = verdict(False, f"{weakness}. The champion stays")
+    remedy = "If you want this model anyway, retrain with --accept-change, or promote it by hand."
+    return replace(refusal, evidence=[*refusal.evidence, remedy])
 
 
 def under_hold(verdict: Verdict, hold: str | None, accepted: bool) -> Verdict:
@@ -115,20 +131,20 @@ def under_hold(verdict: Verdict, hold: str | None, accepted: bool) -> Verdict:
 
 
 def _objection(
-    scorecard: Scorecard, champion: Champion, failed: Sequence[str], accepted: bool
+    scorecard: Scorecard, evidence: Evidence, failed: Sequence[str], accepted: bool
 ) -> tuple[str, str] | None:
     """A reason to keep the champion that no metric shows, and its remedy."""
-    if champion.replaces_data_with_sample:
+    if evidence.replaces_data_with_sample:
         return "the sample never replaces real data", "name your data, or another --model"
-    if champion.has_newer_data:
+    if evidence.champion_read_later:
         return "the champion read its data after this retrain did", "the next retrain catches up"
     if accepted:
         return None
-    if lost := [ANSWERS[objective] for objective in sorted(champion.scorecard.objectives - scorecard.objectives)]:
-        return f"its {' and '.join(lost)} could not be measured, and the champion's could", "--accept-change goes on"
+    if lost := sorted(evidence.champion.stored.objectives - scorecard.objectives):
+        answers = " and ".join(ANSWERS[objective] for objective in lost)
+        return f"its {answers} could not be measured, and the champion's could", ANYWAY
     if failed:
-        reason = f"the champion's {', '.join(failed)} failed on today's data, so the challenger may be worse"
-        return reason, "--accept-change goes on without it"
+        return f"the champion's {', '.join(failed)} failed on today's data, so the challenger may be worse", ANYWAY
     return None
 
 
@@ -137,119 +153,165 @@ class _Rule(NamedTuple):
 
     other: str  # what the challenger is compared with
     lift: bool = False  # whether the metrics are multiples of their baselines'
-    cumulative: bool = False  # for a sum of changes that each passed, it is enough to be sure of some loss
+    adds_up: bool = False  # whether it measures a change of pipeline, whose loss joins those of earlier changes
     missing_members: Sequence[str] = ()  # without these, a loss is what one would expect, and need not be sure
 
 
-@dataclass
+_HEAD_TO_HEAD = _Rule("the champion on the newest events")
+
+
 class _Accuracy:
     """The findings on a challenger's accuracy, as they are gathered."""
 
-    scorecard: Scorecard
-    settings: GateSettings
-    findings: list[Finding] = field(default_factory=list)
-    regressed: set[Objective] = field(default_factory=set)  # shown to be worse than the reference
-    below_baseline: set[Objective] = field(default_factory=set)
-    failed: Sequence[str] = ()
-    lost_any: bool = False  # whether any comparison with the reference measured a loss, however small
-    keeps_reference: bool = False
+    def __init__(self, scorecard: Scorecard, evidence: Evidence | None, settings: GateSettings) -> None:
+        self.scorecard, self.evidence, self.settings = scorecard, evidence, settings
+        self.margins = {"ratings": settings.rmse_margin, "lists": settings.ndcg_margin}
+        self.wide_margins = {"ratings": settings.baseline_rmse_margin, "lists": settings.trending_ndcg_margin}
+        self.earlier_losses = evidence.losses if evidence else {}
+        self.losses = dict(self.earlier_losses)
+        self.findings: list[Finding] = []
+        self.regressed: set[Objective] = set()  # those in which it was shown to be worse than an earlier version
+        self.below_baseline: set[Objective] = set()
+        self.failed: Sequence[str] = ()
+        self.keeps_reference = False
 
-    def against_reference(self, champion: Champion) -> None:
-        """A replay shows what other settings cost. Stored results show the rest, since today's code cannot alter them.
-
-        The lift over the baselines also falls when users change their ways, as in a sale. So a fall is first put to
-        a rerun on the stored test, whose events have not changed.
-        """
-        name, cumulative = champion.reference_name, champion.changed_before
-        if replay := champion.replay():
+    def against_champion(self, evidence: Evidence) -> None:
+        """A replay shows what other settings cost. Stored results show the rest."""
+        if replay := evidence.replay():
             self.failed = replay.failed
-            rule = _Rule(f"{name}'s settings", cumulative=cumulative, missing_members=champion.missing_members)
-            self._require(self._compared(Scorecards(self.scorecard, replay.scorecard)), rule)
+            rule = _Rule("the champion's settings", adds_up=True, missing_members=evidence.missing_members)
+            self._require(self._compare(Scorecards(self.scorecard, replay.scorecard)), rule)
         if self.regressed:
             return
-        if champion.reference is None:
-            self.findings.append(Finding("The champion's stored results are from another kind of test."))
-            return
-        lifts = list(self._lifts(champion.reference))
-        by_lift = _Rule(f"{name} on its own test", lift=True)
-        fell = any(self._beyond_margin(*lift) for lift in (*lifts, *self._lifts(champion.scorecard)))
-        if (fell or champion.needs_rerun) and (rerun := champion.rerun()):
-            self._require(self._compared(rerun), _Rule(f"{name} on the same earlier test", cumulative=cumulative))
-        elif champion.needs_rerun:
-            self._require(lifts, by_lift)
-        else:
-            # With the same pipeline, a fall that no rerun can trace to the older events is the users' own doing.
-            self.findings += [Finding(_stated(*lift, by_lift)) for lift in _overall(lifts)]
-            self.lost_any |= replay is None
-        # After a change the mark stays until a model beats it. Otherwise it stays until a fall has been looked into.
-        self.keeps_reference = self.lost_any if champion.pipeline_changed else not fell
+        if evidence.code_or_inputs_changed:
+            self._check_change(evidence)
+        elif evidence.same_question:
+            self._check_for_decay(evidence)
 
     def against_baselines(self) -> None:
-        margins = {"ratings": self.settings.baseline_rmse_margin, "lists": self.settings.trending_ndcg_margin}
+        """Trailing a baseline is no fault where the champion trailed it as much."""
+        lifts = self._lifts(self.evidence.champion.stored) if self.evidence and self.evidence.same_question else []
+        excused = {
+            score.objective
+            for score, found in _overall(lifts)
+            if self._trails(score, found.reference) and not self._surely_worse(score, found)
+        }
         for score in self.scorecard.scores:
             if not score.known_only and (found := score.against_baseline(self.settings.confidence)):
-                finding = self._finding(score, found, _Rule(BASELINES[score.objective]), margins[score.objective])
-                self.findings.append(finding)
-                if finding.fault:
+                rule = _Rule(BASELINES[score.objective])
+                text, fault = self._finding(score, found, rule, self.wide_margins[score.objective])
+                if fault and score.objective in excused:
+                    text, fault = f"{text} The champion was as far behind.", None
+                self.findings.append(Finding(text, fault))
+                if fault:
                     self.below_baseline.add(score.objective)
         if "lists" not in self.scorecard.objectives:
             self.findings.append(Finding("No user in the test liked an item that a list could hold."))
 
-    def outweighed(self, champion: Champion) -> bool:
-        """Whether keeping the champion would be no better, by how both do on the same new events.
+    def champion_is_not_worth_keeping(self) -> bool:
+        """Whether, on the same new events, the champion fails to make up for each of the challenger's weaknesses.
 
         Where the challenger regressed or its pipeline changed, the champion must be surely worse. Otherwise the two
-        differ only in their data, and the champion stays only if it is surely better.
+        differ only in their data, and the champion stays only if it is surely better by more than the margin.
         """
-        if not (both := champion.head_to_head()):
-            return False
-        excused = set()
-        for score, found in _overall(self._compared(both)):
-            self.findings.append(Finding(f"On the newest events, {_stated(score, found, _Rule('the champion'))}"))
-            if score.objective in self.regressed or champion.pipeline_changed:
+        excused, changed = set(), self.evidence and self.evidence.pipeline_changed
+        for score, found in _overall(self._head_to_head):
+            text = _stated(score, found, _HEAD_TO_HEAD)
+            if not any(finding.text.startswith(text) for finding in self.findings):
+                self.findings.append(Finding(text))
+            if score.objective in self.regressed or changed:
                 passes = found.better()
             else:
-                passes = found.users >= MIN_USERS and not self._beyond_margin(score, found)
+                passes = found.users >= MIN_USERS and not self._surely_worse(score, found)
             if passes:
                 excused.add(score.objective)
         return excused >= self.regressed | self.below_baseline
 
-    def _compared(self, both: Scorecards) -> Iterator[tuple[Score, Comparison]]:
-        for ours, theirs in both.matched():
-            yield ours, ours.against(theirs, self.settings.confidence)
+    def _check_change(self, evidence: Evidence) -> None:
+        """On the champion's own test. If its events are gone, by the lift, and by the champion's answers."""
+        if self._rerun(evidence.champion, adds_up=True):
+            return
+        if evidence.same_question:
+            self._require(self._lifts(evidence.champion.stored), _Rule("the champion on its own test", lift=True))
+        self._require(self._head_to_head, _HEAD_TO_HEAD)
 
-    def _lifts(self, stored: Scorecard) -> Iterator[tuple[Score, Comparison]]:
-        for ours, theirs in Scorecards(self.scorecard, stored).matched():
-            if found := ours.lift_against(theirs, self.settings.confidence):
-                yield ours, found
+    def _check_for_decay(self, evidence: Evidence) -> None:
+        """A fall since the champion, or since the reference, is put to that version's own test."""
+        fallen_from = [test for test in (evidence.reference, evidence.champion) if test and self._fell(test.stored)]
+        for test in fallen_from:
+            if not (self.regressed or self._rerun(test)):
+                self._require(self._head_to_head, _HEAD_TO_HEAD)
+        if not fallen_from:
+            rule = _Rule("the champion on its own test", lift=True)
+            self.findings += [Finding(_stated(*lift, rule)) for lift in _overall(self._lifts(evidence.champion.stored))]
+            self.keeps_reference = not evidence.pipeline_changed
 
-    def _margin(self, score: Score) -> float:
-        return self.settings.rmse_margin if score.objective == "ratings" else self.settings.ndcg_margin
+    def _fell(self, stored: Scorecard) -> bool:
+        """Whether the lift over a baseline fell; or a metric fell far, as it does if the baseline suffers alike."""
+        return any(self._surely_worse(score, found) for score, found in self._lifts(stored)) or any(
+            found.worse_by(self.wide_margins[score.objective] * found.reference)
+            for score, found in self._compare(Scorecards(self.scorecard, stored))
+        )
 
-    def _beyond_margin(self, score: Score, found: Comparison) -> bool:
-        return found.worse_by(self._margin(score) * found.reference)
+    def _rerun(self, test: EarlierTest, adds_up: bool = False) -> bool:
+        """Hold today's pipeline to an earlier test's result, and return whether that could be done."""
+        if result := test.rerun():
+            rule = _Rule(f"{test.name} on the same earlier test", adds_up=adds_up)
+            self._require(self._compare(Scorecards(result, test.stored)), rule)
+        return result is not None
 
-    def _require(self, comparisons: Iterable[tuple[Score, Comparison]], rule: _Rule) -> None:
+    @cached_property
+    def _head_to_head(self) -> Comparisons:
+        both = self.evidence.head_to_head() if self.evidence else None
+        return self._compare(both) if both else []
+
+    def _compare(self, both: Scorecards) -> Comparisons:
+        return [(ours, ours.against(theirs, self.settings.confidence)) for ours, theirs in both.matched()]
+
+    def _lifts(self, stored: Scorecard) -> Comparisons:
+        pairs = Scorecards(self.scorecard, stored).matched()
+        lifts = [(ours, ours.lift_against(theirs, self.settings.confidence)) for ours, theirs in pairs]
+        return [(score, found) for score, found in lifts if found]
+
+    def _surely_worse(self, score: Score, found: Comparison) -> bool:
+        return found.worse_by(self.margins[score.objective] * found.reference)
+
+    def _trails(self, score: Score, lift: float) -> bool:
+        """Whether a metric of this multiple of its baseline's is beyond the margin for baselines."""
+        shortfall = lift - 1 if score.objective == "ratings" else 1 - lift
+        return shortfall > self.wide_margins[score.objective]
+
+    def _require(self, comparisons: Comparisons, rule: _Rule) -> None:
         """Record each comparison for all users, and that for known users where only it shows a loss."""
         for score, found in comparisons:
-            finding = self._finding(score, found, rule, self._margin(score))
+            finding = self._finding(score, found, rule, self.margins[score.objective])
+            if rule.adds_up:
+                finding = self._added_up(score, found, finding)
             if not score.known_only or (finding.fault and score.objective not in self.regressed):
                 self.findings.append(finding)
             if finding.fault:
                 self.regressed.add(score.objective)
-            self.lost_any |= found.shortfall > 0
+
+    def _added_up(self, score: Score, found: Comparison, finding: Finding) -> Finding:
+        """A loss that adds to earlier ones is a fault once their sum is past the margin, and is surely a loss."""
+        earlier, margin = self.earlier_losses.get(score.name, Loss()), self.margins[score.objective]
+        total = self.losses[score.name] = earlier.plus(found)
+        adds = earlier.share > TIE and total.share > earlier.share + TIE and found.users >= MIN_USERS
+        if finding.fault or not adds or total.share <= max(margin, total.doubt):
+            return finding
+        text = f"{finding.text} With the losses of earlier changes it comes to {total.share:.1%}."
+        return Finding(text, f"its {ANSWERS[score.objective]} have got worse by more than {_percent(margin)} in all")
 
     def _finding(self, score: Score, found: Comparison, rule: _Rule, margin: float) -> Finding:
         text, allowed, answers = _stated(score, found, rule), margin * found.reference, ANSWERS[score.objective]
-        fault = f"its {answers} are worse than those of {rule.other}"
         users = f"{found.users:,} user" if found.users == 1 else f"{found.users:,} users"
         if found.worse_by(allowed):
             sure = f"with {_percent(self.settings.confidence)} confidence on {users}"
-            return Finding(f"{text} That is beyond the margin of {_percent(margin)}, {sure}.", fault)
+            text += f" That is beyond the margin of {_percent(margin)}, {sure}."
+            return Finding(text, f"its {answers} are worse than those of {rule.other}")
         if found.within(allowed):
-            return Finding(f"{text} That is within the margin of {_percent(margin)}." if found.shortfall > 0 else text)
-        if found.shortfall > allowed and rule.cumulative and found.worse_by(0):
-            return Finding(f"{text} The losses since then add up to more than the margin of {_percent(margin)}.", fault)
+            lost = found.shortfall > TIE * found.reference
+            return Finding(f"{text} That is within the margin of {_percent(margin)}." if lost else text)
         text += f" The evidence is thin: {users} cannot settle whether it is within the margin of {_percent(margin)}."
         if found.shortfall > allowed and rule.missing_members:
             text += " A model that lacks members does not get the benefit of the doubt."
@@ -258,7 +320,7 @@ class _Accuracy:
         return Finding(text)
 
 
-def _overall(comparisons: Iterable[tuple[Score, Comparison]]) -> list[tuple[Score, Comparison]]:
+def _overall(comparisons: Comparisons) -> Comparisons:
     return [(score, found) for score, found in comparisons if not score.known_only]
 
 
@@ -273,7 +335,7 @@ def _stated(score: Score, found: Comparison, rule: _Rule) -> str:
     if not found.reference:
         return f"{subject} is {values} for {rule.other}."
     share = found.shortfall / found.reference
-    change = "a tie" if abs(share) < 0.0005 else f"{abs(share):.1%} {'worse' if share > 0 else 'better'}"
+    change = "a tie" if abs(share) < TIE else f"{abs(share):.1%} {'worse' if share > 0 else 'better'}"
     return f"{subject} is {values} for {rule.other}: {change}."
 
 

@@ -32,6 +32,10 @@ class Score(BaseModel):
     model: list[float]  # the sum of the squared errors, or of the NDCGs
     baseline: list[float] | None  # likewise for plain biases, or for what is trending
 
+    @property
+    def name(self) -> str:
+        return f"{self.objective} for known users" if self.known_only else self.objective
+
     def against(self, other: "Score", confidence: float) -> Comparison:
         """Compare the two models, which answered the same events."""
         return self._compare(self._estimate(self.model), other._estimate(other.model), confidence)
@@ -60,6 +64,19 @@ class Score(BaseModel):
     def _compare(self, ours: Array, theirs: Array, confidence: float) -> Comparison:
         differences, higher_is_better = ours[1:] - theirs[1:], self.objective == "lists"
         return Comparison.from_resamples(ours[0], theirs[0], differences, self.users, confidence, higher_is_better)
+
+
+class Loss(BaseModel):
+    """What a series of changes has cost in one score, as a share of it."""
+
+    share: float = 0
+    doubt: float = 0  # by how much less it may be, at the gate's confidence
+
+    def plus(self, found: Comparison) -> "Loss":
+        """With one more change. A gain makes up for earlier losses, but is no credit against later ones."""
+        if not found.reference or (share := self.share + found.shortfall / found.reference) <= 0:
+            return Loss()
+        return Loss(share=share, doubt=np.hypot(self.doubt, (found.shortfall - found.least) / found.reference))
 
 
 class Scorecard(BaseModel):
@@ -110,9 +127,9 @@ class Scorecards(NamedTuple):
 
     def matched(self) -> Iterator[tuple[Score, Score]]:
         """The scores that both have."""
-        theirs = {(score.objective, score.known_only): score for score in self.theirs.scores}
+        theirs = {score.name: score for score in self.theirs.scores}
         for score in self.ours.scores:
-            if other := theirs.get((score.objective, score.known_only)):
+            if other := theirs.get(score.name):
                 yield score, other
 
 

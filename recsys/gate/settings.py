@@ -7,10 +7,10 @@ from recsys.settings import Settings
 
 class GateSettings(Settings):
     rmse_margin: float = Field(0.005, ge=0)
-    """By what share a challenger's RMSE may exceed that of the reference."""
+    """By what share a challenger's RMSE may exceed the champion's."""
 
     ndcg_margin: float = Field(0.02, ge=0, le=1)
-    """By what share a challenger's NDCG may fall short of that of the reference."""
+    """By what share a challenger's NDCG may fall short of the champion's."""
 
     baseline_rmse_margin: float = Field(0.02, ge=0)
     """By what share its RMSE may exceed that of plain user and item biases."""

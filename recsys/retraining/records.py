@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from recsys.blending.answers import BLEND
 from recsys.evaluation.evaluate import Evaluation
 from recsys.evaluation.live import live_accuracy
+from recsys.failures import explain
 from recsys.home import folder
 from recsys.members import describe
 from recsys.report import page
@@ -21,6 +22,7 @@ from recsys.tracking.version import Version
 from recsys.training.fitter import Fitter
 from recsys.training.jobs import Outcome
 from recsys.training.plan import Plan
+from recsys.training.stages import Trained
 from recsys.training.tuning import Tuned
 from recsys.validation.checks import Validation
 
@@ -63,30 +65,38 @@ class MemberRuns:
     fitter: Fitter
     plan: Plan
     children: dict[str, Run] = field(default_factory=dict)
+    failed: set[str] = field(default_factory=set)
 
     def ended(self, name: str, outcome: Outcome) -> None:
-        method = self.plan.methods[name]
-        self.children[name] = self.parent.child(name, "member", *outcome)
-        metrics, curves = {}, {}
-        if not outcome.error:
+        """MLflow being away for a moment must not stop the other fits, so `tested` makes up for a failure here."""
+        try:
+            self._log(name, outcome)
+        except Exception as error:
+            log.warning("%s could not be logged yet: %s", name, explain(error))
+
+    def tested(self, trained: Trained, evaluation: Evaluation) -> None:
+        for name in self.plan.methods:
+            outcome = trained.outcomes.get(name) or Outcome(time.time(), time.time(), None)  # none if it was cached
+            failed_in_refit = outcome.error and name not in self.failed
+            if name not in self.children or failed_in_refit:
+                self._log(name, outcome)
+            self.children[name].log(metrics=evaluation.metrics.get(name, {}))
+
+    def _log(self, name: str, outcome: Outcome) -> None:
+        method, metrics, curves = self.plan.methods[name], {}, {}
+        if outcome.error:
+            self.failed.add(name)
+        else:
             facts = self.fitter.facts(method, self.fitter.split.test)
             metrics, curves = cost_metrics(facts), facts["curves"]
-        self.children[name].log(describe(method), metrics, curves)
-
-    def refitted(self, name: str, outcome: Outcome) -> None:
-        if outcome.error:
-            self.parent.child(f"{name} on all rows", "member", *outcome)
-
-    def tested(self, evaluation: Evaluation) -> None:
-        for name in self.plan.methods:
-            if name not in self.children:  # its fits were in the store
-                self.ended(name, Outcome(time.time(), time.time(), None))
-            self.children[name].log(metrics=evaluation.metrics.get(name, {}))
+        child = self.parent.child(name, "member", *outcome)
+        child.log(describe(method), metrics, curves)
+        self.children[name] = child
 
 
 def record_test(members: MemberRuns, challenger: Challenger) -> None:
     run, metrics, now = members.parent, challenger.metrics, time.time()
-    members.tested(challenger.evaluation)
+    members.tested(challenger.trained, challenger.evaluation)
     summaries = challenger.blends.summaries
     weights = {
         objective: {key: summary[key] for key in ("form", "weights")} for objective, summary in summaries.items()

@@ -1,20 +1,20 @@
 """Where a version came from. It lies beside the model, as `lineage.json`."""
 
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
 from recsys.config import Budgets
 from recsys.data.schema import Schema
-from recsys.gate.scorecard import Scorecard
+from recsys.gate.scorecard import Loss, Scorecard
 from recsys.recipe import Recipe
 from recsys.validation.profile import Profile
 
 FILE = "lineage.json"
 
 
-class Pipeline(BaseModel):
+class Pipeline(NamedTuple):
     """All that turns data into a model."""
 
     recipe: Recipe
@@ -23,14 +23,12 @@ class Pipeline(BaseModel):
     inputs: dict[str, Any]  # the settings for reading, and the feature files
 
 
-class Reference(BaseModel):
-    """What the gate needs of a version to compare challengers with it, even after the version is deleted."""
+class StoredTest(BaseModel):
+    """A version's test: enough to run it again and compare, even after the version is deleted."""
 
     version: int
-    pipeline: Pipeline
-    plan: dict[str, Any]
-    events: int
-    newest: float | None  # the time of its newest event
+    events: int  # in the data that it was cut from
+    newest: float | None  # the time of the newest of them
     scorecard: Scorecard
 
 
@@ -50,19 +48,21 @@ class Lineage(BaseModel):
     metrics: dict[str, float]  # of the blends, on the test
     data_schema: Schema | None = None  # how the events were read
     scorecard: Scorecard | None = None  # the same test by groups of users; the first release stored none
-    reference: Reference | None = None  # the earlier version that its challengers face, if not this one
+    reference: StoredTest | None = None  # that of an earlier version with the same pipeline, to notice slow decay by
+    losses: dict[str, Loss] = {}  # by score: what the changes up to this version have cost, though each one passed
+    forgotten_events: int = 0  # those that `recsys forget` has since taken out of the profile, but not of the test
 
     @property
     def pipeline(self) -> Pipeline:
-        inputs = {name: self.settings.get(name) or None for name in ("input", "item_features", "user_features")}
-        return Pipeline(recipe=self.recipe, budgets=self.budgets, code=self.code, inputs=inputs)
+        inputs = {name: self.settings.get(name) or None for name in ("item_features", "user_features")}
+        # Excluding a user changes the data, not the pipeline.
+        reading = {name: value for name, value in self.settings.get("input", {}).items() if name != "exclude_users"}
+        return Pipeline(self.recipe, self.budgets, self.code, inputs | reading)
 
-    def as_reference(self, version: int) -> Reference:
-        return Reference(
+    def stored_test(self, version: int) -> StoredTest:
+        return StoredTest(
             version=version,
-            pipeline=self.pipeline,
-            plan=self.plan,
-            events=self.profile.events,
+            events=self.profile.events + self.forgotten_events,
             newest=self.profile.times.newest if self.profile.times else None,
             scorecard=self.scorecard or Scorecard.from_metrics(self.metrics),
         )

@@ -98,12 +98,12 @@ def stack(trained: Trained) -> Blends:
     return Blends(fit("rating", RatingBlend, extras=trained.plan.extras), fit("ranking", RankingBlend))
 
 
-def refit(trained: Trained, blends: Blends, ended: Listener | None = None) -> tuple[Trained, Blends]:
+def refit(trained: Trained, blends: Blends) -> tuple[Trained, Blends]:
     """Fit the members that the blends use on all rows. If one fails now, the rest are stacked again without it."""
     log.info("Refitting %s on all rows", ", ".join(blends.members) or "the blends' statistics")
     work = {name: (trained.plan.methods[name], [trained.fitter.split.final]) for name in blends.members}
-    rest = trained.after(trained.fitter.fit(work, ended))
-    return (trained, blends) if rest.plan == trained.plan else refit(rest, stack(rest), ended)
+    rest = trained.after(trained.fitter.fit(work))
+    return (trained, blends) if rest.plan == trained.plan else refit(rest, stack(rest))
 
 
 def assemble(trained: Trained, blends: Blends, fold: Fold, about: dict[str, Any] | None = None) -> Recommender:

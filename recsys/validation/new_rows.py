@@ -16,6 +16,7 @@ from scipy import sparse
 from scipy.sparse.linalg import svds
 
 from recsys.arrays import Array
+from recsys.data.anonymous import is_placeholder_word
 from recsys.dataset import Dataset
 from recsys.events import DAY, Events
 from recsys.ids import Vocabulary
@@ -122,18 +123,25 @@ class NewRows:
     def _swapped(self, period: Period) -> Measure:
         """Where users and items are both numbered from 1, some ids look misplaced every day."""
 
-        def shares(events: Events) -> list[float]:
-            return [misplaced[getattr(events, side)].mean() for side, misplaced in self._misplaced.items()]
+        def shares(events: Events) -> Array:
+            return np.array([misplaced[getattr(events, side)].mean() for side, misplaced in self._misplaced.items()])
 
-        share, usual = min(shares(period.events)), max(min(shares(one.events)) for one in self._usual)
-        words = f"{share:.0%} of {period.name} have an item's id for the user, and a user's id for the item"
-        return Measure(share - usual, words)
+        now, usual = shares(period.events), np.median([shares(one.events) for one in self._usual], axis=0)
+        words = f"of {period.name}, {now[0]:.0%} have an item's id for the user, and {now[1]:.0%} the reverse"
+        return Measure((now - usual).min(), words)
 
     def _one_item(self, period: Period) -> Measure:
+        """The share of the usual rows that one item has displaced. A hit adds rows, and so displaces none."""
         counts = np.bincount(period.events.item)
-        share, item = counts.max() / len(period.events), self.dataset.items.ids[counts.argmax()]
+        top, others = counts.argmax(), len(period.events) - counts.max()
+        share, item = counts[top] / len(period.events), self.dataset.items.ids[top].as_py()
         usual = max(np.bincount(one.events.item).max() / len(one.events) for one in self._usual)
-        return Measure(share - usual, f"the item {item} has {share:.0%} of {period.name}; none had over {usual:.0%}")
+        displaced = 1 - others / np.median([len(one.events) for one in self._usual])
+        named = "one item" if self._misplaced["item"][top] else f"the item {item}"  # a user's id is never recorded
+        words = f"{named} has {share:.0%} of {period.name}; before, none had over {usual:.0%}"
+        if is_placeholder_word(item) and not self._earlier_counts["item"][top]:
+            return Measure(1, words)
+        return Measure(min(share - usual, displaced), words)
 
     def _returning(self, side: str, period: Period) -> Measure | None:
         """The number of ids that were seen before, as a multiple of the usual. A quiet day should have fewer."""

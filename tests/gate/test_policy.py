@@ -7,11 +7,11 @@ from planted import START, dataset_of, planted, training_of
 
 from recsys.blending.answers import BIASES, BLEND, TRENDING
 from recsys.blending.panel import Panel
-from recsys.blending.ranking.catalogue import catalogue
+from recsys.blending.ranking.filling import Filling
 from recsys.events import DAY
 from recsys.gate.artifact import check_artifact
 from recsys.gate.comparison import Finding
-from recsys.gate.policy import Champion, Replay, judge
+from recsys.gate.policy import EarlierTest, Evidence, Replay, judge
 from recsys.gate.scorecard import GROUPS, Score, Scorecard, Scorecards
 from recsys.gate.settings import GateSettings
 from recsys.ids import Vocabulary
@@ -19,7 +19,7 @@ from recsys.members.contract import Member
 from recsys.model.recommender import Recommender
 
 FULL = ["svd", "als", "popular"]
-UPGRADE = {"pipeline_changed": True, "needs_rerun": True}
+UPGRADE = {"code_or_inputs_changed": True}
 
 
 @pytest.fixture(scope="module")
@@ -36,14 +36,14 @@ def scorecard_of(challenger):
     return Scorecard.of(challenger.evaluation, challenger.evaluated.users)
 
 
-def verdict_on(challenger, replayed=None, settings=None, has_champion=True, accepted=False, **known):
+def verdict_on(challenger, replayed=None, settings=None, has_champion=True, accepted=False, stored=None, **known):
     """By default the champion was just like the challenger. `known` is what else is known of it."""
     scorecard = scorecard_of(challenger)
     if replayed:
-        known = {"pipeline_changed": True, "replay": lambda: Replay(scorecard_of(replayed))} | known
-    champion = Champion(**{"scorecard": scorecard, "reference": scorecard} | known) if has_champion else None
+        known = {"settings_changed": True, "replay": lambda: Replay(scorecard_of(replayed))} | known
+    evidence = Evidence(EarlierTest("the champion", stored or scorecard), **known) if has_champion else None
     integrity = check_artifact(challenger.evaluated, lambda: challenger.refitted)
-    return judge(scorecard, integrity, champion, settings or GateSettings(), accepted)
+    return judge(scorecard, integrity, evidence, settings or GateSettings(), accepted)
 
 
 def lists_of(ndcg, trending=0.1, noise=0.0):
@@ -56,9 +56,8 @@ def lists_of(ndcg, trending=0.1, noise=0.0):
 
 def verdict_after(stored, tonight, rerun=None, newest=None, **known):
     """`rerun` is tonight's pipeline on the stored test; `newest` has both models' results on the newest events."""
-    evidence = {"rerun": lambda: rerun and Scorecards(rerun, stored), "head_to_head": lambda: newest}
-    champion = Champion(**{"scorecard": stored, "reference": stored} | evidence | known)
-    return judge(tonight, [Finding("It loads.")], champion, GateSettings())
+    evidence = Evidence(EarlierTest("the champion", stored, lambda: rerun), head_to_head=lambda: newest, **known)
+    return judge(tonight, [Finding("It loads.")], evidence, GateSettings())
 
 
 def with_errors(challenger, factor, rows=slice(None)):
@@ -158,29 +157,59 @@ def test_a_fall_in_lift_is_refused_only_if_the_stored_test_shows_it_too():
         assert (sale.promote, sale.keeps_reference) == (True, False)
 
 
+def test_a_fall_that_cannot_be_run_again_is_refused_if_the_champion_is_better_on_the_newest_events():
+    stored, fallen = lists_of(0.2), lists_of(0.12)
+    assert not verdict_after(stored, fallen, newest=Scorecards(fallen, stored)).promote
+    assert verdict_after(stored, fallen, newest=Scorecards(fallen, fallen)).promote
+
+
+@pytest.mark.parametrize("known", [{}, UPGRADE, UPGRADE | {"same_question": False}])
+def test_harm_to_the_model_and_its_baseline_alike_is_refused(known):
+    stored, harmed = lists_of(0.2), lists_of(0.02, trending=0.01)
+    assert not verdict_after(stored, harmed, rerun=harmed, **known).promote
+    assert not verdict_after(stored, harmed, newest=Scorecards(harmed, stored), **known).promote
+
+
 def test_an_ordinary_night_fits_nothing_more():
-    verdict = verdict_after(lists_of(0.2), lists_of(0.199), head_to_head=pytest.fail)
+    champion, reference = (EarlierTest(name, lists_of(0.2), pytest.fail) for name in ("the champion", "version 1"))
+    evidence = Evidence(champion, reference, head_to_head=pytest.fail)
+    verdict = judge(lists_of(0.199), [Finding("It loads.")], evidence, GateSettings())
     assert (verdict.promote, verdict.keeps_reference) == (True, True)
-    champion = Champion(lists_of(0.2), lists_of(0.2), rerun=pytest.fail)
-    assert judge(lists_of(0.199), [Finding("It loads.")], champion, GateSettings()).promote
 
 
-@pytest.mark.parametrize("noise", [0, 0.15])
-def test_losses_of_one_percent_a_night_are_refused_once_they_add_up_to_the_margin(noise):
-    champion = reference = lists_of(0.2)
-    promoted = []
-    for night in range(1, 5):
-        tonight = lists_of(0.2 * 0.99**night, noise=noise)
-        known = UPGRADE | {"scorecard": champion, "changed_before": reference is not champion}
-        verdict = verdict_after(reference, tonight, rerun=tonight, **known)
+def promotions_after_changes(steps, noise=0.0):
+    """Each night's change multiplies the NDCG by a step, and moves the groups' results about by `noise`."""
+    ndcg, champion, losses, promoted = 0.2, lists_of(0.2), {}, []
+    for night, step in enumerate(steps, 1):
+        tonight = lists_of(ndcg * step, noise=noise * (night % 2))
+        verdict = verdict_after(champion, tonight, rerun=tonight, losses=losses, **UPGRADE)
         promoted.append(verdict.promote)
         if verdict.promote:
-            champion, reference = tonight, reference if verdict.keeps_reference else tonight
-    assert promoted == [True, True, False, False]
+            ndcg, champion, losses = ndcg * step, tonight, verdict.losses
+    return promoted
 
 
-def test_a_better_model_becomes_the_reference():
-    assert not verdict_after(lists_of(0.2), lists_of(0.22), rerun=lists_of(0.22), **UPGRADE).keeps_reference
+@pytest.mark.parametrize("noise", [0, 0.1])
+def test_changes_that_each_lose_under_one_percent_are_refused_once_they_add_up_to_the_margin(noise):
+    assert promotions_after_changes([0.991] * 4, noise) == [True, True, False, False]
+
+
+def test_a_gain_makes_up_for_earlier_losses_but_not_for_later_ones():
+    assert promotions_after_changes([0.985, 1, 1.02, 0.985, 1.5, 0.9]) == [True] * 5 + [False]
+
+
+def test_data_that_decays_by_under_one_percent_a_night_is_refused_once_it_adds_up_to_the_margin():
+    promoted = []
+    for night in (1, 2, 3):
+        champion, tonight = lists_of(0.2 * 0.991 ** (night - 1)), lists_of(0.2 * 0.991**night)
+        reference = EarlierTest("version 1", lists_of(0.2), lambda tonight=tonight: tonight)
+        promoted.append(verdict_after(champion, tonight, rerun=tonight, reference=reference).promote)
+    assert promoted == [True, True, False]
+
+
+def test_trailing_a_baseline_is_no_fault_where_the_champion_trailed_it_as_much():
+    assert verdict_after(lists_of(0.05), lists_of(0.08)).promote
+    assert not verdict_after(lists_of(0.08), lists_of(0.05)).promote
 
 
 def test_a_champion_that_does_worse_on_the_same_events_is_not_kept():
@@ -200,9 +229,9 @@ def test_lists_below_trending_from_an_unchanged_pipeline_are_refused_only_if_the
 @pytest.mark.parametrize(("lost", "answers"), [("rating", "predicted ratings"), ("ranking", "lists")])
 def test_a_model_that_lost_an_objective_does_not_replace_one_that_had_it(full, lost, answers):
     challenger = full._replace(evaluation=replace(full.evaluation, **{lost: None}))
-    verdict = verdict_on(challenger, scorecard=scorecard_of(full))
+    verdict = verdict_on(challenger, stored=scorecard_of(full))
     assert verdict.headline.startswith(f"Refused: its {answers} could not be measured")
-    assert verdict_on(challenger, scorecard=scorecard_of(full), accepted=True).promote
+    assert verdict_on(challenger, stored=scorecard_of(full), accepted=True).promote
 
 
 def test_a_scorecard_has_the_tests_metrics_and_a_version_with_only_those_can_be_compared_with(full):
@@ -218,16 +247,18 @@ def test_a_scorecard_has_the_tests_metrics_and_a_version_with_only_those_can_be_
 def test_a_model_clearly_worse_than_plain_biases_is_refused(full):
     metrics = full.evaluation.metrics
     challenger = with_errors(full, 1.3 * metrics[BIASES]["rmse"] / metrics[BLEND]["rmse"])
-    assert "worse than those of plain user and item biases" in verdict_on(challenger).headline
-    assert verdict_on(challenger, settings=GateSettings(baseline_rmse_margin=0.5)).promote
+    assert (
+        "worse than those of plain user and item biases" in verdict_on(challenger, stored=scorecard_of(full)).headline
+    )
+    assert verdict_on(challenger, stored=scorecard_of(full), settings=GateSettings(baseline_rmse_margin=0.5)).promote
 
 
 def test_a_model_clearly_worse_than_trending_is_refused(full):
     test = full.evaluation.ranking
     swapped = replace(test, lists={BLEND: test.lists[TRENDING], TRENDING: test.lists[BLEND]})
     challenger = full._replace(evaluation=replace(full.evaluation, ranking=swapped))
-    assert "worse than those of what is trending" in verdict_on(challenger).headline
-    assert verdict_on(challenger, settings=GateSettings(trending_ndcg_margin=0.99)).promote
+    assert "worse than those of what is trending" in verdict_on(challenger, stored=scorecard_of(full)).headline
+    assert verdict_on(challenger, stored=scorecard_of(full), settings=GateSettings(trending_ndcg_margin=0.99)).promote
 
 
 @pytest.mark.parametrize("name", ["svd", "als"])
@@ -257,11 +288,11 @@ def test_a_refit_that_lost_what_it_should_carry_over_is_refused(full):
         assert f"its {part} are damaged" in verdict_on(full._replace(refitted=replace(model, **change))).headline
 
 
-def test_a_refit_whose_lists_are_short_or_all_alike_is_refused():
+def test_a_refit_whose_lists_are_short_or_all_alike_is_refused(monkeypatch):
     challenger = challenger_of(planted(items=400, features=False), ["als"], "random")
     alike = verdict_on(damaged(challenger, "als", np.zeros_like))
     assert any("too few" in line for line in alike.evidence)
-    catalogue(challenger.refitted.panel)["used"][12:] = False
+    monkeypatch.setattr(Filling, "add", lambda *_, **__: None)
     assert "lists are not full" in verdict_on(challenger).headline
 
 

@@ -15,7 +15,9 @@ from servers import LOOPBACK, program
 from recsys.blending.answers import BLEND
 from recsys.data.read import read_dataset
 from recsys.data.synthetic import generate
+from recsys.gate.artifact import check_artifact
 from recsys.gate.policy import judge
+from recsys.gate.scorecard import Scorecard
 from recsys.gate.settings import GateSettings
 from recsys.report.page import render
 from recsys.report.retrain import Retrain, Version
@@ -45,12 +47,13 @@ def retrain_of(events, members=MEMBERS):
     dataset, reading = read_dataset(events)
     evaluation, evaluated, refitted = challenger_of(dataset, members)
     validation = validate(dataset, reading, CheckSettings())
+    integrity = check_artifact(evaluated, lambda: refitted)
     return Retrain(
         name="shop",
         version=3,
         trained_at=datetime(2030, 1, 2, tzinfo=UTC),
         split="time" if dataset.timed else "random",
-        verdict=judge(evaluation, evaluated, lambda: refitted, GateSettings(), has_champion=False),
+        verdict=judge(Scorecard.of(evaluation, dataset.users), integrity, None, GateSettings()),
         evaluation=evaluation,
         model=refitted,
         fits={name: {"seconds": 1.5, "peak_memory": 2**28} for name in members},

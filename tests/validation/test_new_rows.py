@@ -1,3 +1,4 @@
+import re
 from dataclasses import replace
 from hashlib import sha256
 
@@ -87,3 +88,20 @@ def test_a_window_of_lasting_users_that_was_rekeyed_still_fails():
 def test_an_event_dated_hours_ahead_hides_no_new_rows():
     before = pd.concat([BEFORE, NEWEST[-1:]], ignore_index=True)
     assert "new_rows_swapped" in failed(BREAKS["user and item swapped"](NEWEST[:-1]), before=before)
+
+
+def test_a_new_catalogue_whose_numbers_are_those_of_users_is_no_swap():
+    shop = replace(SHOP, users=1000, new_catalogue_day=20)
+    assert failed(numbered(shop.day(20)), before=numbered(shop.until(20))) == {}
+
+
+def test_a_hit_that_adds_rows_passes_and_a_placeholder_that_adds_them_does_not():
+    extra = pd.concat([NEWEST, NEWEST]).assign(user_id=[f"new{n}" for n in range(2 * len(NEWEST))])
+    assert failed(NEWEST, extra.assign(item_id="p1")) == {}
+    assert "undefined" in failed(NEWEST, extra[:300].assign(item_id="undefined"))["new_rows_one_item"]
+
+
+def test_no_finding_on_swapped_rows_names_a_user():
+    table = pd.concat([BEFORE, BREAKS["user and item swapped"](NEWEST)])
+    validation = validate(*read_dataset(table), CheckSettings(), profile(*read_dataset(BEFORE)))
+    assert not re.search(r"\bc\d", str(validation.as_json()))

@@ -42,3 +42,10 @@ def test_a_sale_a_closure_and_one_busy_user_retire_nothing():
     crawler = last.assign(user_id="crawler", item_id=[f"archived{n}" for n in range(len(last))])
     for day in (last, sale, reopening, crawler):
         assert retired(pd.concat([before, day])) == set()
+
+
+def test_what_sells_only_on_weekdays_is_not_retired_on_a_sunday():
+    events = SHOP.until(28)
+    for_work = events.item_id.str[1:].astype(int) % 3 > 0
+    assert events.timestamp.max().day_name() == "Sunday"
+    assert retired(events[~(for_work & (events.timestamp.dt.day_of_week >= 5))]) == set()
