@@ -115,7 +115,8 @@ class Experiments:
         if test.newest is None:
             return -NEAR <= len(time) / test.events - 1 <= FAR
         dropped = FAR if _question(self.champion.lineage)["split"] == "time" else NEAR
-        return self._dataset.timed and -dropped <= np.count_nonzero(time <= test.newest) / test.events - 1 <= NEAR
+        events = int(np.count_nonzero(time <= test.newest))
+        return self._dataset.timed and -dropped <= events / test.events - 1 <= NEAR
 
     def _rerun(self, test: StoredTest) -> Scorecard | None:
         """Today's pipeline on the events of a stored test's period, with that test's question."""
