@@ -135,6 +135,9 @@ def _quotas(fitter: Fitter, plan: Plan, seconds: float) -> dict[Search, int]:
             searches |= {
                 name: Search(fitter, name, plan.methods[name], fold, objective == "rating") for name in members
             }
+    if plan.extras and fitter.split.strategy == "time":
+        # Settings that win one window may lose the next, so the raters that the blend falls back on stay as they are.
+        searches = {name: search for name, search in searches.items() if name in plan.extras or not search.rates}
     waiting = [searches[name] for name in plan.methods if name in searches and searches[name].space]
     quotas = {}
     for place, search in enumerate(waiting):

@@ -14,13 +14,13 @@ from recsys.members.contract import Fitting
 def network():
     """Items 0 to 7 are rated at random. Item 8 is liked by who likes both 2 and 5; item 9 by who never rated 3."""
     rng = np.random.default_rng(SEED)
-    table = rng.integers(1, 6, (3000, 10)) * (rng.random((3000, 10)) < [0.8] * 8 + [0.5] * 2)
+    table = rng.integers(1, 6, (12_000, 10)) * (rng.random((12_000, 10)) < [0.8] * 8 + [0.5] * 2)
     for child, likes in (8, (table[:, 2] >= 4) & (table[:, 5] >= 3)), (9, table[:, 3] == 0):
-        table[:, child] = (table[:, child] > 0) * (rng.integers(1, 4, 3000) + 2 * likes)
+        table[:, child] = (table[:, child] > 0) * (rng.integers(1, 4, 12_000) + 2 * likes)
     user, item = np.nonzero(table)
     training, method = (
         training_of(dataset_of(user, item, table[user, item])),
-        BayesNet(generosity=False, penalty=6, shrinkage=5),
+        BayesNet(generosity=False, penalty=15, shrinkage=5),  # chance gains 6 in one of so many questions
     )
     return table, training, method, method.fit(training, Fitting(SEED))
 

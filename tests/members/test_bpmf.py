@@ -44,7 +44,7 @@ def test_planted_factors_and_noise_are_recovered():
     fitting = Fitting(SEED)
     assert miss(PLAIN, (P[USER] * Q[ITEM]).sum(axis=1), fitting=fitting) < NOISE / 2
     assert len(fitting.curves["noise"]) == PLAIN.sweeps
-    assert fitting.curves["noise"][-1] == pytest.approx(NOISE, rel=0.1)
+    assert np.mean(fitting.curves["noise"][-10:]) == pytest.approx(NOISE, rel=0.1)
 
 
 @pytest.mark.parametrize(
@@ -141,7 +141,7 @@ def test_the_stored_columns_restore_the_mean_of_the_products():
 
 def test_precisions_have_the_mean_of_the_wishart_distribution():
     rng, scatter = np.random.default_rng(SEED), np.array([[4.0, 2], [2, 6]])
-    drawn = np.mean([wishart(scatter, 7, np.array([0.5, 1]), rng) for _ in range(3000)], axis=0)
+    drawn = np.mean([wishart(scatter, 7, np.array([0.5, 1]), rng) for _ in range(20_000)], axis=0)
     np.testing.assert_allclose(drawn, 10 * np.linalg.inv([[5, 2], [2, 8]]), rtol=0.06)
 
 

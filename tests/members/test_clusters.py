@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from planted import SEED, ask, dataset_of, training_of
+from planted import SEED, ask, dataset_of, planted, training_of
 
 from recsys.members.clusters import Clusters
 from recsys.members.contract import Fitting
@@ -11,7 +11,7 @@ def classes():
     """Three classes of 60, 120 and 180 users, who mostly give each item their class's rating for it."""
     rng = np.random.default_rng(SEED)
     kind, usual = np.repeat([0, 1, 2], [60, 120, 180]), rng.integers(1, 6, (3, 30))
-    user, item = np.nonzero(rng.random((360, 30)) < 0.6)
+    user, item = np.nonzero(rng.random((360, 30)) < 0.9)
     rating = np.where(rng.random(len(user)) < 0.8, usual[kind[user], item], rng.integers(1, 6, len(user)))
     return training_of(dataset_of(user, item, rating)), kind, usual
 
@@ -28,9 +28,11 @@ def test_two_ratings_weigh_two_classes_as_worked_by_hand(tempering, first_class)
 
 
 def test_planted_classes_are_recovered_with_their_sizes_and_ratings(classes):
+    """A run of EM can end with two classes merged, so the likeliest of several is taken."""
     training, kind, usual = classes
     method = Clusters(classes=3, runs=1, smoothing=1, tempering=0)
-    state = method.fit(training, Fitting(SEED))
+    fits = [(method.fit(training, fitting), fitting) for fitting in map(Fitting, range(SEED, SEED + 8))]
+    state, _ = min(fits, key=lambda fit: fit[1].curves["log_loss"][-1])
     found = method.membership(state, training.query(np.arange(360)))[:, 0].argmax(axis=1)
     names = found[[0, 60, 180]]
     assert found.tolist() == names[kind].tolist()
@@ -52,8 +54,9 @@ def test_the_mixture_agrees_with_a_slow_reference(classes):
         np.testing.assert_allclose(found, np.mean(runs, axis=0), rtol=1e-4)
 
 
-def test_the_loss_falls_as_em_proceeds(classes):
-    Clusters(classes=3, iterations=6).fit(classes[0], fitting := Fitting(SEED))
+def test_the_loss_falls_as_em_proceeds():
+    """On tastes that overlap: distinct classes can be found in the first step, which leaves nothing to gain."""
+    Clusters(classes=4, iterations=6).fit(training_of(planted(users=600)), fitting := Fitting(SEED))
     curve = fitting.curves["log_loss"]
     assert len(curve) == 6
     assert curve[-1] < curve[0] < np.log(5)

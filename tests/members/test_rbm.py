@@ -36,10 +36,11 @@ def test_every_variant_finds_the_planted_tastes(side, variant):
 
 
 def test_an_item_sided_machine_finds_the_taste_of_a_user_that_it_never_saw():
-    events, method = DATASET.events, Rbm(side="item")
-    training, fresh = training_of(DATASET, events.user >= 20), events[(events.user < 20) & ~HELD_OUT]
-    truth = events[(events.user < 20) & HELD_OUT]
-    query, (_, pairs) = training.query(np.arange(20), fresh), ask(training, truth.user, truth.item)
+    dataset, method = planted(users=600), Rbm(side="item")
+    events = dataset.events
+    new, asked = events.user < 400, np.random.default_rng(SEED + 1).random(len(events)) < 0.2
+    training, fresh, truth = training_of(dataset, ~new), events[new & ~asked], events[new & asked]
+    query, (_, pairs) = training.query(np.arange(400), fresh), ask(training, truth.user, truth.item)
     pairs = replace(pairs, row=truth.user)
     rbm, biases = (one.predict(one.fit(training, Fitting(SEED)), query, pairs) for one in (method, Baseline()))
     assert np.linalg.norm(rbm - truth.rating) < 0.85 * np.linalg.norm(biases - truth.rating)

@@ -1,7 +1,14 @@
 import numpy as np
-from planted import SEED
+import pytest
+from planted import SEED, planted
 
-from recsys.training.tuning import UNMEASURED, _clearly_less
+from recsys.config import Resources
+from recsys.recipe import Recipe
+from recsys.split import Split
+from recsys.training.fitter import Fitter
+from recsys.training.plan import wish
+from recsys.training.store import Store
+from recsys.training.tuning import UNMEASURED, _clearly_less, _quotas
 
 
 def test_a_trial_that_is_ahead_by_luck_is_seldom_adopted_and_one_with_a_real_gain_is():
@@ -17,3 +24,12 @@ def test_any_trial_beats_settings_that_failed():
 
 def test_two_users_are_too_few_to_tell():
     assert not _clearly_less(np.zeros(2), np.ones(2))
+
+
+@pytest.mark.parametrize(("strategy", "all_tuned"), [("time", False), ("random", True)])
+def test_under_a_time_split_best_leaves_the_raters_of_default_untuned(strategy, all_tuned, tmp_path):
+    fitter = Fitter(Split(planted(), strategy), Recipe(preset="best"), Resources(), Store(str(tmp_path)))
+    tuned = {search.name for search in _quotas(fitter, wish(fitter.recipe, fitter.shape, strategy, {}), 10_000)}
+    assert {"wals", "ease"} <= tuned
+    usual = {"bpmf", "rbm", "knn", "svd"}
+    assert tuned & usual == (usual if all_tuned else set())

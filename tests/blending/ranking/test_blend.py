@@ -226,8 +226,8 @@ def test_events_newer_than_the_model_give_a_new_user_their_taste():
 
 
 def test_with_repeats_the_lists_beat_each_users_own_favourites():
-    rng, user = np.random.default_rng(SEED), np.repeat(np.arange(750), 12)
-    staple = rng.integers(200, size=(750, 4))[user, rng.integers(4, size=len(user))]
+    rng, user = np.random.default_rng(SEED), np.repeat(np.arange(2000), 12)
+    staple = rng.integers(200, size=(2000, 4))[user, rng.integers(4, size=len(user))]
     of_taste = user % 20 + 20 * (10 * rng.random(len(user)) ** 2).astype(int)
     item = np.where(rng.random(len(user)) < 0.5, staple, of_taste)
     dataset = dataset_of(user, item, time=START + rng.integers(0, 100 * DAY, len(user)))

@@ -57,11 +57,11 @@ RATINGS = {
 
 
 @cache
-def stacked(kind, *names):
-    split = Split(dataset_of(USER, ITEM, RATINGS[kind]), "random", 0.2)
-    folds = [*split.holdouts(Holdouts(2, 0.1)), split.test]
-    *holdouts, test = (holdout_of(split.dataset, fold, METHODS) for fold in folds)
-    return RatingBlend.fit(holdouts, names, SEED), test
+def stacked(kind, *names, test=0.2, holdouts=2):
+    split = Split(dataset_of(USER, ITEM, RATINGS[kind]), "random", test)
+    folds = [*split.holdouts(Holdouts(holdouts, 0.1)), split.test]
+    *fitted, tested = (holdout_of(split.dataset, fold, METHODS) for fold in folds)
+    return RatingBlend.fit(fitted, names, SEED), tested
 
 
 def rmse(predictions, test):
@@ -118,7 +118,7 @@ def test_a_signal_off_the_scale_is_made_a_rating():
 
 
 def test_intervals_cover_nine_in_ten_stars_for_light_and_heavy_users_and_are_narrower_for_the_steady():
-    blend, test = stacked("stars", "first")
+    blend, test = stacked("stars", "first", test=0.4, holdouts=6)
     (prediction, lower, upper), (user, rating) = estimates(blend, test), (test.rated.user, test.rated.rating)
     assert (np.diff([np.ones_like(lower), lower, prediction, upper, np.full_like(upper, 5)], axis=0) >= 0).all()
     covered, sizes, steady = (lower <= rating) & (rating <= upper), np.bincount(USER)[user], user % 2 == 1
@@ -129,7 +129,7 @@ def test_intervals_cover_nine_in_ten_stars_for_light_and_heavy_users_and_are_nar
 
 def test_intervals_on_stars_end_at_stars_and_hold_all_along_the_scale():
     """Coverage is worked out from the planted distribution, in each tenth of the predictions."""
-    blend, test = stacked("stars", "first")
+    blend, test = stacked("stars", "first", test=0.4, holdouts=6)
     (prediction, lower, upper), (user, item) = estimates(blend, test), (test.rated.user, test.rated.item)
     assert np.isin(np.concatenate([lower[lower < prediction], upper[upper > prediction]]), [1, 2, 3, 4, 5]).all()
     edges = np.array([-np.inf, 1.5, 2.5, 3.5, 4.5, np.inf])
@@ -151,10 +151,12 @@ def test_pairs_without_a_moment_are_calibrated_apart():
     """Users rate in bursts of one mood, which is of no help at the end of training."""
     burst = np.arange(len(USER)) // 6
     ratings = np.random.default_rng(SEED + 1).normal(size=len(USER))[burst] + 0.5 * NOISE
-    split = Split(dataset_of(USER, ITEM, ratings, 1e9 + 1e5 * burst), "random")
+    split = Split(dataset_of(USER, ITEM, ratings, 1e9 + 1e5 * burst), "random", 0.3)
     methods = {"bpmf": Bpmf(rank=2, sweeps=15, implicit=0)}
-    holdout, test = (holdout_of(split.dataset, fold, methods) for fold in (*split.holdouts(Holdouts(1)), split.test))
-    blend, (query, pairs) = RatingBlend.fit([holdout], ["bpmf"], SEED), test.rating_questions()
+    *holdouts, test = (
+        holdout_of(split.dataset, fold, methods) for fold in (*split.holdouts(Holdouts(6, 0.05)), split.test)
+    )
+    blend, (query, pairs) = RatingBlend.fit(holdouts, ["bpmf"], SEED), test.rating_questions()
     for time in pairs.time, np.full(len(pairs), query.now):
         _, lower, upper = blend.predict(test.panel, query, replace(pairs, time=time))
         assert 0.87 < np.mean((lower <= test.rated.rating) & (test.rated.rating <= upper)) < 0.93
