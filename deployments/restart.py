@@ -21,8 +21,7 @@ def tidy(deployment: RunnerDeployment, deployment_id: UUID) -> list[str]:
     if not deployment.schedules:
         _remove_schedule(deployment_id)
     _keep_one_missed_run(deployment, deployment_id)
-    for run in _runs(deployment_id):
-        mask_passwords(run)
+    mask_passwords(_runs(deployment_id))
     return _close_abandoned(deployment_id)
 
 

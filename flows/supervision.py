@@ -7,11 +7,13 @@ from datetime import UTC, datetime
 
 from prefect import get_run_logger, runtime
 from prefect.artifacts import create_markdown_artifact
+from prefect.context import FlowRunContext
 
 from recsys.config import Config, alerts_in
 from recsys.errors import RecsysError
 from recsys.failures import explain
 from recsys.flows.alerts import alert
+from recsys.flows.parameters import mask_passwords
 from recsys.retraining.summary import Summary
 
 logging.getLogger("recsys").setLevel(logging.INFO)
@@ -25,6 +27,8 @@ def run_name() -> str:
 def supervised(config: str | None) -> Iterator[None]:
     """Give any failure one plain message, which becomes the run's state, and send it as an alert."""
     try:
+        if (context := FlowRunContext.get()) and context.flow_run:  # a call from Python is not checked beforehand
+            mask_passwords([context.flow_run])
         yield
     except Exception as error:
         message = explain(error)

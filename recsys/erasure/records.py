@@ -68,24 +68,36 @@ def scrub_set_aside(path: Path, mentions: Mentions) -> int:
 def scrub_database(path: Path, mentions: Mentions) -> int:
     """Scrub the messages in a SQLite database of MLflow's or Prefect's, and give the number that changed.
 
-    What a row once held lingers in free pages and in the write-ahead log, so both are emptied.
-
     Raises:
         RecsysError: If another program's open transaction keeps the write-ahead log from being emptied.
     """
     changed = 0
-    with closing(sqlite3.connect(f"{path.as_uri()}?mode=rw", uri=True, timeout=30)) as database:
+    with closing(_connect(path)) as database:
         columns = database.execute(
             "SELECT t.name, c.name FROM sqlite_master t, pragma_table_info(t.name) c WHERE t.type = 'table'"
         ).fetchall()
         for table, column in columns:
             if column in _FREE_TEXT:
                 changed += _scrub_column(database, table, column, mentions)
+    compact_database(path)
+    return changed
+
+
+def compact_database(path: Path) -> None:
+    """Empty a SQLite database's free pages and its write-ahead log, in which what a row once held lingers.
+
+    Raises:
+        RecsysError: If another program's open transaction keeps the write-ahead log from being emptied.
+    """
+    with closing(_connect(path)) as database:
         database.execute("VACUUM")
         busy, _, _ = database.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
     if busy:
         raise RecsysError("another program is reading it")
-    return changed
+
+
+def _connect(path: Path) -> sqlite3.Connection:
+    return sqlite3.connect(f"{path.as_uri()}?mode=rw", uri=True, timeout=30)
 
 
 def is_database(path: Path) -> bool:

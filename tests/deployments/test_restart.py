@@ -12,6 +12,8 @@ from prefect.states import Scheduled
 
 from recsys.deployments.definitions import define
 from recsys.deployments.restart import tidy
+from recsys.errors import RecsysError
+from recsys.flows import parameters
 
 NIGHTLY = "schedule.retrain = '0 2 * * *'"
 
@@ -59,9 +61,9 @@ def test_only_the_newest_missed_run_is_kept_and_it_reads_todays_config(start, cl
 
 def test_a_password_in_a_parameter_is_refused_before_it_is_stored(start, client, shared_home):
     deployment, password = start(), uuid4().hex
-    for parameters in ({"data": f"postgresql://me:{password}@db/a"}, {"item_features": f"db://h?password={password}"}):
+    for given in ({"data": f"postgresql://me:{password}@db/a"}, {"item_features": f"db://h?password={password}"}):
         with pytest.raises(PrefectHTTPStatusError, match=r"\$\{NAME\} in place of its password") as refusal:
-            client.create_flow_run_from_deployment(deployment, parameters=parameters)
+            client.create_flow_run_from_deployment(deployment, parameters=given)
         assert password not in str(refusal.value)
     stored = [*shared_home[0].glob("prefect/prefect.db*"), *shared_home[0].glob("logs/*")]
     assert not [file for file in stored if password.encode() in file.read_bytes()]
@@ -69,8 +71,17 @@ def test_a_password_in_a_parameter_is_refused_before_it_is_stored(start, client,
     assert client.create_flow_run_from_deployment(deployment, parameters=allowed).parameters.items() >= allowed.items()
 
 
-def test_a_password_that_was_stored_before_is_masked_at_the_next_start(start, client):
-    run = client.create_flow_run_from_deployment(start())
-    client.update_flow_run(run.id, parameters={"data": "postgresql://me:hunter2@db/shop", "accept_change": True})
+def test_a_password_that_was_stored_before_is_masked_at_the_next_start(start, client, shared_home, monkeypatch):
+    run, password = client.create_flow_run_from_deployment(start()), uuid4().hex
+    client.update_flow_run(run.id, parameters={"data": f"postgresql://me:{password}@db/shop", "accept_change": True})
+    monkeypatch.setattr(parameters, "home", lambda: shared_home[0])  # the tests' server has a home of its own
     start()
     assert client.read_flow_run(run.id).parameters == {"data": "postgresql://me:***@db/shop", "accept_change": True}
+    assert not [file for file in shared_home[0].glob("prefect/prefect.db*") if password.encode() in file.read_bytes()]
+
+
+def test_a_password_that_a_call_from_python_stored_is_masked(project, client):
+    with pytest.raises(RecsysError):
+        project.retrain("nosuchdatabase://me:hunter2@db/shop#events")
+    run = client.read_flow_run(project.runs("retrain")[0].data.tags["prefect_run"])
+    assert run.parameters["data"] == "nosuchdatabase://me:***@db/shop#events"
