@@ -21,7 +21,7 @@ from recsys.members.contract import Member
 from recsys.members.inputs import Training
 from recsys.model.catalogue import Catalogue
 
-FORMAT = 1
+FORMAT = 2  # it adds dislikes and returns, retired items, how the events were read, and intervals in whole levels
 MANIFEST = "model.json"
 USERS = "users.arrow"
 STANDBY = "standby."  # the prefix of the folder beside a model's own that stands in for it while it is rewritten

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from planted import SEED
 from projects import EVENTS
 
 from recsys.config import Config
@@ -56,7 +57,7 @@ def test_better_settings_are_promoted_and_crippled_ones_become_the_challenger(pr
 def test_broken_exports_fail_and_name_what_changed(project):
     project.retrain()
     exports = {
-        "rating": BASE.assign(rating=np.random.default_rng(0).permutation(BASE.rating)),
+        "rating": BASE.assign(rating=np.random.default_rng(SEED).permutation(BASE.rating)),
         "scale": BASE.assign(rating=BASE.rating * 2),
         "events": BASE[::2],
         "users": BASE.assign(user_id=BASE.user_id + 10_000),
@@ -79,7 +80,7 @@ def test_a_refit_that_was_corrupted_is_refused(project):
     (refit,) = set(store.local.iterdir()) - before
     for file in refit.glob("*.npy"):
         if (array := np.load(file)).ndim:
-            np.save(file, np.random.default_rng(0).permutation(array))
+            np.save(file, np.random.default_rng(SEED).permutation(array))
 
     assert project.retrain(members=["svd"]).outcome == "refused"
     assert project.aliases["champion"] == 1

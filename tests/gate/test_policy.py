@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from challengers import challenger_of
-from planted import START, dataset_of, planted, training_of
+from planted import SEED, START, dataset_of, planted, training_of
 
 from recsys.blending.answers import BIASES, BLEND, TRENDING
 from recsys.blending.panel import Panel
@@ -78,7 +78,7 @@ def damaged(challenger, name, harm):
 
 
 def shuffled(array):
-    return np.random.default_rng(0).permutation(array)
+    return np.random.default_rng(SEED).permutation(array)
 
 
 def test_the_same_settings_a_tie_and_better_settings_are_promoted(full, crippled):
@@ -307,7 +307,7 @@ def test_a_first_or_accepted_model_need_only_work(full, tmp_path):
 
 
 def test_an_honest_refit_passes_where_every_list_turns_over():
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(SEED)
     day = rng.uniform(0, 100, 8000)
     news = dataset_of(
         rng.integers(300, size=8000), (3 * day + rng.exponential(3, 8000)).astype(int), time=START + day * DAY

@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from great_expectations.expectations.row_conditions import Column
+from planted import SEED
 
 from recsys.data.read import read_dataset
 from recsys.data.settings import InputSettings
@@ -14,7 +15,7 @@ from recsys.validation.checks import validate
 from recsys.validation.profile import Profile, profile
 from recsys.validation.settings import CheckSettings
 
-EVENTS = generate(30_000, users=700, items=400).sort_values("timestamp", ignore_index=True)
+EVENTS = generate(30_000, users=700, items=400, seed=SEED).sort_values("timestamp", ignore_index=True)
 OLD = EVENTS[:27_000]
 DAY = (EVENTS.timestamp - EVENTS.timestamp.min()) // 86_400
 
@@ -38,7 +39,7 @@ def failed(validation):
 
 
 def shuffled(values):
-    return np.random.default_rng(0).permutation(values)
+    return np.random.default_rng(SEED).permutation(values)
 
 
 def permuted(ids):
@@ -53,7 +54,7 @@ def suite(folder, *expectations, name="ours", **more):
 
 
 ORDINARY = {
-    "the same rows in another order": (OLD, OLD.sample(frac=1, random_state=0)),
+    "the same rows in another order": (OLD, OLD.sample(frac=1, random_state=SEED)),
     "growth": (OLD, EVENTS),
     "tenfold growth": (EVENTS[:3000], EVENTS),
     "growth without time": (OLD.drop(columns="timestamp"), EVENTS.drop(columns="timestamp")),
@@ -79,7 +80,7 @@ BROKEN = {
     "scale_change, in new rows": pd.concat([OLD, EVENTS[len(OLD) :][:200].eval("rating = rating * 2")]),
     "scale_stretch": EVENTS.assign(rating=EVENTS.rating.mask(EVENTS.index % 50 == 0, 55)),
     "rating_shift": EVENTS.assign(rating=(EVENTS.rating - 2).clip(lower=1)),
-    "volume, at random": EVENTS.sample(frac=0.5, random_state=0),
+    "volume, at random": EVENTS.sample(frac=0.5, random_state=SEED),
     "volume, the newer half": OLD[: len(OLD) // 2],
     "history_lost, the older half": OLD[len(OLD) // 2 :],
     "history_lost, all but the new rows": EVENTS[len(OLD) :][:300],
@@ -87,7 +88,7 @@ BROKEN = {
     "items_replaced": EVENTS.assign(item_id="sku-" + EVENTS.item_id.astype(str)),
     "pairs_replaced, users": EVENTS.assign(user_id=permuted(EVENTS.user_id)),
     "pairs_replaced, items": EVENTS.assign(item_id=permuted(EVENTS.item_id)),
-    "pairs_replaced, unrelated": generate(30_000, users=700, items=400, seed=1),
+    "pairs_replaced, unrelated": generate(30_000, users=700, items=400, seed=SEED + 1),
     "popularity_agreement": EVENTS.assign(item_id=permuted(EVENTS.item_id), timestamp=EVENTS.timestamp - 10**8),
     "duplicates_rise": pd.concat([EVENTS, EVENTS]),
     "dropped_rise": pd.concat([EVENTS, EVENTS.assign(user_id=None)]),
