@@ -95,7 +95,8 @@ def _damaged_rankers(evaluated: Recommender, refitted: Recommender) -> Iterator[
         liked = _compare_standings(models, name, active, np.split(wanted.indices, wanted.indptr[1:-1]))
         favourites = [np.argsort(scores)[-K:].copy() for scores in _scores(evaluated, name, anyone)]
         kept = _compare_standings(models, name, anyone, favourites)
-        if liked.worse_by(MAX_LIKED_FALL):
+        # A sale's deals go with everything, so an honest refit may rank them lower. It keeps its favourites, though.
+        if liked.worse_by(MAX_LIKED_FALL) and kept.worse_by(MAX_LIKED_FALL):
             yield Damage(name, f"puts lately liked items above {liked.value:.0%} of all", f"{liked.reference:.0%}")
         elif kept.worse_by(MAX_FAVOURITE_FALL) and liked.shortfall > -MAX_LIKED_FALL:
             yield Damage(name, f"puts its former favourites above {kept.value:.0%} of all", f"{kept.reference:.0%}")

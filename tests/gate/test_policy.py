@@ -5,9 +5,11 @@ import pytest
 from challengers import challenger_of
 from planted import SEED, START, dataset_of, planted, training_of
 
+from benchmarks.shop import Shop
 from recsys.blending.answers import BIASES, BLEND, TRENDING
 from recsys.blending.panel import Panel
 from recsys.blending.ranking.filling import Filling
+from recsys.data.read import read_dataset
 from recsys.events import DAY
 from recsys.gate.artifact import check_artifact
 from recsys.gate.comparison import Finding
@@ -321,3 +323,11 @@ def test_an_honest_refit_passes_where_every_list_turns_over():
 @pytest.mark.parametrize(("users", "each"), [(5, 4), (30, 5)])
 def test_an_honest_refit_passes_on_tiny_data(users, each, strategy):
     assert verdict_on(challenger_of(planted(users, 12, each, seed=1), FULL, strategy), accepted=True).promote
+
+
+def test_an_honest_refit_passes_after_a_sale():
+    dataset, _ = read_dataset(Shop(sale_days=(55,), seed=SEED).until(56))
+    challenger = challenger_of(dataset, ["cooccurrence"])
+    assert [finding.fault for finding in check_artifact(challenger.evaluated, lambda: challenger.refitted)] == [
+        None
+    ] * 3
