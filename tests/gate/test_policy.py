@@ -291,8 +291,10 @@ def test_a_refit_that_lost_what_it_should_carry_over_is_refused(full):
 
 
 def test_a_refit_whose_lists_are_short_or_all_alike_is_refused(monkeypatch):
-    challenger = challenger_of(planted(items=400, features=False), ["als"], "random")
-    alike = verdict_on(damaged(challenger, "als", np.zeros_like))
+    challenger = challenger_of(planted(users=1200, items=240, tastes=12, rated=False), ["ease"], "random")
+    model = challenger.refitted
+    trending = replace(model.ranking, summary=model.ranking.summary | {"linear": {}, "leader": TRENDING})
+    alike = verdict_on(challenger._replace(refitted=replace(model, ranking=trending)))
     assert any("too few" in line for line in alike.evidence)
     monkeypatch.setattr(Filling, "add", lambda *_, **__: None)
     assert "lists are not full" in verdict_on(challenger).headline

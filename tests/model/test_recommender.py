@@ -19,8 +19,14 @@ def test_predictions_keep_the_order_and_index_of_the_pairs():
     pd.testing.assert_frame_equal(answers[["user_id", "item_id"]], asked)
     alone = [shop().predict(asked.iloc[[row]])["prediction"].item() for row in range(5)]
     np.testing.assert_allclose(answers["prediction"], alone, rtol=1e-5)
-    assert alone[0] > alone[1] + 0.5  # i5 has the taste of u9
     assert answers["prediction"].between(answers["lower"], answers["upper"]).all()
+
+
+def test_items_of_a_users_taste_are_predicted_higher():
+    user, item = np.divmod(np.arange(40 * 40), 40)
+    predictions = shop().predict(pairs([f"u{n}" for n in user + 8], [f"i{n}" for n in item + 4]))["prediction"]
+    same_taste = user % 4 == item % 4
+    assert predictions[same_taste].mean() > predictions[~same_taste].mean() + 0.5
 
 
 def test_asking_about_everyone_changes_no_answer():
