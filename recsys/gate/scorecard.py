@@ -5,10 +5,10 @@ groups is paired as far as two tests have users and events in common.
 """
 
 from collections.abc import Iterator, Mapping
-from typing import Literal, NamedTuple, Self
+from typing import Annotated, Literal, NamedTuple, Self
 
 import numpy as np
-from pydantic import BaseModel
+from pydantic import BaseModel, PlainSerializer, PlainValidator
 
 from recsys.arrays import Array
 from recsys.blending.answers import BIASES, BLEND, TRENDING
@@ -20,17 +20,19 @@ from recsys.ids import Vocabulary
 GROUPS = 250
 
 Objective = Literal["ratings", "lists"]
+# A list in JSON and an array in memory, since Prefect visits each element of a list that a task is given.
+ByGroup = Annotated[Array, PlainValidator(lambda values: np.array(values, float)), PlainSerializer(np.ndarray.tolist)]
 
 
 class Score(BaseModel):
-    """RMSE for ratings, or NDCG for lists. Each list has an entry for each group of users."""
+    """RMSE for ratings, or NDCG for lists."""
 
     objective: Objective
     known_only: bool  # whether it leaves out the users who had no events in training
     users: int
-    count: list[float]  # of ratings, or of users with a list
-    model: list[float]  # the sum of the squared errors, or of the NDCGs
-    baseline: list[float] | None  # likewise for plain biases, or for what is trending
+    count: ByGroup  # of ratings, or of users with a list
+    model: ByGroup  # the sum of the squared errors, or of the NDCGs
+    baseline: ByGroup | None  # likewise for plain biases, or for what is trending
 
     @property
     def name(self) -> str:
@@ -47,7 +49,7 @@ class Score(BaseModel):
 
     def lift_against(self, other: "Score", confidence: float) -> Comparison | None:
         """Compare each model's metric as a multiple of its baseline's. None if either has no baseline above zero."""
-        if not (self.baseline and other.baseline and any(self.baseline) and any(other.baseline)):
+        if self.baseline is None or other.baseline is None or not (self.baseline.any() and other.baseline.any()):
             return None
         ours, our_baseline = self._estimate(self.model), self._estimate(self.baseline)
         theirs, their_baseline = other._estimate(other.model), other._estimate(other.baseline)
@@ -55,10 +57,10 @@ class Score(BaseModel):
         scale = our_baseline[0] * their_baseline[0]
         return self._compare(ours * their_baseline / scale, theirs * our_baseline / scale, confidence)
 
-    def _estimate(self, totals: list[float]) -> Array:
+    def _estimate(self, totals: Array) -> Array:
         """The metric, followed by its value on each resample."""
         count = np.maximum(self.count, 1e-9)  # a resample of a few users can be empty
-        tally = Tally(np.arange(len(totals)), np.array(totals), count, root=self.objective == "ratings")
+        tally = Tally(np.arange(len(totals)), totals, count, root=self.objective == "ratings")
         return np.append(tally.value, tally.resampled())
 
     def _compare(self, ours: Array, theirs: Array, confidence: float) -> Comparison:
@@ -104,14 +106,10 @@ class Scorecard(BaseModel):
         """For a version that stored only its metrics. They count as one group, which is the same on every resample."""
         scores = []
         if "rmse" in metrics:
-            error = [metrics["rmse"] ** 2]
-            scores.append(Score(objective="ratings", known_only=False, users=0, count=[1], model=error, baseline=None))
+            scores.append(_single_group("ratings", metrics["rmse"] ** 2, None))
         if "ndcg_at_10" in metrics:
             ndcg, lift = metrics["ndcg_at_10"], 1 + metrics.get("lift_over_trending", -1)
-            trending = [ndcg / lift] if lift else None
-            scores.append(
-                Score(objective="lists", known_only=False, users=0, count=[1], model=[ndcg], baseline=trending)
-            )
+            scores.append(_single_group("lists", ndcg, ndcg / lift if lift else None))
         return cls(scores=scores)
 
     @property
@@ -133,13 +131,24 @@ class Scorecards(NamedTuple):
                 yield score, other
 
 
+def _single_group(objective: Objective, model: float, baseline: float | None) -> Score:
+    return Score(
+        objective=objective,
+        known_only=False,
+        users=0,
+        count=np.ones(1),
+        model=np.array([model]),
+        baseline=None if baseline is None else np.array([baseline]),
+    )
+
+
 def _scores(
     objective: Objective, model: Tally, baseline: Tally | None, known: Array, users: Vocabulary
 ) -> Iterator[Score]:
     group = (users.hashes[model.users] % GROUPS).astype(np.int64)
 
-    def pooled(values: Array, chosen: Array) -> list[float]:
-        return np.bincount(group[chosen], values[chosen], GROUPS).round(6).tolist()
+    def pooled(values: Array, chosen: Array) -> Array:
+        return np.bincount(group[chosen], values[chosen], GROUPS).round(6)
 
     for known_only, chosen in ((False, np.ones(len(model), bool)), (True, np.isin(model.users, known))):
         if chosen.any():
