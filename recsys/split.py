@@ -10,6 +10,7 @@ from recsys.arrays import Array
 from recsys.dataset import Dataset
 from recsys.errors import RecsysError
 from recsys.events import Events
+from recsys.feedback import pair_keys
 from recsys.outliers import end_of_period
 from recsys.recipe import Strategy
 
@@ -143,7 +144,7 @@ def _steps_from_last(events: Events, baskets: Array | None) -> Array:
     """A user's first event or basket is never held out, so that there is a history to go by."""
     time, keys = events.time, [events.user]
     if baskets is not None:
-        _, basket = np.unique(events.user.astype(np.int64) << 32 | baskets, return_inverse=True)
+        _, basket = np.unique(pair_keys(events.user, baskets), return_inverse=True)
         ends = np.full(basket.max() + 1, -np.inf)
         np.maximum.at(ends, basket, time)
         time, keys = ends[basket], [basket, events.user]

@@ -12,9 +12,9 @@ from recsys.data.table import Table, listed
 from recsys.data.weights import OwnKinds, kind_weights
 from recsys.errors import RecsysError
 from recsys.events import DAY
+from recsys.outliers import MAX_LEVELS
 
 MIN_ROWS = 20  # with fewer, how the values are spread says little
-MAX_LEVELS = 21  # of a rating scale
 
 SHAPE = (
     "recsys needs a row for each event: a user, an item and, if you have them, a rating and a time. "

@@ -34,6 +34,7 @@ from recsys.tracking.embedded import is_embedded
 from recsys.tracking.registry import Registry
 from recsys.tracking.version import Version
 from recsys.training.store import Store
+from recsys.training.workspace import workspace_lock
 
 log = logging.getLogger(__name__)
 
@@ -155,7 +156,7 @@ class _Erasure:
     def run(self) -> Outcome:
         with ExitStack() as locks:
             # Tried first: a retrain that holds it now will find the job unfinished when it ends.
-            workspace = ReadWriteLock(folder("locks") / "workspace.lock", is_singleton=False)
+            workspace = workspace_lock()
             try:
                 locks.enter_context(locks.enter_context(closing(workspace)).write_lock(blocking=False))
             except Timeout:

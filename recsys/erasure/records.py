@@ -18,6 +18,7 @@ from recsys.erasure.mentions import Mentions
 from recsys.errors import RecsysError
 from recsys.ids import as_ids
 from recsys.tracking.client import client
+from recsys.tracking.embedded import open_database
 
 TEXT_SUFFIXES = (".html", ".json", ".log", ".md", ".txt")
 EXCLUDE_USERS = "input.exclude_users"  # the name of the MLflow parameter
@@ -72,7 +73,7 @@ def scrub_database(path: Path, mentions: Mentions) -> int:
         RecsysError: If another program's open transaction keeps the write-ahead log from being emptied.
     """
     changed = 0
-    with closing(_connect(path)) as database:
+    with closing(open_database(path)) as database:
         columns = database.execute(
             "SELECT t.name, c.name FROM sqlite_master t, pragma_table_info(t.name) c WHERE t.type = 'table'"
         ).fetchall()
@@ -89,15 +90,11 @@ def compact_database(path: Path) -> None:
     Raises:
         RecsysError: If another program's open transaction keeps the write-ahead log from being emptied.
     """
-    with closing(_connect(path)) as database:
+    with closing(open_database(path)) as database:
         database.execute("VACUUM")
         busy, _, _ = database.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
     if busy:
         raise RecsysError("another program is reading it")
-
-
-def _connect(path: Path) -> sqlite3.Connection:
-    return sqlite3.connect(f"{path.as_uri()}?mode=rw", uri=True, timeout=30)
 
 
 def is_database(path: Path) -> bool:

@@ -62,7 +62,7 @@ def follow_home() -> None:
         return
     make_private(database())
     here = f"{folder('artifacts').as_uri()}/"
-    with closing(_open(database())) as connection, connection:
+    with closing(open_database(database())) as connection, connection:
         for before in _artifact_roots(connection) - {here}:
             _fetch_missing_models(connection, before)
             for table, column in PATH_COLUMNS:
@@ -75,7 +75,7 @@ def follow_home() -> None:
 
 def move_experiment(experiment: str, location: str) -> None:
     """Choose where an experiment's future runs keep their files."""
-    with closing(_open(database())) as connection, connection:
+    with closing(open_database(database())) as connection, connection:
         update = "UPDATE experiments SET artifact_location = ? WHERE experiment_id = ?"
         connection.execute(update, (location, int(experiment)))
 
@@ -85,7 +85,7 @@ def look_up(name: str, reference: str) -> tuple[str, int, str, str, int] | None:
     if not is_embedded() or not database().exists():
         return None
     follow_home()
-    with closing(_open(database())) as connection:
+    with closing(open_database(database())) as connection:
         asked = {"name": name, "reference": int(reference) if reference.isdecimal() else reference}
         return connection.execute(VERSION, asked).fetchone()
 
@@ -93,7 +93,7 @@ def look_up(name: str, reference: str) -> tuple[str, int, str, str, int] | None:
 def copy_database(source: Path, destination: Path) -> None:
     """Replace a SQLite database's content with another's, in one transaction."""
     destination.touch(0o600)
-    with closing(_open(source)) as reading, closing(_open(destination)) as writing:
+    with closing(open_database(source)) as reading, closing(open_database(destination)) as writing:
         reading.backup(writing)
 
 
@@ -120,9 +120,10 @@ def _misplaced_database() -> Path | None:
     misplaced = Path(unquote(str(database()).partition("?")[0]))
     if not misplaced.is_file() or not (home() / "location").exists():  # only that release wrote this file
         return None
-    with closing(_open(misplaced)) as connection:
+    with closing(open_database(misplaced)) as connection:
         return misplaced if f"{(home() / 'artifacts').as_uri()}/" in _artifact_roots(connection) else None
 
 
-def _open(path: Path) -> sqlite3.Connection:
+def open_database(path: Path) -> sqlite3.Connection:
+    """Connect to a SQLite file that exists, whatever characters its path holds."""
     return sqlite3.connect(f"{path.as_uri()}?mode=rw", uri=True, timeout=30)

@@ -33,13 +33,18 @@ def mirror(store: Store, resources: Resources) -> AbstractContextManager[None]:
     return tidied([Store(str(store.local))], resources) if store.remote else nullcontext()
 
 
+def workspace_lock() -> ReadWriteLock:
+    """Runs are its readers, and whatever deletes their files is its writer. Close it after use."""
+    return ReadWriteLock(folder("locks") / "workspace.lock", is_singleton=False)
+
+
 @contextmanager
 def tidied(stores: Iterable[Store], resources: Resources) -> Iterator[None]:
     """Runs share a lock, and the last one to leave tidies up: after itself, and after any that were killed.
 
     The day's entries stay after a failure, for the next try, and in a store that other machines may be using.
     """
-    lock, finished = ReadWriteLock(folder("locks") / "workspace.lock", is_singleton=False), False
+    lock, finished = workspace_lock(), False
     try:
         with lock.read_lock():
             yield

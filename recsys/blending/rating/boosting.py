@@ -10,6 +10,7 @@ import numpy as np
 
 from recsys.arrays import Array, Arrays
 from recsys.blending.rating.evidence import Evidence
+from recsys.feedback import pair_keys
 from recsys.kernels.trees import fit_trees, predict_trees
 
 FEWEST_ROWS = 3000
@@ -66,7 +67,7 @@ def _independence(evidence: Evidence) -> Array:
     """Each row's weight: the inverse of the design effect of its user and item in its fold, with a mean of 1."""
     others = np.zeros(len(evidence))
     for owner in evidence.user, evidence.column(lambda part: part.questions.pairs.item):
-        keys = evidence.fold.astype(np.int64) << 32 | owner
+        keys = pair_keys(evidence.fold, owner)
         _, group, sizes = np.unique(keys, return_inverse=True, return_counts=True)
         others += sizes[group] - 1
     weight = 1 / (1 + CORRELATION * others)
