@@ -8,7 +8,7 @@ import pandas as pd
 
 from benchmarks import splits
 from benchmarks.bench import Bench, Figures, duration, size, table
-from recsys.blending.panel import Panel
+from recsys.blending.fitted import FittedMembers
 from recsys.data.read import read_dataset
 from recsys.members.inputs import Training
 
@@ -86,8 +86,8 @@ def _peer_error(bench: Bench, peer: str, name: str) -> str:
 
 def _trending(split: Path) -> Figures:
     dataset, _ = read_dataset(split / "train.csv")
-    panel = Panel(Training.of(dataset.events, dataset.user_features, dataset.item_features), {})
-    return {"ndcg": splits.ndcg_alone(split, dataset, panel)}
+    fitted = FittedMembers(Training.of(dataset.events, dataset.user_features, dataset.item_features), {})
+    return {"ndcg": splits.ndcg_alone(split, dataset, fitted)}
 
 
 def _coverage(train: pd.DataFrame, later: pd.DataFrame, answers: pd.DataFrame) -> Figures:

@@ -10,17 +10,16 @@ from benchmarks import splits
 from benchmarks.accuracy import RATING_PEERS
 from benchmarks.bench import Bench, Figures, duration, size, table
 from benchmarks.scale import SIZES
-from recsys.blending.panel import Panel
-from recsys.config import Resources
+from recsys.blending.fitted import FittedMembers
+from recsys.config import Recipe, Resources
 from recsys.data.read import read_dataset
 from recsys.data.synthetic import GENRES
 from recsys.errors import RecsysError
 from recsys.members import METHODS, build, methods_of
 from recsys.members.contract import Method, Ranker, Rater
-from recsys.recipe import Recipe
-from recsys.split import Holdouts, Split
 from recsys.training.fitter import Fitter
 from recsys.training.plan import Budget, Objective, Plan, afford, footprint
+from recsys.training.split import Holdouts, Split
 from recsys.training.store import Store
 
 RBM_VARIANTS: dict[str, dict[str, object]] = {
@@ -104,8 +103,8 @@ def _on_public(bench: Bench, name: str, methods: Mapping[str, Method], metric: C
         figures, final = _fit(fitter, methods), fitter.split.final
         for label, row in figures.items():
             member = fitter.member(_afford(fitter, methods[label]) or methods[label], final)
-            panel = Panel(fitter.training(final), {"alone": member})
-            row["score"] = metric(split, fitter.split.dataset, panel)
+            fitted = FittedMembers(fitter.training(final), {"alone": member})
+            row["score"] = metric(split, fitter.split.dataset, fitted)
         return figures
 
     return bench.once(f"members on {name}", take)

@@ -8,7 +8,7 @@ import pandas as pd
 import recsys
 from benchmarks import accuracy, peers, splits
 from benchmarks.bench import Bench, Figures, duration, quickest, table
-from recsys.blending.panel import Panel
+from recsys.blending.fitted import FittedMembers
 from recsys.data.read import read_dataset
 from recsys.data.synthetic import generate
 from recsys.members import build
@@ -54,7 +54,7 @@ def _catch_up(bench: Bench, goal: float) -> Figures:
         method, started = build({"method": "bpmf", "sweeps": sweeps}), time.process_time()
         member = Member(method, method.fit(data, Fitting()))
         seconds = time.process_time() - started
-        if splits.rmse_alone(split, dataset, Panel(data, {"bpmf": member})) <= goal:
+        if splits.rmse_alone(split, dataset, FittedMembers(data, {"bpmf": member})) <= goal:
             return {"sweeps": sweeps, "ours": seconds}
     raise SystemExit(f"bpmf did not reach {goal:.4f}.")
 

@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.bench import Bench
-from recsys.blending.panel import Panel
+from recsys.blending.fitted import FittedMembers
 from recsys.blending.ranking.blend import RankingBlend
+from recsys.core import metrics
+from recsys.core.dataset import Dataset
 from recsys.data.synthetic import generate
-from recsys.dataset import Dataset
-from recsys.evaluation import metrics
 from recsys.evaluation.external import evaluate_answers
 from recsys.members.contract import Rater
 from recsys.members.inputs import Pairs
@@ -72,19 +72,19 @@ def ndcg(split: Path, answers: str) -> float:
     return evaluate_answers(read(split / answers), later[later["user_id"].isin(train["user_id"])], train)["ndcg_at_10"]
 
 
-def rmse_alone(split: Path, dataset: Dataset, panel: Panel) -> float:
+def rmse_alone(split: Path, dataset: Dataset, fitted: FittedMembers) -> float:
     """Of a panel's one member, with no blend."""
-    ((method, state),), later = panel.members.values(), read(split / "later.csv")
+    ((method, state),), later = fitted.members.values(), read(split / "later.csv")
     assert isinstance(method, Rater)
     users, items = dataset.users.encode(later["user_id"]), dataset.items.encode(later["item_id"])
-    everyone, scale = panel.training.query(np.arange(dataset.users.size)), panel.training.rating_scale
+    everyone, scale = fitted.training.query(np.arange(dataset.users.size)), fitted.training.rating_scale
     guesses = method.predict(state, everyone, Pairs(users, items, np.array(later["timestamp"], float)))
     return metrics.rmse(guesses.clip(scale.low, scale.high), later["rating"].to_numpy())
 
 
-def ndcg_alone(split: Path, dataset: Dataset, panel: Panel) -> float:
+def ndcg_alone(split: Path, dataset: Dataset, fitted: FittedMembers) -> float:
     """Of a panel's one member or, if it has none, of what is trending."""
-    model = Recommender.assemble(dataset, panel, None, RankingBlend.fit([], list(panel.members), 0), {})
+    model = Recommender.assemble(dataset, fitted, None, RankingBlend.fit([], list(fitted.members), 0), {})
     model.recommend(read(split / "users.csv")).to_csv(split / "alone.csv", index=False)
     return ndcg(split, "alone.csv")
 

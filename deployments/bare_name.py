@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 from prefect.plugins import HookContext, register_hook
 
 from recsys.deployments.network import address_file
-from recsys.proxy import bypass_proxy
+from recsys.system.home import bypass_proxy
 
 
 @register_hook

@@ -9,19 +9,19 @@ from prefect.schedules import Cron
 from prefect.server.schemas.schedules import CronSchedule
 
 from recsys.config import Config
-from recsys.data.secrets import redact
 from recsys.deployments.restart import SLUG
 from recsys.errors import RecsysError
-from recsys.flows.parameters import NO_PASSWORD
 from recsys.flows.retrain import retrain
 from recsys.flows.score import score
-from recsys.retraining.intake import find_champion
+from recsys.flows.supervision import NO_PASSWORD
+from recsys.system.secrets import redact
+from recsys.tracking.registry import find_champion
 
 
 def define(config_path: str | None, model: str | None, shared: bool) -> tuple[list[RunnerDeployment], dict[str, str]]:
     """The deployments, and facts to print. Runs read the config afresh, so their parameters hold only its path."""
     config = Config.load(config_path, model=model)
-    champion = find_champion(config)
+    champion = find_champion(config.model)
     source = config.data or (champion.lineage.source if champion else None)
     if config.schedule.score and not config.scoring.out:
         raise RecsysError("The config schedules lists that have nowhere to go. Set `out` under [scoring].")

@@ -4,11 +4,11 @@ import os
 import sys
 from contextlib import AbstractContextManager
 
-from recsys import lifeline
 from recsys.config import Servers
 from recsys.deployments.network import is_loopback, listen, url_of
 from recsys.deployments.services import Service, service
-from recsys.home import folder, home, tracking_uri
+from recsys.system import watchdog
+from recsys.system.home import folder, home, tracking_uri
 
 PASSWORD, SECRET_KEY = "MLFLOW_AUTH_ADMIN_PASSWORD", "MLFLOW_FLASK_SERVER_SECRET_KEY"
 
@@ -34,7 +34,7 @@ def mlflow_server(servers: Servers) -> AbstractContextManager[Service]:
 
 
 if __name__ == "__main__":
-    lifeline.hold()
+    watchdog.exit_with_parent()
     from mlflow.cli import server
 
     from recsys.tracking.client import client

@@ -10,7 +10,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from recsys.errors import RecsysError
-from recsys.home import home
+from recsys.system.home import home
 
 App = Callable[[Any, Any, Any], Awaitable[None]]
 

@@ -14,11 +14,10 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from recsys import lifeline
 from recsys.deployments.network import listen, same_site_only, url_of
 from recsys.deployments.services import Service, service
-from recsys.home import folder, make_private, settle_prefect, sqlite_url
-from recsys.proxy import bypass_proxy
+from recsys.system import watchdog
+from recsys.system.home import bypass_proxy, folder, make_private, settle_prefect, sqlite_url
 
 PASSWORD = "PREFECT_SERVER_API_AUTH_STRING"
 LASTING, TEMPORARY = "lasting", "temporary"
@@ -82,7 +81,7 @@ def _flush() -> None:
 
 
 def _serve(host: str, descriptor: str, kind: str) -> None:
-    lifeline.hold()
+    watchdog.exit_with_parent()
     gc.set_threshold(200_000)  # with fewer collections, it starts sooner
     import uvicorn
     from prefect.server.api.server import create_app

@@ -11,7 +11,7 @@ from prefect.client.schemas.sorting import FlowRunSort
 from prefect.deployments.runner import RunnerDeployment
 from prefect.states import Cancelled, Crashed
 
-from recsys.flows.parameters import mask_passwords
+from recsys.flows.supervision import mask_passwords
 
 SLUG = "config"  # names the schedule that comes from the config
 

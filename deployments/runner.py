@@ -13,12 +13,12 @@ from uuid import UUID
 from prefect.deployments.runner import RunnerDeployment
 from prefect.runner import Runner
 
-from recsys import lifeline
 from recsys.config import alerts_in
 from recsys.deployments.restart import tidy
 from recsys.errors import RecsysError
-from recsys.failures import explain
-from recsys.flows.alerts import alert, notifier
+from recsys.flows.supervision import alert, notifier
+from recsys.system import watchdog
+from recsys.system.failures import explain
 
 POLL_SECONDS = 3
 
@@ -72,5 +72,5 @@ def _report(**report: Any) -> None:
 
 
 if __name__ == "__main__":
-    lifeline.hold()
+    watchdog.exit_with_parent()
     serve(**json.loads(sys.argv[1]))

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from recsys import lifeline
-from recsys.data.secrets import redact
 from recsys.errors import RecsysError
+from recsys.system import watchdog
+from recsys.system.secrets import redact
 
 GRACE_SECONDS = 20
 
@@ -37,9 +37,9 @@ def service(name: str, module: str, *arguments: str, log: Path | None = None, **
     """Run a module for the length of the block. It is asked to stop, and then it and its children are made to."""
     if log:
         with log.open("w") as output:
-            process = lifeline.spawn(module, *arguments, stdout=output, stderr=output, **options)
+            process = watchdog.spawn(module, *arguments, stdout=output, stderr=output, **options)
     else:
-        process = lifeline.spawn(module, *arguments, **options)
+        process = watchdog.spawn(module, *arguments, **options)
     try:
         yield Service(name, process, log)
     finally:

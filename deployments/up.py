@@ -15,13 +15,12 @@ from urllib.parse import urlsplit
 from filelock import FileLock, Timeout
 
 from recsys.config import Config, Servers
-from recsys.data.secrets import redact
 from recsys.deployments import mlflow_server, prefect_server
 from recsys.deployments.network import address_file, require_authentication, url_of
 from recsys.deployments.services import Service, service, watch
 from recsys.errors import RecsysError
-from recsys.home import folder, home, settle_prefect
-from recsys.proxy import has_proxy
+from recsys.system.home import folder, has_proxy, home, settle_prefect
+from recsys.system.secrets import redact
 
 TRAINING_VIEW = "/#/experiments?workflowType=machine_learning"  # MLflow opens on its GenAI pages otherwise
 

@@ -2,17 +2,14 @@
 
 from prefect import flow
 
-from recsys.config import Config
+from recsys.config import Config, Preset, Strategy
 from recsys.erasure.forget import finishing, kept_out_of
 from recsys.flows import steps
-from recsys.flows.alerts import alert_crash
-from recsys.flows.supervision import announce, run_name, supervised
-from recsys.flows.workers import fit_runner
-from recsys.presets import Preset
-from recsys.recipe import Strategy
+from recsys.flows.supervision import alert_crash, announce, run_name, supervised
+from recsys.flows.tasks import fit_runner
+from recsys.report.summary import Summary
 from recsys.retraining.intake import already_trained
 from recsys.retraining.records import MemberRuns, record_repeat
-from recsys.retraining.summary import Summary
 from recsys.tracking.runs import retrain_run
 from recsys.training.workspace import workspace
 

@@ -12,15 +12,13 @@ from prefect.artifacts import create_markdown_artifact
 from prefect.cache_policies import NO_CACHE
 
 from recsys.config import Config, Resources
-from recsys.data.secrets import redact
-from recsys.data.write import write_table
+from recsys.data.io.write import write_table
 from recsys.erasure.forget import finishing
 from recsys.errors import RecsysError
-from recsys.flows.alerts import alert_crash
-from recsys.flows.retries import RETRIES
-from recsys.flows.supervision import run_name, supervised
-from recsys.flows.workers import dask_workers
+from recsys.flows.supervision import alert_crash, run_name, supervised
+from recsys.flows.tasks import RETRIES, dask_workers
 from recsys.scoring import Scorer
+from recsys.system.secrets import redact
 from recsys.tracking.packaging import unpack
 from recsys.training.store import Store, entry_key
 from recsys.training.workspace import mirror, workspace
@@ -58,7 +56,7 @@ def write_lists(settings: Config, config: str | None, version: str, out: str, sc
     if scheduled and not scorer.version.lineage().source:
         raise RecsysError("The champion learned from the sample, which is never scheduled. Run `recsys retrain`.")
     scorer.require_not_read(out, config)
-    users, address = scorer.audience(settings.scoring.users), settings.resources.dask
+    users, address = scorer.user_ids(settings.scoring.users), settings.resources.dask
     lists = on_dask(scorer, users, address) if address else scorer.recommend(users)
     return write_table(lists, out, scorer.version.uri), scorer.version.uri
 

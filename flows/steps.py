@@ -10,8 +10,8 @@ from prefect.cache_policies import NO_CACHE
 
 from recsys.config import Config
 from recsys.evaluation import evaluate as evaluation
-from recsys.flows.alerts import alert
-from recsys.flows.retries import RETRIES
+from recsys.flows.supervision import alert
+from recsys.flows.tasks import RETRIES
 from recsys.retraining import challenger, contest, records
 from recsys.retraining import intake as intakes
 from recsys.retraining.intake import Intake

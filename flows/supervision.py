@@ -1,20 +1,98 @@
-"""Telling people how a run ended."""
+"""Watching over a flow run: its name, its parameters' passwords, its failure message and its alerts."""
 
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
+import sqlite3
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
+from typing import Any
 
-from prefect import get_run_logger, runtime
+from prefect import Flow, State, get_client, get_run_logger, runtime
 from prefect.artifacts import create_markdown_artifact
+from prefect.blocks.abstract import NotificationBlock
+from prefect.blocks.core import Block
+from prefect.client.schemas.objects import FlowRun
 from prefect.context import FlowRunContext
 
 from recsys.config import Config, alerts_in
+from recsys.erasure.records import compact_database
 from recsys.errors import RecsysError
-from recsys.failures import explain
-from recsys.flows.alerts import alert
-from recsys.flows.parameters import mask_passwords
-from recsys.retraining.summary import Summary
+from recsys.report.summary import Summary
+from recsys.system.failures import explain
+from recsys.system.home import home
+from recsys.system.secrets import HOLDS_PASSWORD, redact
+
+log = logging.getLogger(__name__)
+
+
+# Services refuse a longer message, subject included. The default is Discord's, which any webhook may lead to.
+MAX_CHARACTERS, SHORTER = 2000, {"pager-duty-webhook": 1024, "twilio-sms": 1600}
+MARGIN = 100  # for what a block puts round the subject and the body
+CUT = "\n… The run in Prefect's UI has the rest."
+
+
+def notifier(name: str) -> NotificationBlock:
+    """The block that a name such as `slack-webhook/team` stands for."""
+    try:
+        block = Block.load(name, _sync=True)  # type: ignore[call-arg]
+    except ValueError:
+        block = None
+    if not isinstance(block, NotificationBlock):
+        raise RecsysError(
+            f"`alerts` names {name!r}, which is no notification block on this Prefect server. "
+            "Create it under Blocks in Prefect's UI, and name it as TYPE/NAME, such as slack-webhook/team."
+        )
+    return block
+
+
+def alert(block_names: Sequence[str], subject: str, body: str) -> None:
+    """Tell every block. An alert that cannot be sent is logged, and never hides what it was about."""
+    for name in block_names:
+        try:
+            block = notifier(name)
+            room = SHORTER.get(block.get_block_type_slug(), MAX_CHARACTERS) - MARGIN - len(subject)
+            with block.raise_on_failure():
+                block.notify(_shortened(redact(body), room), subject, _sync=True)  # type: ignore[call-arg, unused-coroutine]
+        except RecsysError as error:
+            log.warning("%s", error)
+        except Exception as error:  # its text would hold the webhook's URL, which is a secret
+            log.warning("The alert to %s was not sent (%s). Check the block.", name, type(error).__name__)
+
+
+def _shortened(text: str, room: int) -> str:
+    """The start of the text. Length is counted in UTF-16, as services count it, so an emoji takes two."""
+    units = text.encode("utf-16-le", "replace")
+    return text if len(units) <= 2 * room else units[: 2 * (room - len(CUT))].decode("utf-16-le", "ignore") + CUT
+
+
+def alert_crash(flow: Flow[Any, Any], flow_run: FlowRun, state: State[Any]) -> None:
+    """A hook for `on_crashed`. The runner calls it when a flow's process was killed and could not speak for itself."""
+    alert(alerts_in(flow_run.parameters.get("config")), f"The {flow.name} flow crashed", state.message or "Killed.")
+
+
+# JSON Schema for one parameter. A failed `const` shows its own text; a failed `pattern` would show the password.
+NO_PASSWORD: dict[str, Any] = {
+    "if": {"type": "string", "pattern": HOLDS_PASSWORD},
+    "then": {"const": "A URL with ${NAME} in place of its password, and NAME exported where `recsys up` runs"},
+}
+
+
+def mask_passwords(runs: Iterable[FlowRun]) -> None:
+    """Mask the passwords in runs that Prefect has stored already. A flow's own arguments are not affected."""
+    changes = {}
+    for run in runs:
+        masked = {name: redact(value) if isinstance(value, str) else value for name, value in run.parameters.items()}
+        if masked != run.parameters:
+            changes[run.id] = masked
+    if not changes:
+        return
+    with get_client(sync_client=True) as client:
+        for run_id, parameters in changes.items():
+            client.update_flow_run(run_id, parameters=parameters)
+    if (database := home() / "prefect" / "prefect.db").is_file():
+        with suppress(RecsysError, sqlite3.OperationalError):  # if it is busy, the old rows are overwritten in time
+            compact_database(database)
+
 
 logging.getLogger("recsys").setLevel(logging.INFO)
 

@@ -9,6 +9,9 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 Array = NDArray[Any]
+Mask = NDArray[np.bool_]  # one flag for each row, user or item
+Indices = NDArray[np.integer]  # codes of users or items, positions in another array, or an `indptr`
+Floats = NDArray[np.floating]  # scores, ratings, weights or times
 Arrays = dict[str, Array]
 
 MAPPED_BYTES = 2**20  # a mapping holds a file descriptor, and a model has hundreds of small arrays

@@ -1,20 +1,92 @@
 """One typed config for every command and every scheduled run."""
 
 import difflib
+import re
 import tomllib
 from collections.abc import Mapping
+from datetime import timedelta
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 from zoneinfo import ZoneInfo
 
-from pydantic import BaseModel, Field, ValidationError, field_validator
+from pydantic import BaseModel, BeforeValidator, Field, StringConstraints, ValidationError, field_validator
 
+from recsys.core.settings import Settings
 from recsys.data.settings import InputSettings
 from recsys.errors import RecsysError
-from recsys.gate.settings import GateSettings
-from recsys.recipe import Name, Recipe
-from recsys.settings import Settings
-from recsys.validation.settings import CheckSettings
+
+Preset = Literal["fast", "default", "best"]
+Strategy = Literal["time", "last", "random"]
+Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$")]
+
+
+def _share_or_duration(value: Any) -> Any:
+    """Pydantic would take a number that is no share for seconds, and reads durations in ISO 8601 (`P7D`)."""
+    if isinstance(value, str) and (words := re.fullmatch(r"(\d+) *(hour|day|week)s?", value)):
+        return timedelta(**{f"{words[2]}s": int(words[1])})
+    if isinstance(value, timedelta) or str(value).startswith("P") or (isinstance(value, float) and 0 < value <= 0.5):
+        return value
+    raise ValueError('give a share above 0 and up to 0.5, or a duration such as "7 days"')
+
+
+class Recipe(Settings):
+    preset: Preset = "default"
+    """`fast` has what earns its time on large data; `best` has every member that fits, and tuning."""
+
+    members: Annotated[list[Name], Field(min_length=1)] | None = None
+    """Train these members instead of the preset's."""
+
+    member: dict[Name, dict[str, Any]] = {}
+    """A table of settings for each member. A name of your own needs a `method`, and adds a member."""
+
+    split: Strategy | None = None
+    """Which rows are held out. By default `time` where there are timestamps, else `random`."""
+
+    test_size: Annotated[float | timedelta, BeforeValidator(_share_or_duration)] = 0.1
+    """The test's share of the rows or, under a time split, a duration such as `"7 days"`."""
+
+    repeats: bool = False
+    """Let lists hold items that the user already has. It governs labels, metrics and scoring together."""
+
+    liked_from: float | None = None
+    """The lowest rating that counts as liking an item. By default, the top third of the scale."""
+
+    tuning_minutes: float | None = Field(None, ge=0)
+    """The time to spend on tuning members. By default 5 under `best`, else none."""
+
+    seed: int = Field(0, ge=0, lt=2**31)
+    """The same data, config and seed give the same model."""
+
+
+class GateSettings(Settings):
+    rmse_margin: float = Field(0.005, ge=0)
+    """By what share a challenger's RMSE may exceed the champion's."""
+
+    ndcg_margin: float = Field(0.02, ge=0, le=1)
+    """By what share a challenger's NDCG may fall short of the champion's."""
+
+    baseline_rmse_margin: float = Field(0.02, ge=0)
+    """By what share its RMSE may exceed that of plain user and item biases."""
+
+    trending_ndcg_margin: float = Field(0.15, ge=0, le=1)
+    """By what share its NDCG may fall short of that of a list of what is trending."""
+
+    confidence: float = Field(0.95, gt=0.5, lt=1)
+    """How sure a paired bootstrap over users must be that a margin is exceeded, for the gate to refuse."""
+
+
+class CheckSettings(Settings):
+    suites: tuple[Path, ...] = ()
+    """Great Expectations suites of your own, as JSON files. One that has a shipped suite's name replaces it."""
+    skip: tuple[str, ...] = ()
+    """Shipped checks to leave out, by the name that a failure shows in brackets."""
+    max_event_age_days: float = Field(14, gt=0)
+    """The data is stale once its newest event is older. The default outlasts a holiday closure."""
+    max_champion_age_days: float = Field(21, gt=0)
+    """The champion is stale once it is older."""
+    min_recent_volume: float = Field(0.2, ge=0, le=1)
+    """The data is stale once recent days bring less than this share of the usual events."""
+
 
 DEFAULT_PATH = Path("recsys.toml")
 PATHS = (

@@ -11,13 +11,13 @@ import pandas as pd
 
 from recsys.config import DEFAULT_PATH, Config
 from recsys.data.history import history_settings
-from recsys.data.overlap import is_read_from
-from recsys.data.questions import read_history, read_ids, read_pairs
-from recsys.data.schema import Schema
-from recsys.data.secrets import redact
+from recsys.data.io.sources import is_read_from
+from recsys.data.requests import read_history, read_ids, read_pairs
+from recsys.data.schema.remembered import Schema
 from recsys.errors import RecsysError
-from recsys.home import home
 from recsys.model.recommender import Recommender
+from recsys.system.home import home
+from recsys.system.secrets import redact
 from recsys.tracking.embedded import look_up
 from recsys.tracking.packaging import unpack
 from recsys.tracking.version import Version
@@ -81,7 +81,7 @@ class Scorer:
     def recommend(self, users: pd.Series) -> Iterator[pd.DataFrame]:
         return self.model.recommend_batches(users, **self.list_options())
 
-    def audience(self, source: str | None) -> pd.Series:
+    def user_ids(self, source: str | None) -> pd.Series:
         """The distinct users in a file, or everyone, less the excluded."""
         if source:
             users = read_ids(source, self.config.input, need="user_id")["user_id"]

@@ -2,16 +2,16 @@
 
 from typing import NamedTuple
 
-from planted import SEED, holdout_of, panel_of, training_of
+from planted import SEED, fit_members, holdout_of, training_of
 
-from recsys.blending.panel import Panel
+from recsys.blending.fitted import FittedMembers
 from recsys.blending.ranking.blend import RankingBlend
 from recsys.blending.rating.blend import RatingBlend
 from recsys.evaluation.evaluate import Evaluation, evaluate
 from recsys.members import build
 from recsys.members.contract import Ranker, Rater
 from recsys.model.recommender import Recommender
-from recsys.split import Holdouts, Split
+from recsys.training.split import Holdouts, Split
 
 
 class Challenger(NamedTuple):
@@ -28,9 +28,9 @@ def challenger_of(dataset, names, strategy=None, repeats=False):
     ranking = RankingBlend.fit(holdouts, rankers, SEED)
     kept = [*(rating.members if rating else []), *ranking.members]
     test = holdout_of(dataset, split.test, methods, repeats)
-    panels = (
-        Panel(test.panel.training, {name: test.panel.members[name] for name in kept}),
-        panel_of(training_of(dataset, repeats=repeats), {name: methods[name] for name in kept}),
+    fitted_sets = (
+        FittedMembers(test.fitted.training, {name: test.fitted.members[name] for name in kept}),
+        fit_members(training_of(dataset, repeats=repeats), {name: methods[name] for name in kept}),
     )
-    models = (Recommender.assemble(dataset, panel, rating, ranking, {}) for panel in panels)
+    models = (Recommender.assemble(dataset, fitted, rating, ranking, {}) for fitted in fitted_sets)
     return Challenger(evaluate(test, rating, ranking), *models)

@@ -6,10 +6,10 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
-from recsys.blending.panel import Holdout, Panel
-from recsys.dataset import Dataset
-from recsys.events import DAY, Events
-from recsys.ids import Vocabulary
+from recsys.blending.fitted import FittedMembers, Holdout
+from recsys.core.dataset import Dataset
+from recsys.core.events import DAY, Events
+from recsys.core.ids import Vocabulary
 from recsys.members.contract import Fitting, Member
 from recsys.members.inputs import Pairs, Training
 
@@ -48,12 +48,14 @@ def training_of(dataset, rows=slice(None), repeats=False):
     return Training.of(dataset.events[rows], dataset.user_features, dataset.item_features, repeats)
 
 
-def panel_of(training, methods, seed=SEED):
-    return Panel(training, {name: Member(one, one.fit(training, Fitting(seed))) for name, one in methods.items()})
+def fit_members(training, methods, seed=SEED):
+    return FittedMembers(
+        training, {name: Member(one, one.fit(training, Fitting(seed))) for name, one in methods.items()}
+    )
 
 
 def holdout_of(dataset, fold, methods, repeats=False):
-    return Holdout(panel_of(training_of(dataset, fold.fit, repeats), methods), dataset.events[fold.answer])
+    return Holdout(fit_members(training_of(dataset, fold.fit, repeats), methods), dataset.events[fold.held_out])
 
 
 def ask(training, users, items, time=None):

@@ -9,7 +9,7 @@ import pyarrow as pa
 from challengers import challenger_of
 from planted import planted
 
-from recsys.ids import Vocabulary
+from recsys.core.ids import Vocabulary
 
 LONG = "9007199254740993001"
 USERS = ["42", "007", "NA", LONG, "9007199254740993000", "8", "08", *(f"u{n}" for n in range(7, 200)), "browser"]

@@ -9,7 +9,7 @@ import typer
 
 from recsys.cli import operating, scoring, training
 from recsys.cli.options import examples
-from recsys.proxy import bypass_proxy
+from recsys.system.home import bypass_proxy
 
 EXAMPLES = examples(
     "retrain                      # try it on a generated sample",
@@ -47,7 +47,7 @@ def main() -> None:
 
 def _fail(error: Exception) -> NoReturn:
     from recsys.cli.terminal import say
-    from recsys.failures import explain
+    from recsys.system.failures import explain
 
     say(f"Error: {explain(error)}", error=True)
     sys.exit(1)

@@ -109,8 +109,7 @@ def forget(
     This cannot be undone. The champion goes on serving, and answers them as unknown users.
     """
     from recsys.config import Config
-    from recsys.erasure.forget import forget
-    from recsys.erasure.request import requested_ids
+    from recsys.erasure.forget import forget, requested_ids
 
     settings = Config.load(config, model=model)
     ids = requested_ids(named or [], users, settings.input)
@@ -142,7 +141,7 @@ def _registry(config: Path | None, model: str | None) -> "Registry":
 def _vetting() -> Iterator[Callable[["Registered"], None]]:
     """A function that readies a version to be the champion: it must hold no forgotten user, and be able to serve."""
     from recsys.erasure.forget import versions_kept_clear
-    from recsys.gate.artifact import check_service
+    from recsys.gate.integrity import check_service
     from recsys.tracking.packaging import unpack
 
     def vet(version: "Registered") -> None:
@@ -155,9 +154,9 @@ def _vetting() -> Iterator[Callable[["Registered"], None]]:
 
 
 def _show_erasure(outcome: "Outcome", ids: list[str], config: "Config") -> None:
-    from recsys.data.table import listed
-    from recsys.erasure.request import beyond_reach
-    from recsys.home import home
+    from recsys.data.io.table import listed
+    from recsys.erasure.forget import beyond_reach
+    from recsys.system.home import home
 
     absent = [user for user in ids if user not in outcome.found]
     say(f"Erased {len(outcome.found):,} user{'' if len(outcome.found) == 1 else 's'} from {home()}.", "bold")
@@ -190,7 +189,7 @@ def _show_erasure(outcome: "Outcome", ids: list[str], config: "Config") -> None:
 def _show_status(found: dict[str, Any]) -> None:
     from rich.filesize import decimal
 
-    from recsys.retraining.summary import COLUMNS
+    from recsys.report.summary import COLUMNS
 
     facts = {"Model": found["model"]}
     if champion := found["champion"]:

@@ -9,7 +9,7 @@ import typer
 
 from recsys.cli.options import Allow, ConfigFile, Deny, History, K, Model, Out, Version, Where, examples
 from recsys.cli.terminal import SHORT, progress, say, show_frame, show_table
-from recsys.model.conditions import parse_where
+from recsys.model.filters import parse_where
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -51,7 +51,7 @@ def recommend(
     """List the best items for each user."""
     filters = {"k": k, "allow": allow, "deny": deny, "where": parse_where(where or [])}
     scorer = _scorer(config, model, version, history, out, users, **filters)
-    audience = scorer.audience(users)
+    audience = scorer.user_ids(users)
     _deliver(scorer.recommend(audience if out else audience[: SHORT + 1]), out, scorer, titled=True)
 
 
@@ -105,7 +105,7 @@ def evaluate(
 ) -> None:
     """Score any system's predictions or lists against later events."""
     from recsys.config import Config
-    from recsys.data.questions import read_answers, read_history
+    from recsys.data.requests import read_answers, read_history
     from recsys.evaluation.external import evaluate_answers
 
     settings = Config.load(config, model=model, scoring={"k": k})
@@ -143,8 +143,8 @@ def _scorer(
 
 
 def _deliver(batches: "Iterable[pd.DataFrame]", out: str | None, scorer: "Scorer", titled: bool = False) -> None:
-    from recsys.data.secrets import redact
-    from recsys.data.write import write_table
+    from recsys.data.io.write import write_table
+    from recsys.system.secrets import redact
 
     if out:
         with progress("Scoring"):

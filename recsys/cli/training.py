@@ -13,7 +13,7 @@ from recsys.cli.terminal import progress, say, show_table
 from recsys.errors import RecsysError
 
 if TYPE_CHECKING:
-    from recsys.retraining.summary import Summary
+    from recsys.report.summary import Summary
 
 commands = typer.Typer()
 
@@ -48,7 +48,7 @@ def init(
     from tzlocal import get_localzone_name
 
     from recsys.config import DEFAULT_PATH, Config, checked, is_path
-    from recsys.data.secrets import redact
+    from recsys.system.secrets import redact
 
     path = config or DEFAULT_PATH
     if path.exists():
@@ -125,8 +125,8 @@ def retrain(
     With no DATA here or in the config, repeat the champion's; with no champion, use a generated sample.
     """
     from recsys.config import Config
-    from recsys.data.secrets import hide_password
     from recsys.deployments.prefect_server import prefect_api
+    from recsys.system.secrets import hide_password
 
     sources = {"data": data, "item_features": item_features, "user_features": user_features}
     names = None if members is None else [name.strip() for name in members.split(",") if name.strip()]

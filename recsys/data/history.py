@@ -10,15 +10,15 @@ import pandas as pd
 import pyarrow as pa
 
 from recsys.arrays import Array
-from recsys.columns import as_column
-from recsys.data.interpret import Ids, interpret
-from recsys.data.names import key
-from recsys.data.roles import choices, event_roles, standardise
+from recsys.core.columns import as_column
+from recsys.core.events import Events
+from recsys.data.io.table import Request, Table, from_frame
+from recsys.data.io.times import shows_order
+from recsys.data.schema.interpret import Ids, interpret
+from recsys.data.schema.names import key
+from recsys.data.schema.roles import choices, event_roles, standardise
 from recsys.data.settings import InputSettings
-from recsys.data.table import Request, Table, from_frame
-from recsys.data.times import shows_order
 from recsys.errors import RecsysError
-from recsys.events import Events
 from recsys.kernels.grouping import distinct
 
 MAX_UNREADABLE = 0.1
@@ -115,12 +115,12 @@ def _interpret(table: Table, given: Mapping[str, str | int], settings: InputSett
     if settings.day_first is not None and "time" in roles and shows_order(table.columns[roles["time"]]):
         settings = settings.model_copy(update={"day_first": None})  # another program may have written these dates
     rows = interpret(table, roles, settings)
-    rows.sieve.refuse(MAX_UNREADABLE)
-    for reason, count in rows.sieve.dropped.items():
+    rows.row_filter.refuse(MAX_UNREADABLE)
+    for reason, count in rows.row_filter.dropped.items():
         logger.warning("Left out %s of the rows of %s: %s", f"{count:,}", table.name, reason)
     time = np.full(len(table), np.nan) if rows.time is None else rows.time
     events = Events.of(rows.user.places, rows.item.places, rows.rating, rows.weight, time, units=rows.units)
-    events = events[rows.sieve.kept]
+    events = events[rows.row_filter.kept]
     (user, users), (item, items) = _used(events.user, rows.user.ids), _used(events.item, rows.item.ids)
     return PassedEvents(users, items, replace(events, user=user, item=item))
 

@@ -12,27 +12,27 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recsys.arrays import Array
-from recsys.columns import Column, distinct, flags
-from recsys.data import movielens
-from recsys.data.anonymous import regroup_anonymous
-from recsys.data.feature_columns import no_features
-from recsys.data.feature_leaks import LeakFinder
-from recsys.data.features import FeatureFile, Features
-from recsys.data.interpret import Ids, Rows, excluding, read_ids, read_values, weigh
-from recsys.data.meaning import infer_meaning
+from recsys.core.columns import Column, distinct, flags
+from recsys.core.dataset import Dataset
+from recsys.core.events import DAY, Events
+from recsys.core.ids import Vocabulary
+from recsys.core.outliers import end_of_period
+from recsys.data.features.columns import no_features
+from recsys.data.features.file import FeatureFile, Features
+from recsys.data.features.leaks import LeakFinder
+from recsys.data.io import movielens
+from recsys.data.io.sources import Source
+from recsys.data.io.table import listed
 from recsys.data.reading import Reading, describe
-from recsys.data.resolve import resolve
-from recsys.data.roles import choices
-from recsys.data.schema import Schema
+from recsys.data.schema.anonymous import regroup_anonymous
+from recsys.data.schema.interpret import Ids, Rows, excluding, read_ids, read_values, weigh
+from recsys.data.schema.meaning import infer_meaning
+from recsys.data.schema.remembered import Schema
+from recsys.data.schema.resolve import resolve
+from recsys.data.schema.roles import choices
+from recsys.data.schema.row_filter import IdFilter, nobody
 from recsys.data.settings import FeatureSettings, InputSettings
-from recsys.data.sieve import IdFilter, nobody
-from recsys.data.sources import Source
-from recsys.data.table import listed
-from recsys.dataset import Dataset
 from recsys.errors import RecsysError
-from recsys.events import DAY, Events
-from recsys.ids import Vocabulary
-from recsys.outliers import end_of_period
 
 FEW_FUTURE = 5
 MAX_FUTURE_SHARE = 0.002
@@ -164,9 +164,9 @@ def _read_log(source: Source, settings: InputSettings, remembered: Schema | None
     resolved = resolve(source, settings, remembered)
     table, roles, settings = resolved.table, resolved.roles, resolved.settings
     rows = read_ids(table, roles, settings, forgotten)
-    sieve, anonymous = rows.sieve, regroup_anonymous(rows, roles, settings.anonymous_users)
+    row_filter, anonymous = rows.row_filter, regroup_anonymous(rows, roles, settings.anonymous_users)
     if anonymous:  # sessions have become users, and may be excluded or forgotten like any other
-        sieve.drop(excluding(settings.exclude_users, forgotten)(rows.user.ids)[rows.user.places], "excluded user")
+        row_filter.drop(excluding(settings.exclude_users, forgotten)(rows.user.ids)[rows.user.places], "excluded user")
     read_values(rows, roles, settings)
     meaning = infer_meaning(rows, roles, settings, remembered)
     used = dict(roles)
@@ -174,13 +174,13 @@ def _read_log(source: Source, settings: InputSettings, remembered: Schema | None
         used["count"], rows.rating = used.pop("rating"), None
     weigh(rows, used, settings.model_copy(update={"unrated": meaning.unrated, "scale": meaning.scale}))
     _set_aside_future(rows, roles)
-    sieve.refuse(0.5)
+    row_filter.refuse(0.5)
     if settings.window_days:
         _apply_window(rows, settings.window_days, table.name)
-    if not sieve.kept.any():
-        reasons = "; ".join(f"{count:,} {reason}" for reason, count in sieve.dropped.items()) or "it has no rows"
+    if not row_filter.kept.any():
+        reasons = "; ".join(f"{count:,} {reason}" for reason, count in row_filter.dropped.items()) or "it has no rows"
         raise RecsysError(f"{table.name} has no usable events: {reasons}. Check the export and the [input] settings.")
-    kept = slice(None) if sieve.kept.all() else sieve.kept
+    kept = slice(None) if row_filter.kept.all() else row_filter.kept
     columns = {"rating": rows.rating, "weight": rows.weight, "time": rows.time, "row": table.rows, "units": rows.units}
     if "basket" in roles:
         columns["basket"] = _baskets(table.columns[roles["basket"]])
@@ -189,14 +189,14 @@ def _read_log(source: Source, settings: InputSettings, remembered: Schema | None
         roles.pop("title", None)
     facts = resolved.facts(rows.notes) | {"Ratings": meaning.account, "Anonymous": anonymous}
     decided = {"scale": meaning.scale, "unrated": meaning.unrated, "rating_is_count": meaning.counts}
-    schema, aside = resolved.schema(rows.notes).model_copy(update=decided), sieve.aside()
+    schema, aside = resolved.schema(rows.notes).model_copy(update=decided), row_filter.aside()
     changes = resolved.changes(rows.notes) + meaning.changes
     table.columns.clear()  # the text is several times the size of the events
     return _Log(
-        rows_read=len(table) + len(table.misfits),
+        rows_read=len(table) + len(table.malformed),
         roles=used,
         facts={label: fact for label, fact in facts.items() if fact},
-        dropped=dict(sieve.dropped),
+        dropped=dict(row_filter.dropped),
         set_aside=aside,
         user=Ids(rows.user.places[kept], rows.user.ids),
         item=Ids(rows.item.places[kept], rows.item.ids),
@@ -214,24 +214,24 @@ def _set_aside_future(rows: Rows, roles: dict[str, str]) -> None:
     """
     if rows.time is None:
         return
-    future = rows.sieve.kept & (rows.time > time.time() + DAY)
-    total = np.count_nonzero(rows.sieve.kept)
+    future = rows.row_filter.kept & (rows.time > time.time() + DAY)
+    total = np.count_nonzero(rows.row_filter.kept)
     if np.count_nonzero(future) <= max(min(FEW_FUTURE, total / 10), MAX_FUTURE_SHARE * total):
         if rows.weight is not None:
             rows.time = np.where(future & (rows.weight < 0), np.nan, rows.time)
             future &= rows.weight >= 0
-        rows.sieve.set_aside(future, "time lies in the future", roles["time"])
+        rows.row_filter.set_aside(future, "time lies in the future", roles["time"])
 
 
 def _apply_window(rows: Rows, days: float, name: str) -> None:
     if rows.time is None:
         raise RecsysError(f"window_days needs a time column, and {name} has none. Remove it from [input].")
-    times = rows.time[rows.sieve.kept & ~np.isnan(rows.time)]
+    times = rows.time[rows.row_filter.kept & ~np.isnan(rows.time)]
     start = end_of_period(times) - days * DAY if len(times) else np.inf
     older = ~(rows.time >= start)
     if rows.weight is not None:
         older &= ~(np.isnan(rows.time) & (rows.weight < 0))  # see `_fill_times`
-    rows.sieve.drop(older, f"older than the window of {days:g} days")
+    rows.row_filter.drop(older, f"older than the window of {days:g} days")
 
 
 def _conventions(log: _Log, settings: InputSettings) -> dict[str, Any]:

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from recsys.arrays import Array
-from recsys.data.schema import Schema
-from recsys.events import DAY, Events
-from recsys.feedback import apply_returns, pair_keys
+from recsys.core.events import DAY, Events
+from recsys.core.feedback import apply_returns, pair_keys
+from recsys.data.schema.remembered import Schema
 
 MAX_PAIRS_SORTED = 2_000_000
 

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, FiniteFloat, PositiveInt
 
-from recsys.settings import Settings
+from recsys.core.settings import Settings
 
 
 def _known_encoding(name: str) -> str:

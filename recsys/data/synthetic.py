@@ -19,8 +19,8 @@ import numpy as np
 import pandas as pd
 
 from recsys.arrays import Array, offsets
+from recsys.core.events import DAY
 from recsys.errors import RecsysError
-from recsys.events import DAY
 from recsys.kernels.parallel import in_parallel, kernel
 
 START = 1_704_067_200  # 1 January 2024

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from tempfile import mkdtemp
 
-from recsys.data.secrets import redact
+from recsys.system.secrets import redact
 from recsys.tracking import client
 from recsys.tracking.embedded import local_path
 

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from tempfile import NamedTemporaryFile
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -22,9 +22,10 @@ import pyarrow as pa
 from filelock import FileLock
 
 from recsys.arrays import Array
+from recsys.core.ids import as_ids
 from recsys.errors import RecsysError
-from recsys.home import folder, home
-from recsys.ids import as_ids
+from recsys.system.home import folder, home
+from recsys.system.secrets import redact
 
 FILE = "forgotten.json"
 _HASHED_ID = re.compile(r"hashed:([0-9a-f]{8}):([0-9a-f]{16})")  # the key's name, and the hash
@@ -131,3 +132,13 @@ def _hash(ids: pa.Array, key: str) -> Array:
     batches = (ids[start : start + _BATCH].to_numpy(zero_copy_only=False) for start in range(0, len(ids), _BATCH))
     hashes = [pd.util.hash_array(batch, hash_key=key, categorize=False) for batch in batches]
     return np.concatenate([np.empty(0, np.uint64), *hashes])
+
+
+def without_secrets(settings: Any) -> Any:
+    """Settings as they may be stored: with passwords masked, and with hashes for the ids in `exclude_users`."""
+    if isinstance(settings, dict):
+        return {
+            name: hashed_ids(value) if name == "exclude_users" else without_secrets(value)
+            for name, value in settings.items()
+        }
+    return redact(settings) if isinstance(settings, str) else settings

@@ -7,7 +7,7 @@ from typing import Any, Self
 from recsys.config import Config
 from recsys.erasure.files import Files, LocalFiles, files_at
 from recsys.erasure.models import OWN_FOLDER
-from recsys.home import home
+from recsys.system.home import home
 from recsys.tracking.client import client, every_page
 from recsys.tracking.embedded import is_embedded, is_empty
 from recsys.tracking.runs import MODEL, RETRAINS

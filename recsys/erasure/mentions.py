@@ -16,10 +16,10 @@ import pandas as pd
 import pyarrow as pa
 
 from recsys.arrays import Array
-from recsys.data.sieve import IdFilter
-from recsys.data.table import listed
+from recsys.core.ids import as_ids
+from recsys.data.io.table import listed
+from recsys.data.schema.row_filter import IdFilter
 from recsys.erasure.forgotten import hashed_ids
-from recsys.ids import as_ids
 
 MASK = "[forgotten]"
 

@@ -15,7 +15,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from recsys.data.sieve import IdFilter
+from recsys.data.schema.row_filter import IdFilter
 from recsys.erasure.files import Files
 from recsys.erasure.forgotten import hashed_ids
 from recsys.erasure.profiles import profile_without_users

@@ -9,10 +9,9 @@ from dataclasses import replace
 import numpy as np
 
 from recsys.arrays import Array
-from recsys.events import History
+from recsys.core.events import History
 from recsys.model.folder import Stored
-from recsys.validation.profile import Profile, Ratings, Times
-from recsys.validation.sketch import IdSketch, PairSketch
+from recsys.validation.profile import IdSketch, PairSketch, Profile, Ratings, Times
 
 
 def profile_without_users(profile: Profile, model: Stored, erased: Array) -> Profile:
@@ -26,7 +25,7 @@ def profile_without_users(profile: Profile, model: Stored, erased: Array) -> Pro
         model: The model, with the users still in it.
         erased: A mask over the model's user ids.
     """
-    history = model.panel.training.history
+    history = model.fitted.training.history
     theirs = history.take(np.flatnonzero(erased))
     theirs = replace(theirs, count=theirs.count * (profile.events / max(1, history.count.sum(dtype=float))))
     remaining = history.take(np.flatnonzero(~erased))

@@ -10,13 +10,13 @@ from pathlib import Path
 
 import pandas as pd
 
-from recsys.data.names import candidates
-from recsys.data.sieve import MISFIT, lines_naming
-from recsys.data.write import write_table
+from recsys.core.ids import as_ids
+from recsys.data.io.write import write_table
+from recsys.data.schema.names import candidates
+from recsys.data.schema.row_filter import MALFORMED, lines_naming
 from recsys.erasure.files import Files
 from recsys.erasure.mentions import Mentions
 from recsys.errors import RecsysError
-from recsys.ids import as_ids
 from recsys.tracking.client import client
 from recsys.tracking.embedded import open_database
 
@@ -56,7 +56,7 @@ def scrub_log(path: Path, mentions: Mentions) -> int:
 def scrub_set_aside(path: Path, mentions: Mentions) -> int:
     """Delete the users' rows from a file of rows that were set aside, and give their number."""
     rows = pd.read_csv(path, dtype="str", keep_default_na=False)
-    values, raw = rows["values"], rows["reason"] == MISFIT
+    values, raw = rows["values"], rows["reason"] == MALFORMED
     theirs = values.map(mentions.occur_in).astype(bool)
     theirs[raw] |= lines_naming(values[raw].tolist(), mentions.pick)
     cells = values[~raw].map(_user_cells).explode().astype("str")

@@ -1,4 +1,4 @@
-"""How far a metric would move with another draw of users. Users are resampled, as one user's rows go together."""
+"""Confidence bounds on a metric, and paired comparisons of two models, by a bootstrap over users."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -12,7 +12,7 @@ MAX_GROUPS = 1000  # more users are pooled into this many groups, which keeps th
 
 
 @dataclass(frozen=True)
-class Tally:
+class PerUserMetric:
     """A metric that is a mean over rows, or the root of one, as a sum and a count for each user."""
 
     users: Array  # codes, ascending
@@ -52,3 +52,43 @@ def interval(resampled: Array, confidence: float = 0.95) -> tuple[float, float]:
     """A lower and an upper bound, each of which holds with this confidence."""
     low, high = np.quantile(resampled, [1 - confidence, confidence])
     return float(low), float(high)
+
+
+MIN_USERS = 10  # a bootstrap of fewer is sure of things that it should not be
+
+
+@dataclass(frozen=True)
+class Comparison:
+    value: float
+    reference: float
+    users: int
+    shortfall: float  # by how much `value` is worse; negative if it is better
+    least: float  # confidence bounds on the shortfall
+    most: float
+
+    @classmethod
+    def of(cls, tally: PerUserMetric, reference: PerUserMetric, confidence: float, higher_is_better: bool) -> Self:
+        shared = np.intersect1d(tally.users, reference.users)
+        tally, reference = tally.among(shared), reference.among(shared)
+        differences = tally.resampled() - reference.resampled()
+        return cls.from_resamples(tally.value, reference.value, differences, len(shared), confidence, higher_is_better)
+
+    @classmethod
+    def from_resamples(
+        cls, value: float, reference: float, differences: Array, users: int, confidence: float, higher_is_better: bool
+    ) -> Self:
+        """`differences` holds the value less the reference, on each resample."""
+        sign = -1 if higher_is_better else 1
+        return cls(value, reference, users, sign * (value - reference), *interval(sign * differences, confidence))
+
+    def better(self) -> bool:
+        """With confidence."""
+        return self.users >= MIN_USERS and self.most < 0
+
+    def worse_by(self, margin: float) -> bool:
+        """With confidence. The margin is in the metric's own units."""
+        return self.users >= MIN_USERS and self.least > margin
+
+    def within(self, margin: float) -> bool:
+        """With confidence. Where neither this nor `worse_by` holds, the evidence is thin."""
+        return self.users >= MIN_USERS and self.most <= margin

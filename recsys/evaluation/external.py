@@ -9,16 +9,15 @@ import pyarrow as pa
 from scipy import sparse
 
 from recsys.arrays import Array, offsets
-from recsys.blending.answers import Lists
-from recsys.blending.panel import Holdout, Panel
+from recsys.blending.fitted import FittedMembers, Holdout
+from recsys.core.events import History
+from recsys.core.feedback import split_feedback
+from recsys.core.ids import Vocabulary, as_ids
+from recsys.core.results import Lists
 from recsys.data.history import interpret_frame
 from recsys.data.settings import InputSettings
 from recsys.errors import RecsysError
-from recsys.evaluation.lists import ListTest
-from recsys.evaluation.ratings import RatingTest
-from recsys.events import History
-from recsys.feedback import split_feedback
-from recsys.ids import Vocabulary, as_ids
+from recsys.evaluation.evaluate import ListTest, RatingTest
 from recsys.members.inputs import Scale, Training, without_rejected
 
 PAIR = ["user_id", "item_id"]
@@ -40,8 +39,8 @@ def evaluate_answers(
     measured apart, and catalogue coverage and novelty are added.
     """
     _require_ids(answers, "answers")
-    key = AnswerKey.of(events, earlier, answers["item_id"], repeats, liked_from)
-    if len(answers) and (key.users.encode(answers["user_id"]) == key.users.stranger).all():
+    key = GroundTruth.of(events, earlier, answers["item_id"], repeats, liked_from)
+    if len(answers) and (key.users.encode(answers["user_id"]) == key.users.unknown).all():
         raise RecsysError("No user of the answers is in the events. Check that both files use the same ids.")
     if "rank" in answers or "score" in answers:
         if not (lists := key.mark_lists(answers, k)):
@@ -58,7 +57,7 @@ def evaluate_answers(
 
 
 @dataclass(frozen=True)
-class AnswerKey:
+class GroundTruth:
     """Later events, as a hold-out with ids of its own."""
 
     users: Vocabulary
@@ -84,7 +83,7 @@ class AnswerKey:
         before, rejected = split_feedback(before, users.size, items.size)
         history = without_rejected(History.of(before, users.size, items.size), rejected, scale)
         training = Training(history, scale, 0, user_features, item_features, repeats, rejected)
-        return cls(users, items, Holdout(Panel(training, {}), after))
+        return cls(users, items, Holdout(FittedMembers(training, {}), after))
 
     def mark_ratings(self, answers: pd.DataFrame) -> RatingTest | None:
         """Where a pair is rated more than once, its predictions are taken in turn, and the last serves for the rest."""
@@ -92,25 +91,25 @@ class AnswerKey:
         if not len(truth):
             return None
         given = self._pairs(self.users.encode(answers["user_id"]), self.items.encode(answers["item_id"]))
-        order, asked = np.argsort(given, kind="stable"), self._pairs(self.test.answers.user, self.test.answers.item)
+        order, asked = np.argsort(given, kind="stable"), self._pairs(self.test.events.user, self.test.events.item)
         turn = pd.Series(asked).groupby(asked).cumcount().to_numpy()
         first, stop = (np.searchsorted(given[order], asked, side) for side in ("left", "right"))
-        if (missing := (first == stop)[self.test.answers.rated]).any():
+        if (missing := (first == stop)[self.test.events.rated]).any():
             user, item = self.users.ids[truth.user[missing][0]], self.items.ids[truth.item[missing][0]]
             raise RecsysError(
                 f"{missing.sum():,} of {len(truth):,} rated events have no prediction, such as user {user} with item "
                 f"{item}. Predict every pair, since leaving out the hard ones would flatter the result."
             )
-        matched = answers.iloc[order[np.minimum(first + turn, stop - 1)[self.test.answers.rated]]]
+        matched = answers.iloc[order[np.minimum(first + turn, stop - 1)[self.test.events.rated]]]
         bounded = "lower" in answers and "upper" in answers
         intervals = {NAME: (_numbers(matched, "lower"), _numbers(matched, "upper"))} if bounded else {}
-        return RatingTest.of(self.test.panel.training, truth, {NAME: _numbers(matched, "prediction")}, intervals)
+        return RatingTest.of(self.test.fitted.training, truth, {NAME: _numbers(matched, "prediction")}, intervals)
 
     def mark_lists(self, answers: pd.DataFrame, k: int) -> ListTest | None:
         """A rank that is skipped stays an empty place."""
         if k < 1:
             raise RecsysError(f"k is {k}. Choose 1 or more.")
-        users, wanted = self.test.wanted
+        users, relevant = self.test.relevant
         if not len(users):
             return None
         user, item, rank = self.users.encode(answers["user_id"]), self.items.encode(answers["item_id"]), _ranks(answers)
@@ -119,10 +118,10 @@ class AnswerKey:
         lengths = np.zeros(len(users), np.int64)
         np.maximum.at(lengths, row, place + 1)
         indptr = offsets(lengths)
-        listed = np.full(indptr[-1], self.items.stranger, np.int32)
+        listed = np.full(indptr[-1], self.items.unknown, np.int32)
         listed[indptr[row] + place] = item[kept]
         lists = Lists(indptr, listed, np.zeros(len(listed), np.float32))
-        return ListTest.of(self.test.panel.training, users, wanted, {NAME: lists}, k)
+        return ListTest.of(self.test.fitted.training, users, relevant, {NAME: lists}, k)
 
     def _pairs(self, user: Array, item: Array) -> Array:
         return user.astype(np.int64) * self.items.size + item

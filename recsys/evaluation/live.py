@@ -8,15 +8,13 @@ import numpy as np
 import pandas as pd
 
 from recsys.arrays import offsets
-from recsys.blending.answers import BLEND, Lists
-from recsys.blending.panel import Holdout
+from recsys.blending.fitted import Holdout
+from recsys.core.dataset import Dataset
+from recsys.core.events import Events
+from recsys.core.results import BLEND, Lists
 from recsys.data.history import EventFrame
-from recsys.dataset import Dataset
-from recsys.evaluation.evaluate import Evaluation
-from recsys.evaluation.external import NAME, AnswerKey
-from recsys.evaluation.lists import ListTest, sample_wanted
-from recsys.evaluation.ratings import RatingTest
-from recsys.events import Events
+from recsys.evaluation.evaluate import Evaluation, ListTest, RatingTest, sample_relevant
+from recsys.evaluation.external import NAME, GroundTruth
 
 if TYPE_CHECKING:
     from recsys.model.recommender import Recommender
@@ -26,7 +24,7 @@ MAX_USERS = 2000
 
 def live_accuracy(champion: Recommender, dataset: Dataset, k: int = 10) -> dict[str, float]:
     """The test's metrics, and the number of `events` behind them. Empty if nothing is newer, or there is no time."""
-    training, events = champion.panel.training, dataset.events
+    training, events = champion.fitted.training, dataset.events
     newer = events.time > training.now
     if not (training.timed and newer.any()):
         return {}
@@ -35,7 +33,7 @@ def live_accuracy(champion: Recommender, dataset: Dataset, k: int = 10) -> dict[
     later, earlier = _table(dataset, events[sampled & newer]), _table(dataset, events[sampled & ~newer])
     lists = champion.recommend(later[["user_id"]].drop_duplicates(), k=k)
     liked_from = training.scale.liked_from if training.scale else None
-    key = AnswerKey.of(later, earlier, lists["item_id"], training.repeats, liked_from)
+    key = GroundTruth.of(later, earlier, lists["item_id"], training.repeats, liked_from)
     found = {"events": float(len(later))}
     if champion.rating and (rating := key.mark_ratings(champion.predict(later))):
         found |= rating.overall(NAME) | rating.by_group(NAME)
@@ -46,16 +44,16 @@ def live_accuracy(champion: Recommender, dataset: Dataset, k: int = 10) -> dict[
 
 def evaluate_stored(model: Recommender, dataset: Dataset, test: Holdout, k: int = 10) -> Evaluation:
     """Give a stored model, which has ids of its own, the same test that `evaluate` gives a blend of this dataset."""
-    training, rating, ranking = test.panel.training, None, None
+    training, rating, ranking = test.fitted.training, None, None
     if model.rating and len(test.rated):
         predictions = model.predict(_table(dataset, test.rated))["prediction"].to_numpy()
         rating = RatingTest.of(training, test.rated, {BLEND: predictions}, {})
-    users, wanted = sample_wanted(test)
+    users, relevant = sample_relevant(test)
     if len(users):
         listed = model.recommend(dataset.users.decode(users), k=k)
         sizes = np.bincount(np.searchsorted(users, dataset.users.encode(listed["user_id"])), minlength=len(users))
         lists = Lists(offsets(sizes), dataset.items.encode(listed["item_id"]), listed["score"].to_numpy())
-        ranking = ListTest.of(training, users, wanted, {BLEND: lists}, k)
+        ranking = ListTest.of(training, users, relevant, {BLEND: lists}, k)
     return Evaluation(rating, ranking)
 
 

@@ -11,9 +11,9 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
-from recsys.gate.comparison import MIN_USERS, Comparison, Finding
-from recsys.gate.scorecard import Loss, Objective, Score, Scorecard, Scorecards
-from recsys.gate.settings import GateSettings
+from recsys.config import GateSettings
+from recsys.evaluation.bootstrap import MIN_USERS, Comparison
+from recsys.evaluation.scorecard import Loss, Objective, Score, Scorecard, Scorecards
 
 METRICS = {"ratings": "RMSE", "lists": "NDCG@10"}
 ANSWERS = {"ratings": "predicted ratings", "lists": "lists"}
@@ -22,6 +22,13 @@ TIE = 0.0005  # a smaller difference, as a share
 ANYWAY = "retrain with --accept-change to promote it anyway"
 
 Comparisons = list[tuple[Score, Comparison]]  # each with the challenger's score
+
+
+class Finding(NamedTuple):
+    """The outcome of one check."""
+
+    text: str
+    fault: str | None = None  # if it failed: why, as a clause such as "its lists are not full"
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from recsys.arrays import Array, Arrays, nest
-from recsys.events import History
+from recsys.core.events import History
 from recsys.kernels.parallel import in_parallel, kernel
 
 

@@ -9,8 +9,8 @@ with one span in each vector lane solves the Gaussian process exactly, in time l
 import numpy as np
 
 from recsys.arrays import Array
-from recsys.kernels.lanes import LANES, load, repeat, root, store, total
 from recsys.kernels.parallel import in_parallel, kernel
+from recsys.kernels.simd import LANES, load, repeat, root, store, total
 from recsys.kernels.timeline import Timeline
 
 POOL = 1 << 14

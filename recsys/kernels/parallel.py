@@ -14,7 +14,7 @@ from typing import Any
 
 from numba import njit
 
-from recsys.machine import cores
+from recsys.system.machine import cores
 
 MAX_CHUNKS = 64
 

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from recsys.arrays import Array
-from recsys.kernels.lanes import LANES, load, padded, repeat, store, total
 from recsys.kernels.parallel import in_parallel, kernel
+from recsys.kernels.simd import LANES, load, padded, repeat, store, total
 
 BLOCK = 128  # entries gathered at a time: they stay in the first-level cache
 

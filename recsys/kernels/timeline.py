@@ -5,9 +5,9 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from recsys.arrays import Array
-from recsys.events import DAY, History
-from recsys.kernels.lanes import LANES, load, repeat, store
+from recsys.core.events import DAY, History
 from recsys.kernels.parallel import in_parallel, kernel
+from recsys.kernels.simd import LANES, load, repeat, store
 
 SPANS = np.array([0.5, 10, 60, 300, 1800, DAY / 2, 7 * DAY, 70 * DAY], np.float32)  # seconds; one for each lane
 

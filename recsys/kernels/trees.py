@@ -10,7 +10,7 @@ import numpy as np
 
 from recsys.arrays import Array, Arrays
 from recsys.kernels.parallel import in_parallel, kernel
-from recsys.machine import cores
+from recsys.system.machine import cores
 
 BLOCK = 128
 

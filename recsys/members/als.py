@@ -13,14 +13,14 @@ from pydantic import Field
 from scipy import sparse
 
 from recsys.arrays import Array, Arrays, nest, unnest
-from recsys.events import History
+from recsys.core.events import History
 from recsys.kernels.products import multiply
-from recsys.machine import cores
 from recsys.members.contract import CompactRanker, Cost, Fitting, Rater, Span
 from recsys.members.inputs import Pairs, Query, Scale, Shape, Training, liked
 from recsys.members.parts.approximate import REQUIREMENT, Indexed, build_index
 from recsys.members.parts.recency import faded, present, span_of_newest
 from recsys.members.signals import Factored, Signal, longest_first
+from recsys.system.machine import cores
 
 
 class Als(CompactRanker, Rater):

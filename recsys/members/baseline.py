@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import Field
 
 from recsys.arrays import Array, Arrays
-from recsys.events import History
+from recsys.core.events import History
 from recsys.kernels.grouping import shrunk_means
 from recsys.members.contract import Cost, Fitting, Rater, Span
 from recsys.members.inputs import Pairs, Query, Shape, Training

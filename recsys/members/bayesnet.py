@@ -18,7 +18,7 @@ from pydantic import Field
 from scipy.special import softmax
 
 from recsys.arrays import Array, Arrays
-from recsys.events import History
+from recsys.core.events import History
 from recsys.kernels.grouping import group
 from recsys.kernels.parallel import in_parallel, kernel
 from recsys.members.contract import Cost, Fitting, ProbabilisticRater, Span

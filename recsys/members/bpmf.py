@@ -18,10 +18,10 @@ import numpy as np
 from pydantic import Field
 
 from recsys.arrays import Array, Arrays, nest, unnest
-from recsys.events import History
+from recsys.core.events import History
 from recsys.kernels import moods
-from recsys.kernels.lanes import padded
 from recsys.kernels.regressions import Belief, evaluate, regress
+from recsys.kernels.simd import padded
 from recsys.kernels.timeline import Timeline
 from recsys.members.contract import Cost, Fitting, Rater, Span
 from recsys.members.inputs import Pairs, Query, Scale, Shape, Training

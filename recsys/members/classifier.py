@@ -25,10 +25,10 @@ from scipy import sparse
 from scipy.special import softmax
 
 from recsys.arrays import Array, Arrays
-from recsys.events import History
+from recsys.core.events import History
 from recsys.members.contract import Cost, Fitting, ProbabilisticRater, Span
 from recsys.members.inputs import Pairs, Query, Scale, Shape, Training
-from recsys.members.parts.levels import item_shares, tally
+from recsys.members.parts.levels import count_levels, item_shares
 
 FOLDS = 8
 USER_PRIOR = 5.0  # ratings of no surprise that are added to each history
@@ -139,7 +139,7 @@ def _inputs(items: Arrays, rated: History, scale: Scale, user: Array, item: Arra
     vectors, shares, levels = items["vectors"], items["shares"], scale.standard(scale.levels)
     room = (rated.sizes + USER_PRIOR).astype(np.float32)[:, None]
     seen = rated.matrix()
-    leaning = (tally(rated.user, rated.n_users, rated.rating, scale) - seen @ shares) / room
+    leaning = (count_levels(rated.user, rated.n_users, rated.rating, scale) - seen @ shares) / room
     surprise = levels[scale.level(rated.rating)] - (shares @ levels)[rated.item] - (leaning @ levels)[rated.user]
     exposure, taste = seen @ vectors / room, rated.matrix(surprise) @ vectors / room
     about_user = np.column_stack([leaning, np.log(room)])

@@ -24,7 +24,7 @@ import numpy as np
 from pydantic import Field
 
 from recsys.arrays import Array, Arrays, nest, unnest
-from recsys.events import Events, History
+from recsys.core.events import Events, History
 from recsys.kernels.factors import Factors, fold_in, predict_pairs
 from recsys.members.contract import CompactRanker, Cost, Fitting, Rater, Span
 from recsys.members.inputs import Pairs, Query, Scale, Shape, Training, liked

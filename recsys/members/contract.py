@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple, Self
 
 from recsys.arrays import Array, Arrays
+from recsys.core.settings import Settings
 from recsys.members.inputs import Pairs, Query, Shape, Training
 from recsys.members.signals import Signal, Table
-from recsys.settings import Settings
 
 
 class Cost(NamedTuple):

@@ -18,7 +18,7 @@ from pydantic import Field
 from scipy import sparse
 
 from recsys.arrays import Array, Arrays, offsets, pack, unpack
-from recsys.events import History
+from recsys.core.events import History
 from recsys.kernels.parallel import in_parallel
 from recsys.kernels.selection import Eligible, Offer, Selection
 from recsys.members.contract import CompactRanker, Cost, Fitting, Span

@@ -13,8 +13,8 @@ from pydantic import Field
 from scipy import sparse
 
 from recsys.arrays import Array, Arrays
+from recsys.core.events import History
 from recsys.errors import RecsysError
-from recsys.events import History
 from recsys.kernels.products import combine, gram
 from recsys.members.contract import CompactRanker, Cost, Fitting, Span
 from recsys.members.inputs import Query, Scale, Shape, Training, liked

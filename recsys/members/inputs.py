@@ -9,11 +9,11 @@ import numpy as np
 from scipy import sparse
 
 from recsys.arrays import Array, Arrays, nest, pack, unnest, unpack
+from recsys.core.events import Events, History
+from recsys.core.feedback import is_rejected, split_feedback
+from recsys.core.outliers import MAX_LEVELS, TAIL, end_of_period, rating_range
 from recsys.errors import RecsysError
-from recsys.events import Events, History
-from recsys.feedback import is_rejected, split_feedback
 from recsys.kernels.grouping import group
-from recsys.outliers import MAX_LEVELS, TAIL, end_of_period, rating_range
 
 RARE_LEVEL = 0.0005  # of the ratings
 MIN_LIKED = 0.05

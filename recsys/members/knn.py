@@ -11,14 +11,14 @@ from pydantic import Field
 from scipy import sparse
 
 from recsys.arrays import Array, Arrays, offsets
+from recsys.core.events import History
 from recsys.errors import RecsysError
-from recsys.events import History
 from recsys.kernels.similarity import BLOCK, COSINE, MSD, PEARSON, Measure, ranked, strongest
-from recsys.machine import memory
 from recsys.members.baseline import BIASES
 from recsys.members.contract import Cost, Fitting, Span
 from recsys.members.inputs import Scale, Shape, Training
 from recsys.members.parts.neighborhood import Neighborhood
+from recsys.system.machine import memory
 
 SQUARES = {"cosine": 5, "msd": 3, "pearson": 7, "pearson_baseline": 5}  # matrices of 8-byte numbers that Surprise holds
 FEWEST = 1000  # a smaller limit leaves too much to the biases to be worth fitting

@@ -12,7 +12,7 @@ from pydantic import Field
 from scipy import sparse
 
 from recsys.arrays import Array, Arrays, pack, unpack
-from recsys.events import History
+from recsys.core.events import History
 from recsys.kernels.grouping import shrunk_means
 from recsys.kernels.similarity import COSINE, PEARSON, Measure, strongest
 from recsys.members.baseline import BIASES

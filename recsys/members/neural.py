@@ -16,7 +16,7 @@ import numpy as np
 from pydantic import Field
 
 from recsys.arrays import Array, Arrays, nest, unnest
-from recsys.events import History
+from recsys.core.events import History
 from recsys.kernels.pooling import SCALES, Windows
 from recsys.kernels.products import multiply
 from recsys.members.contract import CompactRanker, Cost, Fitting, Span

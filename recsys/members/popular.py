@@ -16,7 +16,7 @@ import numpy as np
 from pydantic import Field
 
 from recsys.arrays import Array, Arrays
-from recsys.events import DAY
+from recsys.core.events import DAY
 from recsys.members.contract import CompactRanker, Cost, Fitting
 from recsys.members.inputs import Query, Shape, Training, liked
 from recsys.members.parts.recency import faded, present, span_of_newest

@@ -18,8 +18,8 @@ from pydantic import Field
 from scipy import linalg
 
 from recsys.arrays import Array, Arrays, nest, unnest
+from recsys.core.events import History
 from recsys.errors import RecsysError
-from recsys.events import History
 from recsys.kernels.boltzmann import Cases, Machine, contrast, hidden_fields, level_chances, regress
 from recsys.kernels.grouping import group
 from recsys.kernels.parallel import in_parallel

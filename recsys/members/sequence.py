@@ -13,7 +13,7 @@ from pydantic import Field
 from scipy import sparse
 
 from recsys.arrays import Array, Arrays, offsets, pack, unpack
-from recsys.events import History
+from recsys.core.events import History
 from recsys.kernels.similarity import Measure, strongest
 from recsys.members.contract import CompactRanker, Cost, Fitting, Span
 from recsys.members.inputs import Query, Shape, Training, liked

@@ -10,8 +10,8 @@ import numpy as np
 from pydantic import Field
 
 from recsys.arrays import Array, Arrays
+from recsys.core.events import History
 from recsys.errors import RecsysError
-from recsys.events import History
 from recsys.kernels.factors import Factors, fold_in, predict_pairs
 from recsys.members.baseline import descent_penalty
 from recsys.members.contract import Cost, Fitting, Rater, Span

@@ -11,7 +11,7 @@ import numpy as np
 from pydantic import Field
 
 from recsys.arrays import Array, Arrays
-from recsys.events import History
+from recsys.core.events import History
 from recsys.kernels.factors import Factors, predict_pairs
 from recsys.members.contract import Cost, Fitting, Span
 from recsys.members.inputs import Shape, Training

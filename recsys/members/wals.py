@@ -11,11 +11,11 @@ import numpy as np
 from pydantic import Field
 
 from recsys.arrays import Array, Arrays
-from recsys.events import History
+from recsys.core.events import History
 from recsys.kernels.factors import Factors, predict_pairs
 from recsys.kernels.grouping import group
-from recsys.kernels.lanes import padded
 from recsys.kernels.regressions import Belief, Entries, plain, regress
+from recsys.kernels.simd import padded
 from recsys.members.contract import Cost, Fitting, Rater, Span
 from recsys.members.inputs import Pairs, Query, Scale, Shape, Training
 

@@ -10,14 +10,14 @@ import pyarrow.compute as pc
 
 from recsys.arrays import Array
 from recsys.blending.ranking.catalogue import described
-from recsys.columns import flags
+from recsys.core.columns import flags
+from recsys.core.dataset import ANONYMOUS
+from recsys.core.events import Events
+from recsys.core.feedback import apply_returns, is_rejected
+from recsys.core.ids import Vocabulary
 from recsys.data.history import history_settings, interpret_frame
 from recsys.data.settings import InputSettings
-from recsys.dataset import ANONYMOUS
 from recsys.errors import RecsysError
-from recsys.events import Events
-from recsys.feedback import apply_returns, is_rejected
-from recsys.ids import Vocabulary
 from recsys.members.inputs import Query, Scale, Training
 
 _DEFAULTS = history_settings({})
@@ -47,13 +47,13 @@ class Audience:
             return nobody
         passed = interpret_frame(history, settings)
         codes = users.encode(passed.users).copy()
-        unknown = np.flatnonzero((codes == users.stranger) & flags(passed.users.is_valid()))
+        unknown = np.flatnonzero((codes == users.unknown) & flags(passed.users.is_valid()))
         unknown = unknown[np.argsort(np.unique(passed.events.user, return_index=True)[1][unknown])]  # as they came
         codes[unknown] = users.size + np.arange(len(unknown))
         audience = replace(nobody, newcomers=Vocabulary(passed.users.take(unknown).cast(users.ids.type)))
         events = passed.recoded(codes, items.encode(passed.items))
         events = replace(events, rating=_on_scale(events.rating, training.scale))
-        events = apply_returns(events[(events.user != users.stranger) & (events.item != items.stranger)])
+        events = apply_returns(events[(events.user != users.unknown) & (events.item != items.unknown)])
         return replace(audience, fresh=_fresh(events, training))
 
     @property
@@ -64,9 +64,9 @@ class Audience:
     def encode(self, user_ids: pd.Series) -> Array:
         codes = self.users.encode(user_ids)
         if len(self.newcomers):
-            strangers = np.flatnonzero(codes == self.users.stranger)
+            strangers = np.flatnonzero(codes == self.users.unknown)
             places = self.newcomers.encode(user_ids.iloc[strangers])
-            found = places != self.newcomers.stranger
+            found = places != self.newcomers.unknown
             codes[strangers[found]] = self.users.size + places[found]
         return codes
 
@@ -89,7 +89,7 @@ class Audience:
             row[codes] = np.arange(len(codes))
             fresh = self.fresh[row[self.fresh.user] >= 0]
             fresh = replace(fresh, user=row[fresh.user])
-        return self.training.query(np.minimum(codes, self.users.stranger), fresh)
+        return self.training.query(np.minimum(codes, self.users.unknown), fresh)
 
 
 def _on_scale(ratings: Array, scale: Scale | None) -> Array:

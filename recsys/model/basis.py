@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from recsys.arrays import Array
-from recsys.blending.panel import Panel
+from recsys.blending.fitted import FittedMembers
 from recsys.blending.ranking.catalogue import catalogue, described
 from recsys.blending.rating.blend import RatingBlend
 from recsys.members.inputs import Pairs
@@ -26,16 +26,16 @@ class Basis:
     items: Array
 
     @classmethod
-    def of(cls, rating: RatingBlend, panel: Panel) -> Self:
+    def of(cls, rating: RatingBlend, fitted: FittedMembers) -> Self:
         """Features count as used if some who have nothing else get other predictions than a stranger does."""
-        training = panel.training
+        training = fitted.training
         users = np.select(
             [training.history.sizes > 0, described(training.user_features)], [KNOWN, BY_FEATURES], UNKNOWN
         )
-        items = np.select([catalogue(panel)["used"], catalogue(panel)["new"]], [KNOWN, BY_FEATURES], UNKNOWN)
-        if BY_FEATURES in users and _alike(_table(rating, panel, _newcomers(users), _some(items, KNOWN))):
+        items = np.select([catalogue(fitted)["used"], catalogue(fitted)["new"]], [KNOWN, BY_FEATURES], UNKNOWN)
+        if BY_FEATURES in users and _alike(_table(rating, fitted, _newcomers(users), _some(items, KNOWN))):
             users[users == BY_FEATURES] = UNKNOWN
-        if BY_FEATURES in items and _alike(_table(rating, panel, _some(users, KNOWN), _newcomers(items)).T):
+        if BY_FEATURES in items and _alike(_table(rating, fitted, _some(users, KNOWN), _newcomers(items)).T):
             items[items == BY_FEATURES] = UNKNOWN
         return cls(users.astype(np.int8), items.astype(np.int8))
 
@@ -55,10 +55,10 @@ def _newcomers(kinds: Array) -> Array:
     return np.append(_some(kinds, BY_FEATURES), np.int32(len(kinds) - 1))
 
 
-def _table(rating: RatingBlend, panel: Panel, users: Array, items: Array) -> Array:
+def _table(rating: RatingBlend, fitted: FittedMembers, users: Array, items: Array) -> Array:
     rows = np.repeat(np.arange(len(users), dtype=np.int32), len(items))
-    pairs = Pairs(rows, np.tile(items, len(users)), np.full(len(rows), panel.training.now))
-    return rating.predict(panel, panel.training.query(users), pairs).prediction.reshape(len(users), len(items))
+    pairs = Pairs(rows, np.tile(items, len(users)), np.full(len(rows), fitted.training.now))
+    return rating.predict(fitted, fitted.training.query(users), pairs).prediction.reshape(len(users), len(items))
 
 
 def _alike(table: Array) -> bool:

@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recsys.arrays import Array
+from recsys.core.ids import Vocabulary, as_ids
 from recsys.errors import RecsysError
-from recsys.ids import Vocabulary, as_ids
 from recsys.model.tables import as_series
 
 Where = Mapping[str, Any]
@@ -33,14 +33,14 @@ class Catalogue:
             return None
         item_ids = as_series(item_ids)
         codes = self.items.encode(item_ids)
-        titles = self.titles.take(pa.array(codes, mask=codes == self.items.stranger))
+        titles = self.titles.take(pa.array(codes, mask=codes == self.items.unknown))
         return pd.Series(titles, item_ids.index, "str", "title")
 
     def among(self, item_ids: pd.Series) -> Array:
         """A mask over item codes."""
         mask = np.zeros(self.items.size, bool)
         mask[self.items.encode(item_ids)] = True
-        mask[self.items.stranger] = False
+        mask[self.items.unknown] = False
         return mask
 
     def having(self, name: str, values: Any) -> Array:

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from recsys.arrays import Array
-from recsys.blending.panel import Panel
+from recsys.blending.fitted import FittedMembers
 from recsys.blending.ranking.blend import RankingBlend
 from recsys.members.inputs import Query
 from recsys.model.related import Related
@@ -14,7 +14,9 @@ NEWEST = 30
 MAX_TRIALS = 150
 
 
-def contributions(blend: RankingBlend, panel: Panel, related: Related, user: Query, item: int) -> tuple[Array, Array]:
+def contributions(
+    blend: RankingBlend, fitted: FittedMembers, related: Related, user: Query, item: int
+) -> tuple[Array, Array]:
     """The entries of the one user's history that raise the item's score, most first, and by how much."""
     suspects = _suspects(related.closeness(item)[user.history.item])
     trials = user.take(np.zeros(len(suspects) + 1, np.int32))
@@ -22,7 +24,7 @@ def contributions(blend: RankingBlend, panel: Panel, related: Related, user: Que
     kept[trials.history.indptr[1:-1] + suspects] = False
     # The whole history is folded in too, so that the error of folding in is not put down to an event.
     trials = replace(trials, history=trials.history.where(kept), trained=np.full(len(trials), -1, np.int32))
-    scores = blend.item_scores(panel, trials, item)
+    scores = blend.item_scores(fitted, trials, item)
     losses = scores[0] - scores[1:]
     order = np.argsort(-losses, kind="stable")[: np.count_nonzero(losses > 1e-5 * np.abs(scores).max())]
     return suspects[order], losses[order]

@@ -1,5 +1,6 @@
 """Allow lists, deny lists and attribute filters."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
 
@@ -8,10 +9,21 @@ import pandas as pd
 from scipy import sparse
 
 from recsys.arrays import Array
+from recsys.core.ids import Vocabulary, as_ids
 from recsys.errors import RecsysError
-from recsys.ids import Vocabulary, as_ids
 from recsys.model.catalogue import Catalogue, Where
 from recsys.model.tables import Ids, as_series, id_column
+
+
+def parse_where(conditions: Iterable[str]) -> dict[str, list[str]]:
+    """Values of one column are alternatives, and every column must match."""
+    where: dict[str, list[str]] = {}
+    for condition in conditions:
+        column, equals, value = condition.partition("=")
+        if not (column and equals):
+            raise RecsysError(f"A `where` filter has the form COLUMN=VALUE, such as genres=Comedy, not {condition!r}.")
+        where.setdefault(column, []).append(value)
+    return where
 
 
 @dataclass(frozen=True)
@@ -23,7 +35,7 @@ class Filters:
     @classmethod
     def of(cls, catalogue: Catalogue, allow: Ids | None, deny: Ids | None, where: Where | None) -> Self:
         masks = [catalogue.having(name, values) for name, values in (where or {}).items()]
-        masks.append(np.arange(catalogue.items.size) != catalogue.items.stranger)
+        masks.append(np.arange(catalogue.items.size) != catalogue.items.unknown)
         if allow is not None:
             masks.append(_allow_mask(catalogue, allow))
         if not np.all(masks, axis=0).any():

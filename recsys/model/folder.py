@@ -11,11 +11,11 @@ import numpy as np
 import pyarrow as pa
 
 from recsys.arrays import Array, Arrays, load_arrays, save_arrays
-from recsys.blending.panel import Panel
+from recsys.blending.fitted import FittedMembers
 from recsys.blending.ranking.blend import RankingBlend
 from recsys.blending.rating.blend import RatingBlend
+from recsys.core.ids import Vocabulary
 from recsys.errors import RecsysError
-from recsys.ids import Vocabulary
 from recsys.members import build, describe
 from recsys.members.contract import Member
 from recsys.members.inputs import Training
@@ -40,27 +40,27 @@ class Stored:
 
     users: Vocabulary
     catalogue: Catalogue
-    panel: Panel
+    fitted: FittedMembers
     rating: RatingBlend | None
     ranking: RankingBlend
     about: dict[str, Any]
 
     def save(self, folder: Path | str) -> None:
         """Members and statistics are filed by number, since their names need not be valid in a path."""
-        folder, panel = Path(folder), self.panel
+        folder, fitted = Path(folder), self.fitted
         if folder.exists() and (folder.is_file() or any(folder.iterdir())):
             raise RecsysError(f"{folder} is in use, and a model is never written over. Choose a new or empty folder.")
-        arrays = {"training": panel.training.arrays(), "ranking": self.ranking.arrays}
+        arrays = {"training": fitted.training.arrays(), "ranking": self.ranking.arrays}
         arrays |= {"rating": self.rating.arrays} if self.rating else {}
-        arrays |= {f"members/{n}": member.state for n, member in enumerate(panel.members.values())}
-        arrays |= {f"derived/{n}": statistics for n, statistics in enumerate(panel.derived.values())}
+        arrays |= {f"members/{n}": member.state for n, member in enumerate(fitted.members.values())}
+        arrays |= {f"derived/{n}": statistics for n, statistics in enumerate(fitted.derived.values())}
         for name, part in arrays.items():
             save_arrays(folder / name, part)
         _save_text(folder, self.users, self.catalogue)
         manifest = {
             "format": FORMAT,
-            "members": [[name, describe(member.method)] for name, member in panel.members.items()],
-            "derived": list(panel.derived),
+            "members": [[name, describe(member.method)] for name, member in fitted.members.items()],
+            "derived": list(fitted.derived),
             "rating": self.rating.summary if self.rating else None,
             "ranking": self.ranking.summary,
             "about": self.about,
@@ -94,7 +94,7 @@ class Stored:
         try:
             rating = manifest["rating"] and RatingBlend(manifest["rating"], load_arrays(folder / "rating"))
             ranking = RankingBlend(manifest["ranking"], load_arrays(folder / "ranking"))
-            return cls(*_load_text(folder), _load_panel(folder, manifest), rating, ranking, manifest["about"])
+            return cls(*_load_text(folder), _load_members(folder, manifest), rating, ranking, manifest["about"])
         except (OSError, ValueError, KeyError) as error:
             raise IncompleteModelError(folder, error) from error
 
@@ -174,13 +174,13 @@ def _manifests(*folders: Path) -> dict[Path, bytes]:
     return found
 
 
-def _load_panel(folder: Path, manifest: dict[str, Any]) -> Panel:
+def _load_members(folder: Path, manifest: dict[str, Any]) -> FittedMembers:
     members = {
         name: Member(build(description), load_arrays(folder / f"members/{n}"))
         for n, (name, description) in enumerate(manifest["members"])
     }
     derived = {name: load_arrays(folder / f"derived/{n}") for n, name in enumerate(manifest["derived"])}
-    return Panel(Training.from_arrays(load_arrays(folder / "training")), members, derived)
+    return FittedMembers(Training.from_arrays(load_arrays(folder / "training")), members, derived)
 
 
 def _save_text(folder: Path, users: Vocabulary, catalogue: Catalogue) -> None:

@@ -9,15 +9,15 @@ import numpy as np
 import pandas as pd
 
 from recsys.arrays import Array
-from recsys.blending.answers import Limits
-from recsys.blending.panel import Panel
+from recsys.blending.fitted import FittedMembers
 from recsys.blending.ranking.blend import RankingBlend
 from recsys.blending.rating.blend import RatingBlend
+from recsys.core.dataset import Dataset
+from recsys.core.ids import Vocabulary, as_ids
+from recsys.core.results import Limits
 from recsys.data.history import history_settings
 from recsys.data.settings import InputSettings
-from recsys.dataset import Dataset
 from recsys.errors import RecsysError
-from recsys.ids import Vocabulary, as_ids
 from recsys.kernels.grouping import distinct
 from recsys.kernels.parallel import in_parallel
 from recsys.members.inputs import Pairs, Query
@@ -43,13 +43,18 @@ class Recommender(Stored):
 
     @classmethod
     def assemble(
-        cls, dataset: Dataset, panel: Panel, rating: RatingBlend | None, ranking: RankingBlend, about: dict[str, Any]
+        cls,
+        dataset: Dataset,
+        fitted: FittedMembers,
+        rating: RatingBlend | None,
+        ranking: RankingBlend,
+        about: dict[str, Any],
     ) -> Self:
         catalogue = Catalogue(dataset.items, dataset.titles, dataset.attributes)
-        return cls(dataset.users, catalogue, panel, rating, ranking, about | {"input": dataset.conventions})
+        return cls(dataset.users, catalogue, fitted, rating, ranking, about | {"input": dataset.conventions})
 
     def __repr__(self) -> str:
-        return f"Recommender({len(self.users)} users, {len(self.items)} items, members {list(self.panel.members)})"
+        return f"Recommender({len(self.users)} users, {len(self.items)} items, members {list(self.fitted.members)})"
 
     @property
     def items(self) -> Vocabulary:
@@ -66,7 +71,7 @@ class Recommender(Stored):
     def save(self, folder: Path | str) -> None:
         """Asking about the least and the most active user makes the blends derive their statistics, to be stored."""
         users = self.everyone()
-        sizes = self.panel.training.history.sizes[self.users.encode(users)]
+        sizes = self.fitted.training.history.sizes[self.users.encode(users)]
         users = users.iloc[[sizes.argmin(), sizes.argmax()]]
         self.recommend(users)
         if self.rating:
@@ -82,7 +87,7 @@ class Recommender(Stored):
         encoders = partial(audience.encode, user_ids), partial(self.items.encode, item_ids)
         user, item = in_parallel(lambda start, _stop: encoders[start](), len(encoders), grain=1)  # a thread each
         query, row = self._rows(audience, user)
-        estimates = self.rating.predict(self.panel, query, Pairs(row, item, self._moments(pairs)))
+        estimates = self.rating.predict(self.fitted, query, Pairs(row, item, self._moments(pairs)))
         basis = self._basis.phrases(audience, user, item)
         columns = {"user_id": user_ids, "item_id": item_ids, **estimates._asdict(), "basis": basis}
         return pd.DataFrame(columns, pairs.index, copy=False)
@@ -120,7 +125,7 @@ class Recommender(Stored):
 
         def answer(rows: Array) -> pd.DataFrame:
             limits = Limits(filters.allowed, None if denied is None else denied[rows])
-            lists = self.ranking.top(self.panel, audience.query(codes[rows]), k, limits)
+            lists = self.ranking.top(self.fitted, audience.query(codes[rows]), k, limits)
             columns = {"user_id": asked.decode(rows[lists.row]), "rank": lists.rank}
             return pd.DataFrame({**columns, "item_id": self.items.decode(lists.item), "score": lists.score})
 
@@ -165,18 +170,18 @@ class Recommender(Stored):
         query = audience.query(audience.encode(as_series([user])))
         if not len(events := query.history):
             raise RecsysError(f"The model has no events of the user '{user}'. Check the id, or pass their history.")
-        entries, effects = contributions(self.ranking, self.panel, self._related, query, self._known_items([item])[0])
+        entries, effects = contributions(self.ranking, self.fitted, self._related, query, self._known_items([item])[0])
         columns: dict[str, Any] = self.catalogue.describe(events.item[entries])
         if query.scale:
             columns["rating"] = events.rating[entries]
-        if self.panel.training.timed:
+        if self.fitted.training.timed:
             columns["timestamp"] = pd.to_datetime(events.time[entries].round(), unit="s")
         return pd.DataFrame({**columns, "contribution": effects}).head(self._length(k))
 
     @cached_property
     def _basis(self) -> Basis:
         assert self.rating is not None
-        return Basis.of(self.rating, self.panel)
+        return Basis.of(self.rating, self.fitted)
 
     @cached_property
     def _history_settings(self) -> InputSettings:
@@ -184,7 +189,7 @@ class Recommender(Stored):
 
     @cached_property
     def _related(self) -> Related:
-        return Related(self.panel)
+        return Related(self.fitted)
 
     def _known_items(self, items: Ids) -> Array:
         item_ids = id_column(items, "item_id", "items")
@@ -196,7 +201,7 @@ class Recommender(Stored):
         return codes
 
     def _audience(self, history: pd.DataFrame | None) -> Audience:
-        return Audience.of(self.panel.training, self.users, self.items, history, self._history_settings)
+        return Audience.of(self.fitted.training, self.users, self.items, history, self._history_settings)
 
     def _length(self, k: int) -> int:
         if not isinstance(k, int | np.integer) or k < 1:
@@ -204,7 +209,7 @@ class Recommender(Stored):
         return min(int(k), len(self.items))
 
     def _moments(self, pairs: pd.DataFrame) -> Array:
-        training = self.panel.training
+        training = self.fitted.training
         if training.timed and "timestamp" in pairs:
             return np.nan_to_num(seconds(pairs), nan=training.now)
         return np.full(len(pairs), training.now)
@@ -214,7 +219,7 @@ class Recommender(Stored):
         codes, row = distinct(user, audience.size)
         as_trained = not len(audience.fresh) and not len(audience.newcomers)
         if as_trained and 2 * len(codes) > audience.size:
-            return self.panel.training.everyone, user
+            return self.fitted.training.everyone, user
         return audience.query(codes), row
 
 

@@ -7,10 +7,10 @@ import numpy as np
 from scipy import sparse
 
 from recsys.arrays import Array
-from recsys.blending.answers import Lists
-from recsys.blending.panel import Panel
+from recsys.blending.fitted import FittedMembers
 from recsys.blending.ranking.catalogue import catalogue, on_offer
 from recsys.blending.ranking.filling import Filling
+from recsys.core.results import Lists
 from recsys.kernels.selection import Eligible
 from recsys.members.cooccurrence import Cooccurrence, Stretches
 from recsys.members.signals import Shared, Sparse
@@ -20,26 +20,26 @@ SOURCES = np.array(["taken together", "features", "trending"])
 
 @dataclass(frozen=True)
 class Related:
-    panel: Panel
+    fitted: FittedMembers
 
     @cached_property
     def stretches(self) -> Stretches:
         """By the settings of the model's own cooccurrence member, if it has one."""
-        methods = (method for method, _ in self.panel.members.values() if isinstance(method, Cooccurrence))
-        return next(methods, Cooccurrence()).stretches(self.panel.training)
+        methods = (method for method, _ in self.fitted.members.values() if isinstance(method, Cooccurrence))
+        return next(methods, Cooccurrence()).stretches(self.fitted.training)
 
     @cached_property
     def known(self) -> Array:
         """A mask of the items that have an id: all but the last code, which stands for any other."""
-        return np.arange(self.panel.training.n_items) < self.panel.training.n_items - 1
+        return np.arange(self.fitted.training.n_items) < self.fitted.training.n_items - 1
 
     def lists(self, items: Array, k: int, allowed: Array | None) -> tuple[Lists, Array]:
         """What is taken with each item, then what has like features, then what is trending; and each entry's source."""
-        facts, shape = catalogue(self.panel), (len(items), len(self.known))
+        facts, shape = catalogue(self.fitted), (len(items), len(self.known))
         itself = sparse.csr_array((np.ones(len(items), bool), items, np.arange(len(items) + 1)), shape)
         allowed = self.known if allowed is None else self.known & allowed
         filling = Filling.empty(Eligible(allowed, itself, facts["precedence"], facts["item_of"]), k)
-        offered, described = on_offer(self.panel), facts["used"] | facts["new"]
+        offered, described = on_offer(self.fitted), facts["used"] | facts["new"]
         filling.add(Sparse(self.stretches.relatedness(items)), items=offered)
         together = filling.size.copy()
         if not filling.complete:
@@ -69,7 +69,7 @@ class Related:
 
     @cached_property
     def _directions(self) -> tuple[sparse.csr_array, sparse.csr_array]:
-        features = self.panel.training.item_features
+        features = self.fitted.training.item_features
         lengths = np.sqrt((features * features).sum(axis=1)).clip(1e-12)
         unit = sparse.diags_array(1 / lengths, dtype=np.float32) @ features
         return unit.tocsr(), unit.T.tocsr()

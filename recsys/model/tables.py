@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from recsys.arrays import Array
-from recsys.data.times import as_seconds
+from recsys.data.io.times import as_seconds
 from recsys.errors import RecsysError
 
 Ids: TypeAlias = pd.DataFrame | Iterable[Any] | str | int

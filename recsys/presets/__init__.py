@@ -2,7 +2,3 @@
 
 A preset may depend on the shape of the data, and on nothing else about it.
 """
-
-from typing import Literal
-
-Preset = Literal["fast", "default", "best"]

@@ -1,10 +1,10 @@
 """Which members make the lists under each preset, and how much their blend learns from."""
 
+from recsys.config import Strategy
 from recsys.members import build, methods_of
 from recsys.members.contract import Method, Ranker
 from recsys.members.inputs import Shape
-from recsys.recipe import Strategy
-from recsys.split import Holdouts
+from recsys.training.split import Holdouts
 
 SMALL = 50_000  # events; with fewer, a neural network does not earn its time
 LARGE = 3_000_000

@@ -2,11 +2,11 @@
 
 from typing import Any
 
+from recsys.config import Strategy
 from recsys.members import build, methods_of
 from recsys.members.contract import Method, Rater
 from recsys.members.inputs import Shape
-from recsys.recipe import Strategy
-from recsys.split import Holdouts
+from recsys.training.split import Holdouts
 
 SMALL, MIDDLING, LARGE = 30_000, 300_000, 3_000_000  # ratings
 

@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 
 import numpy as np
 
-from recsys.blending.answers import BLEND
-from recsys.events import DAY
+from recsys.core.events import DAY
+from recsys.core.results import BLEND
 from recsys.report.charts import Axis, Chart, Mark, Plot, Row, Rows, Series, Tone
 from recsys.report.retrain import Retrain, Version
 from recsys.validation.profile import Profile, Ratings, Times

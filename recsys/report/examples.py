@@ -24,14 +24,14 @@ class Example(NamedTuple):
 
 
 def examples(model: Recommender) -> list[Example]:
-    sizes = model.panel.training.history.sizes
+    sizes = model.fitted.training.history.sizes
     known = np.argsort(sizes, kind="stable")[-np.count_nonzero(sizes) :]
     users = dict.fromkeys(known[int(share * len(known))] for share in ACTIVITY)
     return [_example(model, np.array([user])) for user in users]
 
 
 def _example(model: Recommender, user: Array) -> Example:
-    history, ids = model.panel.training.history.take(user), model.users.decode(user)
+    history, ids = model.fitted.training.history.take(user), model.users.decode(user)
     titles = _titles(model, model.items.decode(history.item[::-1][:LENGTH]))
     ratings = ["" if np.isnan(rating) else f"rated {rating:.4g}" for rating in history.rating[::-1][:LENGTH]]
     listed = model.recommend(ids, LENGTH)["item_id"]

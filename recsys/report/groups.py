@@ -5,13 +5,10 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from recsys.arrays import Array
-from recsys.blending.answers import BIASES, BLEND, TRENDING
-from recsys.evaluation.activity import by_activity
-from recsys.evaluation.bootstrap import Tally, interval
-from recsys.evaluation.evaluate import Evaluation
-from recsys.evaluation.lists import ListTest
-from recsys.evaluation.metrics import hits
-from recsys.evaluation.ratings import RatingTest
+from recsys.core.metrics import hits
+from recsys.core.results import BIASES, BLEND, TRENDING
+from recsys.evaluation.bootstrap import PerUserMetric, interval
+from recsys.evaluation.evaluate import Evaluation, ListTest, RatingTest, by_activity
 from recsys.report.charts import Chart, Mark, Row, Rows, Tone
 
 COVERAGE = 0.9
@@ -32,7 +29,7 @@ def activity(evaluation: Evaluation) -> Iterator[Chart]:
         groups, found = _user_groups(ranking.user_sizes), {name: _found(ranking, name) for name in (BLEND, TRENDING)}
         title, caption = f"NDCG@{ranking.k} by user", "Higher is better."
         yield _versus(title, caption, groups, lambda name, rows: ranking.ndcg(name)[rows].mean(), TRENDING, "Users")
-        groups = _item_groups(ranking.item_sizes[ranking.wanted.indices])
+        groups = _item_groups(ranking.item_sizes[ranking.relevant.indices])
         title, caption = f"Recall@{ranking.k} by item", "The share of liked items that were in the user's list."
         yield _versus(title, caption, groups, lambda name, rows: found[name][rows].mean(), TRENDING, "Likes")
 
@@ -51,9 +48,9 @@ def _span(sizes: Array) -> str:
 
 def _found(test: ListTest, name: str) -> Array:
     """Whether each wanted item was listed."""
-    lists, (row, rank) = test.lists[name], hits(test.lists[name], test.wanted, test.k)
-    wanted_row, wanted_item = test.wanted.nonzero()
-    width = np.int64(test.wanted.shape[1])
+    lists, (row, rank) = test.lists[name], hits(test.lists[name], test.relevant, test.k)
+    wanted_row, wanted_item = test.relevant.nonzero()
+    width = np.int64(test.relevant.shape[1])
     return np.isin(wanted_row * width + wanted_item, row * width + lists.item[lists.indptr[row] + rank - 1])
 
 
@@ -86,7 +83,7 @@ def calibration(evaluation: Evaluation) -> Iterator[Chart]:
 def _coverage(title: str, caption: str, test: RatingTest, groups: Groups) -> Rows:
     rows = []
     for (label, note), members in groups.items():
-        covered = Tally.of(test.truth.user[members], test.covered(BLEND)[members])
+        covered = PerUserMetric.of(test.truth.user[members], test.covered(BLEND)[members])
         figures = [f"{covered.value:.1%}", f"{test.overall(BLEND, members)['interval_width']:.2f}"]
         rows.append(Row(label, [Mark(covered.value, "main", interval(covered.resampled()))], figures, note))
     return Rows(title, caption, ["Covered", "Width"], rows, rule=COVERAGE, label=lambda share: f"{100 * share:.4g}%")

@@ -4,11 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from recsys.blending.answers import BIASES, BLEND, TRENDING
+from recsys.core.results import BIASES, BLEND, TRENDING
 from recsys.evaluation.bootstrap import interval
-from recsys.evaluation.evaluate import Evaluation
-from recsys.evaluation.lists import ListTest
-from recsys.evaluation.ratings import RatingTest
+from recsys.evaluation.evaluate import Evaluation, ListTest, RatingTest
 from recsys.report.charts import Chart, Grid, Mark, Row, Rows, Tone
 from recsys.report.retrain import Retrain
 
@@ -17,7 +15,7 @@ TONES: dict[str, Tone] = {BLEND: "main", BIASES: "reference", TRENDING: "referen
 
 def accuracy(evaluation: Evaluation) -> Iterator[Chart]:
     if rating := evaluation.rating:
-        caption = f"Lower is better. {len(rating.truth):,} ratings by {len(rating.tally(BLEND)):,} users."
+        caption = f"Lower is better. {len(rating.truth):,} ratings by {len(rating.per_user(BLEND)):,} users."
         yield _against_blend(rating, list(rating.predictions), "Predicted ratings", caption, "RMSE")
     if ranking := evaluation.ranking:
         caption = f"Higher is better. {len(ranking.users):,} users, each ranked over the whole catalogue."
@@ -25,7 +23,7 @@ def accuracy(evaluation: Evaluation) -> Iterator[Chart]:
 
 
 def _against_blend(test: RatingTest | ListTest, names: list[str], title: str, caption: str, metric: str) -> Rows:
-    tallies = {name: test.tally(name) for name in names}
+    tallies = {name: test.per_user(name) for name in names}
     blend, resampled = tallies[BLEND].value, tallies[BLEND].resampled()
     rows = []
     for name, tally in sorted(tallies.items(), key=lambda one: one[1].value, reverse=isinstance(test, ListTest)):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from recsys.blending.answers import BIASES, BLEND, TRENDING
+from recsys.core.results import BIASES, BLEND, TRENDING
 from recsys.report import changes, groups, members
 from recsys.report.examples import examples
 from recsys.report.retrain import Retrain
@@ -43,7 +43,7 @@ def render(retrain: Retrain) -> str:
 
 
 def _figures(retrain: Retrain) -> Iterator[Figure]:
-    metrics, training = retrain.evaluation.metrics, retrain.model.panel.training
+    metrics, training = retrain.evaluation.metrics, retrain.model.fitted.training
     blend = metrics[BLEND]
     if retrain.evaluation.rating:
         yield Figure("RMSE", f"{blend['rmse']:.4f}", f"plain biases score {metrics[BIASES]['rmse']:.4f}")

@@ -6,11 +6,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from recsys.blending.answers import BLEND
-from recsys.data.secrets import redact
-from recsys.erasure.forgotten import hashed_ids
+from recsys.core.results import BLEND
+from recsys.erasure.forgotten import without_secrets
 from recsys.evaluation.evaluate import Evaluation
-from recsys.gate.scorecard import Scorecard
+from recsys.evaluation.scorecard import Scorecard
 from recsys.model.recommender import Recommender
 from recsys.retraining.intake import Intake
 from recsys.tracking import lineage, packaging
@@ -95,13 +94,3 @@ def package(
     packaging.package(assemble(trained, blends, trained.fitter.split.final, {"metrics": origin.metrics}), folder)
     (folder / lineage.FILE).write_text(origin.model_dump_json())
     return Challenger(trained, blends, evaluation, origin, folder)
-
-
-def without_secrets(settings: Any) -> Any:
-    """Settings as they may be stored: with passwords masked, and with hashes for the ids in `exclude_users`."""
-    if isinstance(settings, dict):
-        return {
-            name: hashed_ids(value) if name == "exclude_users" else without_secrets(value)
-            for name, value in settings.items()
-        }
-    return redact(settings) if isinstance(settings, str) else settings

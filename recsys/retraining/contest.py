@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from recsys.errors import RecsysError
-from recsys.gate.artifact import check_artifact
+from recsys.gate.integrity import check_artifact
 from recsys.gate.policy import Verdict, judge, under_hold
 from recsys.retraining.challenger import Challenger
 from recsys.retraining.experiments import Experiments
@@ -54,7 +54,7 @@ def register(intake: Intake, challenger: Challenger, ruling: Ruling, run: Run, s
     """Setting an alias is unconditional, so check under the lock that the champion is the one that was judged."""
     while True:
         with intake.registry.lock():
-            champion = find_champion(intake.config, intake.accept_change)
+            champion = find_champion(intake.config.model, intake.accept_change)
             if _number(champion) == _number(intake.champion):
                 return _enter(intake, challenger, ruling, run, source)
         log.info("The champion changed meanwhile, so the challenger is judged again")

@@ -9,19 +9,19 @@ from typing import Any
 import numpy as np
 from pydantic import ValidationError
 
-from recsys.dataset import Dataset
+from recsys.core.dataset import Dataset
 from recsys.errors import RecsysError
 from recsys.evaluation.evaluate import Evaluation, evaluate
 from recsys.evaluation.live import evaluate_stored
+from recsys.evaluation.scorecard import Scorecard, Scorecards
 from recsys.gate.policy import EarlierTest, Evidence, Replay
-from recsys.gate.scorecard import Scorecard, Scorecards
 from recsys.retraining.challenger import Challenger
 from recsys.retraining.intake import Champion
-from recsys.split import Fold, Split
 from recsys.tracking.lineage import Lineage, StoredTest
 from recsys.tracking.packaging import unpack
 from recsys.training.fitter import Fitter
 from recsys.training.plan import Budget, Plan, afford
+from recsys.training.split import Fold, Split
 from recsys.training.stages import Trained, stack, train
 
 log = logging.getLogger(__name__)
@@ -155,7 +155,7 @@ class Experiments:
         times, time = self.champion.lineage.profile.times, self._dataset.events.time
         if times is None:
             return None
-        new = self._fitter.split.test.answer & (time > (times.end or times.newest))
+        new = self._fitter.split.test.held_out & (time > (times.end or times.newest))
         if not new.any():
             return None
         start = np.quantile(time[new], 0.5, method="higher")  # events of that very moment, or day, are answered too

@@ -4,49 +4,31 @@ import logging
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any, NamedTuple
+from typing import Any
 
 from recsys.config import Config
+from recsys.core.dataset import Dataset
+from recsys.data.io.write import write_table
 from recsys.data.read import read_dataset
 from recsys.data.reading import Reading
-from recsys.data.secrets import redact
 from recsys.data.synthetic import sample
-from recsys.data.write import write_table
-from recsys.dataset import Dataset
 from recsys.erasure.forgotten import Forgotten
 from recsys.errors import RecsysError
-from recsys.home import folder
-from recsys.split import Split
-from recsys.tracking.lineage import Lineage
+from recsys.system.home import folder
+from recsys.system.secrets import redact
 from recsys.tracking.packaging import unpack
-from recsys.tracking.registry import Registry
+from recsys.tracking.registry import Champion, Registry, find_champion
 from recsys.tracking.version import Version
 from recsys.training.fitter import Fitter
 from recsys.training.jobs import Runner
 from recsys.training.plan import Plan, afford, wish
+from recsys.training.split import Split
 from recsys.training.store import Store, code_version, key_of
 from recsys.validation import checks
 from recsys.validation.checks import Validation
 from recsys.validation.staleness import staleness
 
 log = logging.getLogger(__name__)
-
-
-class Champion(NamedTuple):
-    version: Version
-    lineage: Lineage
-
-
-def find_champion(config: Config, accept_change: bool = False) -> Champion | None:
-    """Accepting a change goes on without a champion whose files are lost or damaged."""
-    if (version := Registry(config.model).find()) is None:
-        return None
-    try:
-        return Champion(version, version.lineage())
-    except RecsysError:
-        if not accept_change:
-            raise
-        return None
 
 
 @dataclass(frozen=True)
@@ -98,7 +80,7 @@ class Intake:
 
 def read(config: Config, accept_change: bool = False, scheduled: bool = False) -> Intake:
     """With no data named, repeat the champion's source and settings; with no champion either, use the sample."""
-    champion, read_at = find_champion(config, accept_change), datetime.now(UTC)
+    champion, read_at = find_champion(config.model, accept_change), datetime.now(UTC)
     if champion and not config.data:
         config = config.repeating(champion.lineage.settings)
     if scheduled and not config.data:
@@ -148,7 +130,7 @@ def already_trained(intake: Intake) -> Version | None:
 def split(intake: Intake, store: Store, runner: Runner) -> Fitter:
     config = intake.config
     folds = Split(intake.dataset, config.split, config.test_size)
-    log.info("Holding out %s events for the test, by a %s split", f"{folds.test.answer.sum():,}", folds.strategy)
+    log.info("Holding out %s events for the test, by a %s split", f"{folds.test.held_out.sum():,}", folds.strategy)
     return Fitter(folds, config.recipe, config.resources, store, runner)
 
 

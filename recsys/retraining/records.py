@@ -4,18 +4,19 @@ import logging
 import time
 from dataclasses import dataclass, field
 
-from recsys.blending.answers import BLEND
+from recsys.core.results import BLEND
+from recsys.erasure.forgotten import without_secrets
 from recsys.evaluation.evaluate import Evaluation
 from recsys.evaluation.live import live_accuracy
-from recsys.failures import explain
-from recsys.home import folder
 from recsys.members import describe
 from recsys.report import page
 from recsys.report import retrain as story
-from recsys.retraining.challenger import Challenger, cost_metrics, without_secrets
+from recsys.report.summary import Summary
+from recsys.retraining.challenger import Challenger, cost_metrics
 from recsys.retraining.contest import Decision
 from recsys.retraining.intake import Intake
-from recsys.retraining.summary import Summary
+from recsys.system.failures import explain
+from recsys.system.home import folder
 from recsys.tracking.packaging import unpack
 from recsys.tracking.runs import Run, past_runs
 from recsys.tracking.version import Version

@@ -9,8 +9,7 @@ from typing import Any
 
 from filelock import FileLock
 
-from recsys.home import folder, make_private, tracking_uri
-from recsys.proxy import bypass_proxy
+from recsys.system.home import bypass_proxy, folder, make_private, tracking_uri
 from recsys.tracking.embedded import database, follow_home, is_embedded, local_path
 
 os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "4")  # half a minute of backoff; MLflow's 7 take four

@@ -6,7 +6,7 @@ from contextlib import closing
 from pathlib import Path
 from urllib.parse import unquote
 
-from recsys.home import folder, home, make_private, tracking_uri
+from recsys.system.home import folder, home, make_private, tracking_uri
 
 PATH_COLUMNS = [
     ("experiments", "artifact_location"),

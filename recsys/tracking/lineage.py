@@ -5,10 +5,9 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
-from recsys.config import Budgets
-from recsys.data.schema import Schema
-from recsys.gate.scorecard import Loss, Scorecard
-from recsys.recipe import Recipe
+from recsys.config import Budgets, Recipe
+from recsys.data.schema.remembered import Schema
+from recsys.evaluation.scorecard import Loss, Scorecard
 from recsys.validation.profile import Profile
 
 FILE = "lineage.json"

@@ -14,7 +14,7 @@ from uuid import uuid4
 
 from filelock import FileLock, Timeout
 
-from recsys.home import folder
+from recsys.system.home import folder
 from recsys.tracking.client import client
 from recsys.tracking.embedded import is_embedded
 

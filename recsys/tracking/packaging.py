@@ -31,7 +31,7 @@ def package(model: Recommender, folder: Path) -> None:
         staging = Path(name)
         model.save(staging / MODEL)
         libraries = _bundle(staging / "library")
-        libraries.update(*(method.requirements(state) for method, state in model.panel.members.values()))
+        libraries.update(*(method.requirements(state) for method, state in model.fitted.members.values()))
         shutil.copyfile(ROOT / "recsys/tracking/loader.py", staging / f"{LOADER}.py")
         mlflow.pyfunc.save_model(
             folder,

@@ -11,9 +11,9 @@ from mlflow.types.schema import AnyType, ColSpec, ParamSchema, ParamSpec, Schema
 
 from recsys.arrays import Array
 from recsys.data.history import history_settings
-from recsys.data.roles import choices
+from recsys.data.schema.roles import choices
 from recsys.errors import RecsysError
-from recsys.model.conditions import parse_where
+from recsys.model.filters import parse_where
 from recsys.model.recommender import Recommender
 from recsys.tracking.spellings import Spellings
 

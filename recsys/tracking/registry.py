@@ -4,15 +4,16 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from filelock import FileLock
 from mlflow.exceptions import MlflowException
 
 from recsys.errors import RecsysError
-from recsys.home import folder, tracking_uri
+from recsys.system.home import folder, tracking_uri
 from recsys.tracking.client import client, delete_files, every_page, location
 from recsys.tracking.embedded import is_empty
+from recsys.tracking.lineage import Lineage
 from recsys.tracking.version import Version
 
 CHAMPION, CHALLENGER = "champion", "challenger"
@@ -148,3 +149,26 @@ def _unless_missing() -> Iterator[None]:
 def _overlap(one: str, other: str) -> bool:
     """Whether two folders are the same, or one holds the other."""
     return f"{one}/".startswith(f"{other}/") or f"{other}/".startswith(f"{one}/")
+
+
+class Champion(NamedTuple):
+    """The version that is being served, and where it came from."""
+
+    version: Version
+    lineage: Lineage
+
+
+def find_champion(model: str, ignore_damaged: bool = False) -> Champion | None:
+    """The champion of a registered model, or None if it has none.
+
+    Raises:
+        RecsysError: If the champion's files are lost or damaged. With `ignore_damaged`, that gives None instead.
+    """
+    if (version := Registry(model).find()) is None:
+        return None
+    try:
+        return Champion(version, version.lineage())
+    except RecsysError:
+        if not ignore_damaged:
+            raise
+        return None

@@ -16,8 +16,8 @@ from mlflow.entities import Dataset, DatasetInput, Metric, Param
 from mlflow.exceptions import MlflowException
 from mlflow.utils.mlflow_tags import MLFLOW_PARENT_RUN_ID, MLFLOW_RUN_NAME, MLFLOW_RUN_NOTE
 
-from recsys.failures import explain
-from recsys.home import folder, tracking_uri
+from recsys.system.failures import explain
+from recsys.system.home import folder, tracking_uri
 from recsys.tracking.client import client, delete_files, is_served
 from recsys.tracking.embedded import is_embedded, is_empty, move_experiment
 from recsys.tracking.liveness import heartbeat, is_abandoned, remove_lock, run_lock

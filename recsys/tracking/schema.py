@@ -11,7 +11,7 @@ from alembic.script import ScriptDirectory
 from mlflow.store import db_migrations
 
 from recsys.errors import RecsysError
-from recsys.home import folder, sqlite_url
+from recsys.system.home import folder, sqlite_url
 from recsys.tracking.embedded import copy_database, database, is_embedded
 
 log = logging.getLogger(__name__)

@@ -6,9 +6,9 @@ from functools import cached_property
 import pandas as pd
 import pyarrow.compute as pc
 
-from recsys.columns import spell
+from recsys.core.columns import spell
+from recsys.core.ids import Vocabulary, as_ids
 from recsys.errors import RecsysError
-from recsys.ids import Vocabulary, as_ids
 
 GUESSED = r"(?i)^([+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?|true|false)$"
 PLAIN = r"^(0|-?[1-9]\d*)$"

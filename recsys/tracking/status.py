@@ -7,7 +7,7 @@ from typing import Any
 from fsspec.implementations.local import LocalFileSystem
 
 from recsys.config import Config
-from recsys.home import home
+from recsys.system.home import home
 from recsys.tracking.registry import CHALLENGER, PREDECESSOR, Registry
 from recsys.tracking.runs import PastRun, past_runs
 from recsys.tracking.version import Version

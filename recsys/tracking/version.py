@@ -10,7 +10,7 @@ from filelock import FileLock
 from pydantic import ValidationError
 
 from recsys.errors import RecsysError
-from recsys.home import folder
+from recsys.system.home import folder
 from recsys.tracking import lineage
 from recsys.tracking.embedded import local_path
 from recsys.tracking.lineage import Lineage

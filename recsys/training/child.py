@@ -14,12 +14,12 @@ from typing import Any
 
 import numpy as np
 
-from recsys import lifeline
 from recsys.arrays import load_arrays, save_arrays
-from recsys.failures import is_disk_full
 from recsys.members import build
 from recsys.members.contract import Fitting, Method
 from recsys.members.inputs import Training
+from recsys.system import watchdog
+from recsys.system.failures import is_disk_full
 from recsys.training.store import Store
 
 FACTS = "facts.json"
@@ -50,7 +50,7 @@ def _peak_memory() -> int:
 
 
 def main(job: dict[str, Any]) -> None:
-    lifeline.hold()
+    watchdog.exit_with_parent()
     faulthandler.enable()  # a crash in compiled code, or a hang, leaves a traceback too
     faulthandler.register(signal.SIGTERM, chain=True)
     with suppress(OSError):  # when memory runs out, Linux should end a member and not the flow

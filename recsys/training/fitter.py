@@ -11,18 +11,17 @@ from typing import Any
 
 import numpy as np
 
-from recsys import machine
 from recsys.arrays import load_arrays, save_arrays
-from recsys.config import Resources
+from recsys.config import Recipe, Resources
 from recsys.members import describe
 from recsys.members.contract import Member, Method
 from recsys.members.inputs import Training
-from recsys.recipe import Recipe
-from recsys.split import Fold, Split
+from recsys.system import machine
 from recsys.training import jobs
 from recsys.training.child import FACTS
 from recsys.training.jobs import Job, Outcome, Runner
 from recsys.training.plan import Budget, footprint
+from recsys.training.split import Fold, Split
 from recsys.training.store import Store, entry_key
 
 log = logging.getLogger(__name__)

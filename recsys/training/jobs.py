@@ -13,7 +13,7 @@ from dataclasses import asdict, dataclass
 from threading import Thread
 from typing import Any, NamedTuple
 
-from recsys import lifeline
+from recsys.system import watchdog
 
 THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 MAX_TRACEBACK = 20_000  # characters
@@ -65,7 +65,7 @@ def run(job: Job) -> Outcome:
     started, error = time.time(), None
     environment = os.environ | dict.fromkeys(THREAD_LIMITS, str(job.threads))
     streams = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
-    with lifeline.spawn("recsys.training.child", json.dumps(asdict(job)), env=environment, **streams) as child:
+    with watchdog.spawn("recsys.training.child", json.dumps(asdict(job)), env=environment, **streams) as child:
         tether, child.stdin = child.stdin, None  # `communicate` would close it, which tells the child to end
         try:
             stderr = child.communicate(timeout=job.timeout)[1]

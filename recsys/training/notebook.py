@@ -3,17 +3,16 @@
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from recsys.blending.answers import BLEND
-from recsys.config import Config, checked
+from recsys.config import Config, Recipe, checked
+from recsys.core.results import BLEND
+from recsys.data.io.sources import Source
 from recsys.data.read import read_dataset
-from recsys.data.sources import Source
 from recsys.errors import RecsysError
 from recsys.evaluation.evaluate import evaluate
 from recsys.model.recommender import Recommender
-from recsys.recipe import Recipe
-from recsys.split import Split
 from recsys.training.fitter import Fitter
 from recsys.training.plan import afford, wish
+from recsys.training.split import Split
 from recsys.training.stages import assemble, refit, stack, train
 from recsys.training.store import Store
 from recsys.training.tuning import tune

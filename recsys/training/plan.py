@@ -5,16 +5,15 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
-from recsys import machine
-from recsys.blending.answers import BIASES, BLEND, TRENDING
-from recsys.config import Resources, checked
+from recsys.config import Recipe, Resources, Strategy, checked
+from recsys.core.results import BIASES, BLEND, TRENDING
 from recsys.errors import RecsysError
 from recsys.members import METHODS, build, describe, method_class, method_name
 from recsys.members.contract import Method, Ranker, Rater
 from recsys.members.inputs import Shape
 from recsys.presets import ranking, rating
-from recsys.recipe import Recipe, Strategy
-from recsys.split import Holdouts
+from recsys.system import machine
+from recsys.training.split import Holdouts
 
 GB = 2**30
 FLOW_BYTES = 0.6 * GB  # the flow's own process, before it reads

@@ -5,15 +5,15 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from recsys.blending.panel import Holdout, Panel
+from recsys.blending.fitted import FittedMembers, Holdout
 from recsys.blending.ranking.blend import RankingBlend
 from recsys.blending.rating.blend import RatingBlend
 from recsys.errors import RecsysError
 from recsys.model.recommender import Recommender
-from recsys.split import Fold
 from recsys.training.fitter import Fitter, Listener
 from recsys.training.jobs import Outcome
 from recsys.training.plan import Plan
+from recsys.training.split import Fold
 
 log = logging.getLogger(__name__)
 
@@ -32,12 +32,12 @@ class Trained:
     def failures(self) -> dict[str, str]:
         return {name: outcome.error for name, outcome in self.outcomes.items() if outcome.error}
 
-    def panel(self, fold: Fold, names: Iterable[str]) -> Panel:
+    def fitted(self, fold: Fold, names: Iterable[str]) -> FittedMembers:
         members = {name: self.fitter.member(self.plan.methods[name], fold) for name in names}
-        return Panel(self.fitter.training(fold), members)
+        return FittedMembers(self.fitter.training(fold), members)
 
     def holdout(self, fold: Fold, names: Iterable[str]) -> Holdout:
-        return Holdout(self.panel(fold, names), self.fitter.split.dataset.events[fold.answer])
+        return Holdout(self.fitted(fold, names), self.fitter.split.dataset.events[fold.held_out])
 
     def test(self) -> Holdout:
         return self.holdout(self.fitter.split.test, self.plan.methods)
@@ -107,5 +107,5 @@ def refit(trained: Trained, blends: Blends) -> tuple[Trained, Blends]:
 
 
 def assemble(trained: Trained, blends: Blends, fold: Fold, about: dict[str, Any] | None = None) -> Recommender:
-    panel = trained.panel(fold, blends.members)
-    return Recommender.assemble(trained.fitter.split.dataset, panel, blends.rating, blends.ranking, about or {})
+    fitted = trained.fitted(fold, blends.members)
+    return Recommender.assemble(trained.fitter.split.dataset, fitted, blends.rating, blends.ranking, about or {})

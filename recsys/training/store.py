@@ -17,7 +17,7 @@ from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import recsys
-from recsys.home import folder
+from recsys.system.home import folder
 
 COMPLETE = ".complete"
 FITTING_LIBRARIES = (
@@ -45,7 +45,7 @@ def code_version() -> str:
     Comments, docstrings and layout do not count.
     """
     root = Path(recsys.__file__).parent
-    shaping = ("blending", "data", "kernels", "members", "model", "presets", "training")
+    shaping = ("blending", "core", "data", "kernels", "members", "model", "presets", "training")
     files = [*root.glob("*.py"), *(file for name in shaping for file in (root / name).rglob("*.py"))]
     return key_of([_syntax(file) for file in sorted(files)], [version(name) for name in FITTING_LIBRARIES])
 

@@ -12,17 +12,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from recsys import machine
 from recsys.arrays import Array
-from recsys.blending.panel import Holdout, Panel
+from recsys.blending.fitted import FittedMembers, Holdout
 from recsys.blending.ranking.blend import RankingBlend
-from recsys.evaluation.lists import sample_wanted
-from recsys.evaluation.metrics import ndcg, rmse
+from recsys.core.metrics import ndcg, rmse
+from recsys.evaluation.evaluate import sample_relevant
 from recsys.members.contract import Method, Rater, Span
-from recsys.split import Fold
+from recsys.system import machine
 from recsys.training.fitter import Fitter
 from recsys.training.jobs import Outcome
 from recsys.training.plan import Plan, footprint
+from recsys.training.split import Fold
 
 log = logging.getLogger(__name__)
 
@@ -92,17 +92,19 @@ class Search:
     def _measure(self, method: Method) -> tuple[Array, dict[str, float]]:
         """A loss for each user, whose errors go together and so count as one, and the metrics to record."""
         member, training = self.fitter.member(method, self.fold), self.fitter.training(self.fold)
-        holdout = Holdout(Panel(training, {self.name: member}), self.fitter.split.dataset.events[self.fold.answer])
+        holdout = Holdout(
+            FittedMembers(training, {self.name: member}), self.fitter.split.dataset.events[self.fold.held_out]
+        )
         if self.rates and isinstance(method, Rater) and len(holdout.rated):
             scale, ratings = training.rating_scale, holdout.rated.rating
-            query, pairs = holdout.rating_questions()
+            query, pairs = holdout.rating_pairs()
             guesses = method.predict(member.state, query, pairs).clip(scale.low, scale.high)
             return np.bincount(pairs.row, (guesses - ratings) ** 2), {"validation_rmse": rmse(guesses, ratings)}
-        users, wanted = sample_wanted(holdout)
+        users, relevant = sample_relevant(holdout)
         if self.rates or not len(users):
             return UNMEASURED
-        lists = RankingBlend.fit([], [self.name], 0).each(holdout.panel, training.query(users), 10)[self.name]
-        gains = ndcg(lists, wanted, 10)
+        lists = RankingBlend.fit([], [self.name], 0).each(holdout.fitted, training.query(users), 10)[self.name]
+        gains = ndcg(lists, relevant, 10)
         return -gains, {"validation_ndcg_at_10": float(gains.mean())}
 
 

@@ -10,8 +10,8 @@ from typing import NamedTuple
 from filelock import ReadWriteLock, Timeout
 
 from recsys.config import Resources
-from recsys.events import DAY
-from recsys.home import folder
+from recsys.core.events import DAY
+from recsys.system.home import folder
 from recsys.training.plan import GB
 from recsys.training.store import Store
 

@@ -13,13 +13,13 @@ from great_expectations.core import ExpectationValidationResult
 from great_expectations.expectations import Expectation
 
 from recsys.arrays import Array
+from recsys.config import CheckSettings
+from recsys.core.dataset import Dataset
 from recsys.data.reading import Reading
-from recsys.dataset import Dataset
 from recsys.errors import RecsysError
 from recsys.validation.measures import Drift, Measures, quality, reading_changes
 from recsys.validation.new_rows import NewRows
 from recsys.validation.profile import Profile, profile
-from recsys.validation.settings import CheckSettings
 from recsys.validation.suites import SHIPPED, load_suites, name_of, on_measures, run
 
 DRIFT = "drift"

@@ -11,11 +11,10 @@ import numpy as np
 import pandas as pd
 
 from recsys.arrays import Array
+from recsys.core.dataset import Dataset
+from recsys.core.events import DAY
 from recsys.data.reading import Reading
-from recsys.dataset import Dataset
-from recsys.events import DAY
-from recsys.validation.profile import Profile, Ratings, correlation, item_signal
-from recsys.validation.sketch import IdSketch, popularity, sample
+from recsys.validation.profile import IdSketch, Profile, Ratings, correlation, item_signal, popularity, sample
 
 FEW_BAD_ROWS = 5
 ENOUGH = 30  # rows, for a share to mean something

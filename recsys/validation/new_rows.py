@@ -16,10 +16,10 @@ from scipy import sparse
 from scipy.sparse.linalg import svds
 
 from recsys.arrays import Array
-from recsys.data.anonymous import is_placeholder_word
-from recsys.dataset import Dataset
-from recsys.events import DAY, Events
-from recsys.ids import Vocabulary
+from recsys.core.dataset import Dataset
+from recsys.core.events import DAY, Events
+from recsys.core.ids import Vocabulary
+from recsys.data.schema.anonymous import is_placeholder_word
 from recsys.validation.measures import ENOUGH, Measure, Measures, day
 from recsys.validation.profile import Profile, correlation
 

@@ -3,10 +3,10 @@
 from datetime import datetime
 from statistics import fmean, median
 
-from recsys.events import DAY
+from recsys.config import CheckSettings
+from recsys.core.events import DAY
 from recsys.validation.measures import day
 from recsys.validation.profile import Profile
-from recsys.validation.settings import CheckSettings
 
 RECENT_DAYS = 5
 USUAL_DAYS = (10, 28)  # the fewest and the most

@@ -18,8 +18,8 @@ from great_expectations.data_context.types.base import (
 from great_expectations.expectations import Expectation
 from great_expectations.expectations.expectation_configuration import ExpectationConfiguration
 
+from recsys.config import CheckSettings
 from recsys.errors import RecsysError
-from recsys.validation.settings import CheckSettings
 
 SHIPPED = ("events", "quality", "drift")
 

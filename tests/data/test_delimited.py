@@ -1,7 +1,7 @@
 import pytest
 from tables import CLEAN, CLEAN_ROWS, rows_of
 
-from recsys.data.questions import read_pairs
+from recsys.data.requests import read_pairs
 from recsys.data.settings import InputSettings
 from recsys.errors import RecsysError
 

@@ -5,7 +5,7 @@ import zipfile
 import openpyxl
 import pytest
 
-from recsys.data.limits import ALWAYS_UNPACKED, MAX_COLUMNS, MAX_FIELD, MAX_LINE
+from recsys.data.io.table import ALWAYS_UNPACKED, MAX_COLUMNS, MAX_FIELD, MAX_LINE
 from recsys.errors import RecsysError
 
 

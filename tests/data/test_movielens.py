@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 from tables import read_with, rows_of
 
-from recsys.data import movielens
+from recsys.data.io import movielens
 from recsys.errors import RecsysError
 
 with zipfile.ZipFile(_buffer := io.BytesIO(), "w") as _archive:

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from recsys.data.overlap import is_read_from
+from recsys.data.io.sources import is_read_from
 
 
 @pytest.fixture(autouse=True)

@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from tables import CLEAN, read_with, rows_of
 
-from recsys.data.questions import read_answers, read_history, read_ids, read_pairs
+from recsys.data.requests import read_answers, read_history, read_ids, read_pairs
 from recsys.data.settings import InputSettings
 from recsys.errors import RecsysError
 

@@ -6,10 +6,10 @@ import pytest
 from planted import training_of
 from tables import CLEAN, read_with, rows_of
 
+from recsys.core.events import History
 from recsys.data.read import read_dataset
 from recsys.errors import RecsysError
-from recsys.events import History
-from recsys.split import Split
+from recsys.training.split import Split
 
 
 def history_of(dataset):
@@ -249,7 +249,7 @@ def test_one_event_long_after_the_rest_moves_no_window_and_no_cut():
     frame = daily(pd.Timestamp("2024-01-01"))
     assert len(read_with(frame, window_days=30)[0].events) == 32
     dataset = read_with(frame)[0]
-    assert Split(dataset, test=timedelta(days=10)).test.answer.sum() == 11
+    assert Split(dataset, test=timedelta(days=10)).test.held_out.sum() == 11
     assert training_of(dataset).now == pd.Timestamp("2020-04-09").timestamp()
 
 

@@ -4,9 +4,9 @@ import pandas as pd
 import pytest
 from tables import rows_of, workbook
 
-from recsys.data.questions import read_history, read_pairs
 from recsys.data.read import read_dataset
-from recsys.data.schema import Schema
+from recsys.data.requests import read_history, read_pairs
+from recsys.data.schema.remembered import Schema
 from recsys.data.settings import InputSettings
 from recsys.errors import RecsysError
 

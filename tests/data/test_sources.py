@@ -13,7 +13,7 @@ import pytest
 from pyarrow import parquet
 from tables import CLEAN, CLEAN_ROWS, read_with, rows_of, workbook
 
-from recsys.data.write import write_table
+from recsys.data.io.write import write_table
 from recsys.errors import RecsysError
 
 FRAME = pd.DataFrame(CLEAN_ROWS, columns=["user_id", "item_id", "rating", "timestamp"])

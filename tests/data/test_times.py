@@ -5,7 +5,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from recsys.data.times import as_seconds, parse_times
+from recsys.data.io.times import as_seconds, parse_times
 from recsys.errors import RecsysError
 
 MOMENT = datetime(2023, 11, 14, 22, 13, 20, tzinfo=UTC).timestamp()

@@ -2,8 +2,8 @@ import pandas as pd
 import pytest
 from tables import read_with, rows_of
 
+from recsys.core.feedback import apply_returns
 from recsys.errors import RecsysError
-from recsys.feedback import apply_returns
 
 
 def weights(read, column, *values, **settings):

@@ -7,9 +7,9 @@ import pandas as pd
 import pytest
 from pyarrow import parquet
 
-from recsys.data.questions import read_pairs
+from recsys.data.io.write import write_table
+from recsys.data.requests import read_pairs
 from recsys.data.settings import InputSettings
-from recsys.data.write import write_table
 from recsys.errors import RecsysError
 
 IDS = ["007", "NA", "-5", "@a", "+1 (555) 010", 'a,"b"', "two\nlines", "9007199254740993", "=1+1"]

@@ -13,7 +13,7 @@ from prefect.states import Scheduled
 from recsys.deployments.definitions import define
 from recsys.deployments.restart import tidy
 from recsys.errors import RecsysError
-from recsys.flows import parameters
+from recsys.flows import supervision
 
 NIGHTLY = "schedule.retrain = '0 2 * * *'"
 
@@ -74,7 +74,7 @@ def test_a_password_in_a_parameter_is_refused_before_it_is_stored(start, client,
 def test_a_password_that_was_stored_before_is_masked_at_the_next_start(start, client, shared_home, monkeypatch):
     run, password = client.create_flow_run_from_deployment(start()), uuid4().hex
     client.update_flow_run(run.id, parameters={"data": f"postgresql://me:{password}@db/shop", "accept_change": True})
-    monkeypatch.setattr(parameters, "home", lambda: shared_home[0])  # the tests' server has a home of its own
+    monkeypatch.setattr(supervision, "home", lambda: shared_home[0])  # the tests' server has a home of its own
     start()
     assert client.read_flow_run(run.id).parameters == {"data": "postgresql://me:***@db/shop", "accept_change": True}
     assert not [file for file in shared_home[0].glob("prefect/prefect.db*") if password.encode() in file.read_bytes()]

@@ -15,10 +15,10 @@ import pytest
 from projects import EVENTS, SERVER
 from shop import model_of, shop_data
 
+from recsys.core.ids import Vocabulary
 from recsys.erasure import forget as erasure
+from recsys.erasure import forgotten as forgotten_module
 from recsys.errors import RecsysError
-from recsys.ids import Vocabulary
-from recsys.retraining import challenger
 from recsys.tracking.client import client
 from recsys.tracking.embedded import copy_database
 from recsys.tracking.packaging import unpack
@@ -55,7 +55,7 @@ def test_no_trace_of_a_forgotten_user_is_left_in_the_home(project, shared_home, 
     project.export(pd.concat([ROWS[:6000], bad_rows]))
     project.export(pd.DataFrame({"user_id": USERS[:50], "age": range(50)}), "users.csv")
     project.configure(f"user_features = 'users.csv'\ninput.exclude_users = ['{BOB}']")
-    with patch.object(challenger, "hashed_ids", list):  # as the first release stored them
+    with patch.object(forgotten_module, "hashed_ids", list):  # as the first release stored them
         project.retrain()
     version = project.registry.require()
     client().copy_model_version(version.uri, "copy")

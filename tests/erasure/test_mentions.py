@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from recsys.data.interpret import excluding
+from recsys.data.schema.interpret import excluding
 from recsys.erasure.forgotten import Forgotten
 from recsys.erasure.mentions import Mentions
 

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from shop import USERS, model_of, shop, shop_data
 
-from recsys.data.interpret import excluding
+from recsys.data.schema.interpret import excluding
 from recsys.erasure.files import LocalFiles
 from recsys.erasure.models import OWN_FOLDER, erase_from_model
 from recsys.model import folder as stored
@@ -66,7 +66,7 @@ def todays_format(tmp_path):
 def test_no_array_keeps_a_row_for_an_erased_user_and_the_format_stays(model, request):
     folder = request.getfixturevalue(model)
     own = folder / OWN_FOLDER
-    before, history = json.loads((own / "model.json").read_text()), unpack(folder).panel.training.history
+    before, history = json.loads((own / "model.json").read_text()), unpack(folder).fitted.training.history
     erase_from_model(LocalFiles(folder), excluding(["u7", "u133", "u199"]), folder)
     after = json.loads((own / "model.json").read_text())
     assert after | {"files": list(after["files"])} == before | {"files": list(before["files"])}
@@ -91,7 +91,7 @@ def test_dislikes_go_with_their_user(tmp_path):
     before = unpack(tmp_path).recommend(USERS[1:], k=80)
     erase_from_model(LocalFiles(tmp_path), excluding(USERS[:1]), tmp_path)
     after = unpack(tmp_path)
-    assert after.panel.training.rejected.nnz == disliked.sum() - 1
+    assert after.fitted.training.rejected.nnz == disliked.sum() - 1
     assert len(after.recommend(USERS[:1], k=90)) == len(after.recommend(["stranger"], k=90))
     pd.testing.assert_frame_equal(after.recommend(USERS[1:], k=80), before, atol=1e-4)
 
@@ -142,7 +142,7 @@ def test_a_kill_at_any_point_leaves_a_whole_model_and_the_next_try_finishes(smal
             break
         except Killed:
             model = unpack(folder)
-        assert model.panel.training.n_users == model.users.size
+        assert model.fitted.training.n_users == model.users.size
         held.append("42" in model.users.ids.to_pylist())
         Recommender._read(folder / (folder / "MLmodel").read_text().split()[-1])  # as older code loads it
         erase_from_model(LocalFiles(folder), excluding(["42"]), tmp_path)
@@ -152,7 +152,7 @@ def test_a_kill_at_any_point_leaves_a_whole_model_and_the_next_try_finishes(smal
 
 
 def test_a_load_that_an_erasure_overtakes_gives_the_new_model(small, tmp_path, monkeypatch):
-    load_panel = stored._load_panel
+    load_panel = stored._load_members
 
     def overtaken(*arguments):
         monkeypatch.undo()
@@ -162,4 +162,4 @@ def test_a_load_that_an_erasure_overtakes_gives_the_new_model(small, tmp_path, m
     monkeypatch.setattr(stored, "_load_panel", overtaken)
     model = unpack(small)
     assert "42" not in model.users.ids.to_pylist()
-    assert model.panel.training.n_users == model.users.size
+    assert model.fitted.training.n_users == model.users.size

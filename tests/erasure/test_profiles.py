@@ -5,14 +5,14 @@ import pandas as pd
 import pytest
 from planted import SEED, training_of
 
-from recsys.blending.panel import Panel
-from recsys.data.interpret import excluding
+from recsys.blending.fitted import FittedMembers
+from recsys.config import CheckSettings
 from recsys.data.read import read_dataset
+from recsys.data.schema.interpret import excluding
 from recsys.data.synthetic import generate
 from recsys.erasure.profiles import profile_without_users
 from recsys.validation.checks import validate
 from recsys.validation.profile import profile
-from recsys.validation.settings import CheckSettings
 
 EVENTS = generate(6000, users=200, items=150, seed=SEED).astype({"user_id": str})
 BOT = EVENTS.sample(5000, random_state=SEED).assign(user_id="bot", rating=1)  # it repeats each item many times
@@ -29,8 +29,8 @@ CASES = {
 
 def erased_profile(table, users):
     dataset, reading = read_dataset(table)
-    catalogue, panel = SimpleNamespace(items=dataset.items), Panel(training_of(dataset), {})
-    model = SimpleNamespace(users=dataset.users, catalogue=catalogue, panel=panel)
+    catalogue, fitted = SimpleNamespace(items=dataset.items), FittedMembers(training_of(dataset), {})
+    model = SimpleNamespace(users=dataset.users, catalogue=catalogue, fitted=fitted)
     before = profile(dataset, reading)
     return before, profile_without_users(before, model, excluding(users)(dataset.users.ids))
 

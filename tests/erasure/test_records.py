@@ -3,9 +3,9 @@ from contextlib import closing
 
 import pandas as pd
 
-from recsys.data.interpret import excluding
+from recsys.data.io.write import write_table
 from recsys.data.read import read_dataset
-from recsys.data.write import write_table
+from recsys.data.schema.interpret import excluding
 from recsys.erasure.mentions import Mentions
 from recsys.erasure.records import scrub_database, scrub_log, scrub_set_aside
 

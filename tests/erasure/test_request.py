@@ -1,7 +1,7 @@
 import pytest
 
 from recsys.data.settings import InputSettings
-from recsys.erasure.request import requested_ids
+from recsys.erasure.forget import requested_ids
 from recsys.errors import RecsysError
 
 

@@ -4,13 +4,13 @@ import pytest
 from challengers import challenger_of
 from planted import dataset_of, planted, training_of
 
-from recsys.blending.answers import BIASES, BLEND, TRENDING
-from recsys.blending.panel import Holdout, Panel
-from recsys.evaluation import lists
-from recsys.evaluation.activity import by_activity
+from recsys.blending.fitted import FittedMembers, Holdout
+from recsys.core.results import BIASES, BLEND, TRENDING
+from recsys.evaluation import evaluate as evaluation_module
+from recsys.evaluation.evaluate import by_activity
 from recsys.evaluation.external import evaluate_answers
 from recsys.evaluation.live import live_accuracy
-from recsys.split import Split
+from recsys.training.split import Split
 
 
 @pytest.fixture(scope="module")
@@ -48,7 +48,7 @@ def test_new_users_stay_in_the_test_and_are_also_measured_apart(challenger):
 
 def test_a_models_own_answers_score_the_same_as_a_table(dataset, challenger):
     fold, model = Split(dataset).test, challenger.evaluated
-    earlier, later = table(dataset, fold.fit), table(dataset, fold.answer)
+    earlier, later = table(dataset, fold.fit), table(dataset, fold.held_out)
     found = evaluate_answers(model.predict(later), later, earlier)
     found |= evaluate_answers(model.recommend(later), later, earlier)
     expected = challenger.evaluation.metrics[BLEND]
@@ -58,7 +58,7 @@ def test_a_models_own_answers_score_the_same_as_a_table(dataset, challenger):
 
 def test_live_accuracy_is_that_on_the_events_newer_than_the_champion(dataset, challenger):
     live, expected = live_accuracy(challenger.evaluated, dataset), challenger.evaluation.metrics[BLEND]
-    assert live["events"] == Split(dataset).test.answer.sum()
+    assert live["events"] == Split(dataset).test.held_out.sum()
     for metric in ("rmse", "interval_coverage", "ndcg_at_10", "ndcg_at_10_new_users"):
         assert live[metric] == pytest.approx(expected[metric], rel=1e-5)
 
@@ -69,13 +69,15 @@ def test_there_is_no_live_accuracy_without_newer_events_or_without_time(dataset,
 
 
 def test_the_sample_of_ranked_users_is_capped_and_repeatable(dataset, monkeypatch):
-    monkeypatch.setattr(lists, "MAX_USERS", 20)
+    monkeypatch.setattr(evaluation_module, "MAX_USERS", 20)
     fold = Split(dataset).test
-    first, second = (Holdout(Panel(training_of(dataset, fold.fit), {}), dataset.events[fold.answer]) for _ in "12")
-    (users, wanted), (everyone, all_wanted) = lists.sample_wanted(first), first.wanted
+    first, second = (
+        Holdout(FittedMembers(training_of(dataset, fold.fit), {}), dataset.events[fold.held_out]) for _ in "12"
+    )
+    (users, relevant), (everyone, all_wanted) = evaluation_module.sample_relevant(first), first.relevant
     assert len(users) == 20
-    assert users.tolist() == lists.sample_wanted(second)[0].tolist()
-    assert (wanted != all_wanted[np.isin(everyone, users)]).nnz == 0
+    assert users.tolist() == evaluation_module.sample_relevant(second)[0].tolist()
+    assert (relevant != all_wanted[np.isin(everyone, users)]).nnz == 0
 
 
 def test_activity_cuts_the_known_into_thirds():

@@ -3,14 +3,14 @@ from projects import EVENTS
 from servers import save_webhook_block
 
 from recsys.errors import RecsysError
-from recsys.flows.alerts import alert
+from recsys.flows.supervision import alert
 
 
 def test_an_alert_reaches_every_block_that_works_and_holds_no_password(project, webhook, caplog):
     blocks = [save_webhook_block("broken", f"{webhook.url}/broken/t0ken"), "slack-webhook/missing", "nonsense"]
     alert([*blocks, save_webhook_block("team", webhook.url)], "Failed", "Cannot reach postgresql://me:hunter2@db/shop")
     assert webhook.received == [{"subject": "Failed", "body": "Cannot reach postgresql://me:***@db/shop"}] * 2
-    warnings = [record.getMessage() for record in caplog.records if record.name == "recsys.flows.alerts"]
+    warnings = [record.getMessage() for record in caplog.records if record.name == "recsys.flows.supervision"]
     assert [name in warning for name, warning in zip(blocks, warnings, strict=True)] == [True] * 3
     assert "t0ken" not in "".join(warnings)
 

@@ -114,7 +114,7 @@ def test_a_retrain_that_finds_the_champion_moved_is_judged_again(project):
 def test_scoring_sees_one_version_through_a_promotion(project):
     project.retrain()
     scorer = Scorer(Config.load())
-    users = scorer.audience(None)
+    users = scorer.user_ids(None)
     before = pd.concat(scorer.recommend(users))
     project.retrain(members=["ease"], accept_change=True)
     assert pd.concat(scorer.recommend(users)).equals(before)

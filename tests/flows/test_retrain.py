@@ -7,8 +7,8 @@ from prefect.artifacts import Artifact
 from projects import EVENTS
 
 from recsys.errors import RecsysError
-from recsys.home import tracking_uri
-from recsys.machine import cores
+from recsys.system.home import tracking_uri
+from recsys.system.machine import cores
 from recsys.tracking.client import client
 
 

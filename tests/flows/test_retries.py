@@ -7,7 +7,7 @@ from servers import LOOPBACK
 
 from recsys.data.read import read_dataset
 from recsys.errors import RecsysError
-from recsys.flows.retries import is_transient
+from recsys.flows.tasks import is_transient
 from recsys.retraining import intake
 from recsys.tracking.runs import Run
 

@@ -6,17 +6,16 @@ from challengers import challenger_of
 from planted import SEED, START, dataset_of, planted, training_of
 
 from benchmarks.shop import Shop
-from recsys.blending.answers import BIASES, BLEND, TRENDING
-from recsys.blending.panel import Panel
+from recsys.blending.fitted import FittedMembers
 from recsys.blending.ranking.filling import Filling
+from recsys.config import GateSettings
+from recsys.core.events import DAY
+from recsys.core.ids import Vocabulary
+from recsys.core.results import BIASES, BLEND, TRENDING
 from recsys.data.read import read_dataset
-from recsys.events import DAY
-from recsys.gate.artifact import check_artifact
-from recsys.gate.comparison import Finding
-from recsys.gate.policy import EarlierTest, Evidence, Replay, judge
-from recsys.gate.scorecard import GROUPS, Score, Scorecard, Scorecards
-from recsys.gate.settings import GateSettings
-from recsys.ids import Vocabulary
+from recsys.evaluation.scorecard import GROUPS, Score, Scorecard, Scorecards
+from recsys.gate.integrity import check_artifact
+from recsys.gate.policy import EarlierTest, Evidence, Finding, Replay, judge
 from recsys.members.contract import Member
 from recsys.model.recommender import Recommender
 
@@ -72,11 +71,11 @@ def with_errors(challenger, factor, rows=slice(None)):
 
 
 def damaged(challenger, name, harm):
-    panel = challenger.refitted.panel
-    method, state = panel.members[name]
+    fitted = challenger.refitted.fitted
+    method, state = fitted.members[name]
     state = {key: harm(array) if array.dtype.kind == "f" and array.ndim else array for key, array in state.items()}
-    members = panel.members | {name: Member(method, state)}
-    return challenger._replace(refitted=replace(challenger.refitted, panel=Panel(panel.training, members)))
+    members = fitted.members | {name: Member(method, state)}
+    return challenger._replace(refitted=replace(challenger.refitted, fitted=FittedMembers(fitted.training, members)))
 
 
 def shuffled(array):
@@ -283,7 +282,7 @@ def test_a_refit_that_lost_what_it_should_carry_over_is_refused(full):
     model, arrays = full.refitted, full.refitted.rating.arrays
     changes = {
         "ids": {"users": Vocabulary(model.users.ids[::-1])},
-        "histories": {"panel": Panel(training_of(planted(), slice(0, None, 2)), model.panel.members)},
+        "histories": {"fitted": FittedMembers(training_of(planted(), slice(0, None, 2)), model.fitted.members)},
         "blend weights": {"rating": replace(model.rating, arrays={key: one // 2 for key, one in arrays.items()})},
     }
     for part, change in changes.items():

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from planted import SEED
 
-from recsys.events import Events, History
+from recsys.core.events import Events, History
 from recsys.kernels import moods
 from recsys.kernels.timeline import SPANS, Timeline
 

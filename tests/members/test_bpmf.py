@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from planted import SEED, START, ask, dataset_of, planted, training_of
 
-from recsys.events import DAY, Events, History
+from recsys.core.events import DAY, Events, History
 from recsys.kernels.timeline import SPANS
 from recsys.members.bpmf import TIMELESS, Bpmf
 from recsys.members.contract import Fitting

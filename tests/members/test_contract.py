@@ -12,7 +12,7 @@ import pytest
 from planted import SEED, ask, dataset_of, planted, training_of
 
 from recsys.arrays import load_arrays, save_arrays
-from recsys.events import DAY, Events
+from recsys.core.events import DAY, Events
 from recsys.members import METHODS, build, describe, method_class
 from recsys.members.contract import Fitting, Method, ProbabilisticRater, Ranker, Rater, Span
 from recsys.members.inputs import Pairs, Shape, Training

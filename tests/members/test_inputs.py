@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from planted import dataset_of, training_of
 
-from recsys.events import Events
+from recsys.core.events import Events
 from recsys.members.inputs import Scale
 
 TRAINING = training_of(dataset_of([0, 0, 2], [0, 1, 1], [1, 5, 3]))  # user 1 has no events, and 3 is the stranger

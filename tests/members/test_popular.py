@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from planted import SEED, START, dataset_of, training_of
 
-from recsys.events import DAY
+from recsys.core.events import DAY
 from recsys.members.contract import Fitting
 from recsys.members.popular import Popular
 

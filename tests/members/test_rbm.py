@@ -5,8 +5,8 @@ import pytest
 from peer import differ, ours
 from planted import SEED, ask, planted, training_of
 
+from recsys.core.events import Events
 from recsys.errors import RecsysError
-from recsys.events import Events
 from recsys.members.baseline import Baseline
 from recsys.members.contract import Fitting
 from recsys.members.rbm import Rbm

@@ -9,8 +9,8 @@ from peer import differ, ours
 from planted import SEED, ask, planted, training_of
 from surprise import SVD, SVDpp, Trainset
 
+from recsys.core.events import Events
 from recsys.errors import RecsysError
-from recsys.events import Events
 from recsys.members.contract import Fitting
 from recsys.members.parts.trainset import ArrayTrainset
 from recsys.members.svd import Svd

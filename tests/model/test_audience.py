@@ -10,7 +10,7 @@ from recsys.model.audience import Audience
 def history_of(user, history, **options):
     """The user's history as the members see it."""
     model = shop(**options)
-    audience = Audience.of(model.panel.training, model.users, model.items, history)
+    audience = Audience.of(model.fitted.training, model.users, model.items, history)
     seen = audience.query(audience.encode(pd.Series([user]))).history
     columns = {name: getattr(seen, name) for name in ("rating", "weight", "count", "time")}
     return pd.DataFrame(columns, np.array(ITEMS)[seen.item])
@@ -58,7 +58,7 @@ def test_unknown_items_are_ignored_and_undated_events_come_at_the_end_of_trainin
     history = pairs("new", ["i5", "nothing", "i6"]).assign(timestamp=[None, None, "2020-01-01"], weight=[100, 1, None])
     found = history_of("new", history)
     assert list(found.index) == ["i6", "i5"]
-    assert list(found["time"]) == [1_577_836_800, shop().panel.training.now]
+    assert list(found["time"]) == [1_577_836_800, shop().fitted.training.now]
     assert list(found["weight"]) == [1, 3]
 
 

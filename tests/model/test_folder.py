@@ -49,12 +49,12 @@ def test_the_folder_holds_only_json_arrow_and_plain_numbers(folder):
 
 
 def test_a_loaded_model_derives_nothing_from_its_events_again(tmp_path):
-    replace(shop(), panel=replace(shop().panel, derived={})).save(tmp_path)
+    replace(shop(), fitted=replace(shop().fitted, derived={})).save(tmp_path)
     model = Recommender.load(tmp_path)
-    stored = set(model.panel.derived)
+    stored = set(model.fitted.derived)
     answers(model)
     assert stored
-    assert set(model.panel.derived) == stored
+    assert set(model.fitted.derived) == stored
 
 
 def test_a_newer_format_is_refused(folder):

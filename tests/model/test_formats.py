@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from planted import ask, holdout_of, panel_of, planted, training_of
+from planted import ask, fit_members, holdout_of, planted, training_of
 
 from recsys.blending.ranking.blend import RankingBlend
 from recsys.blending.rating.blend import RatingBlend
@@ -18,7 +18,7 @@ from recsys.members import METHODS, build, method_class
 from recsys.members.contract import Rater
 from recsys.model.folder import FORMAT
 from recsys.model.recommender import Recommender
-from recsys.split import Holdouts, Split
+from recsys.training.split import Holdouts, Split
 
 ARCHIVES = Path(__file__).with_name("formats")
 
@@ -32,8 +32,8 @@ def answers(model):
         "recommend": model.recommend(pairs["user_id"], 5, history)["score"],
         "similar": model.similar(["i1"])["score"],
     }
-    query, asked = ask(model.panel.training, [0, 7], [9, 9])
-    for name, (method, state) in model.panel.members.items():
+    query, asked = ask(model.fitted.training, [0, 7], [9, 9])
+    for name, (method, state) in model.fitted.members.items():
         found[name] = method.predict(state, query, asked) if isinstance(method, Rater) else method.score(state, query)
     return {name: np.ravel(values) for name, values in found.items()}
 
@@ -56,7 +56,7 @@ def record():
         methods[name] = build({"method": name} | dict.fromkeys(sizes, 4))
     holdouts = [holdout_of(dataset, fold, methods) for fold in Split(dataset).holdouts(Holdouts(3))]
     blends = RatingBlend.fit(holdouts, ["baseline", "als"], 0), RankingBlend.fit(holdouts, ["sequence", "neural"], 0)
-    model = Recommender.assemble(dataset, panel_of(training_of(dataset), methods), *blends, {})
+    model = Recommender.assemble(dataset, fit_members(training_of(dataset), methods), *blends, {})
     with tempfile.TemporaryDirectory() as folder:
         model.save(Path(folder, "model"))
         np.savez(Path(folder, "answers.npz"), **answers(model))

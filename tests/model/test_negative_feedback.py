@@ -10,10 +10,10 @@ from shop import shop
 from tables import read_with
 
 from recsys.data.history import history_settings
-from recsys.data.questions import read_history
+from recsys.data.requests import read_history
 from recsys.evaluation.external import evaluate_answers
 from recsys.evaluation.live import live_accuracy
-from recsys.gate.artifact import check_artifact
+from recsys.gate.integrity import check_artifact
 from recsys.model.recommender import Recommender
 from recsys.tracking.packaging import package
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from planted import dataset_of, panel_of, planted, training_of
+from planted import dataset_of, fit_members, planted, training_of
 from shop import ITEMS, LONG, USERS, events_of, model_of, pairs, shop, shop_data, tastes
 
 from recsys.errors import RecsysError
@@ -130,8 +130,8 @@ def test_lists_for_everyone_need_far_less_memory_than_users_by_items():
     users, items = 20_000, 20_000
     user = np.repeat(np.arange(users), 4)
     dataset = dataset_of(user, (user + np.tile(np.arange(4), users)) % items)
-    panel = panel_of(training_of(dataset), {"cooccurrence": Cooccurrence()})
-    model = Recommender.assemble(dataset, panel, None, shop(rated=False).ranking, {})
+    fitted = fit_members(training_of(dataset), {"cooccurrence": Cooccurrence()})
+    model = Recommender.assemble(dataset, fitted, None, shop(rated=False).ranking, {})
     model.recommend(["u0"])
     tracemalloc.start()
     rows = sum(len(batch) for batch in model.recommend_batches())

@@ -1,8 +1,8 @@
 import numpy as np
 from planted import SEED, planted, training_of
 
+from recsys.config import Recipe
 from recsys.members.contract import Fitting
-from recsys.recipe import Recipe
 from recsys.training.plan import wish
 
 

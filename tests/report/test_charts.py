@@ -5,11 +5,9 @@ from hypothesis import strategies as st
 from planted import dataset_of, training_of
 from scipy import sparse
 
-from recsys.blending.answers import BLEND, TRENDING, Lists
-from recsys.evaluation.evaluate import Evaluation
-from recsys.evaluation.lists import ListTest
-from recsys.evaluation.ratings import RatingTest
-from recsys.events import Events
+from recsys.core.events import Events
+from recsys.core.results import BLEND, TRENDING, Lists
+from recsys.evaluation.evaluate import Evaluation, ListTest, RatingTest
 from recsys.report import groups, members
 from recsys.report.charts import Axis
 
@@ -31,12 +29,12 @@ TRAINING = training_of(dataset_of([0, 1, 0], [0, 0, 1], [1, 5, 3], item_features
 
 
 def test_recall_by_item_counts_the_liked_items_that_were_listed():
-    wanted = sparse.csr_array(np.array([[0, 1, 1, 0], [1, 1, 0, 0]], np.float32))
+    relevant = sparse.csr_array(np.array([[0, 1, 1, 0], [1, 1, 0, 0]], np.float32))
     lists = {
         BLEND: Lists(np.array([0, 2, 3]), np.array([0, 1, 0]), np.zeros(3)),
         TRENDING: Lists(np.array([0, 1, 1]), np.array([2]), np.zeros(1)),
     }
-    _, by_item = groups.activity(Evaluation(None, ListTest.of(TRAINING, np.arange(2), wanted, lists, 2)))
+    _, by_item = groups.activity(Evaluation(None, ListTest.of(TRAINING, np.arange(2), relevant, lists, 2)))
     assert {row.label: row.figures for row in by_item.rows} == {
         "new": ["0.000", "1.000", "1"],
         "rare": ["0.500", "0.000", "2"],

@@ -12,17 +12,16 @@ import pytest
 from challengers import challenger_of
 from servers import LOOPBACK, program
 
-from recsys.blending.answers import BLEND
+from recsys.config import CheckSettings, GateSettings
+from recsys.core.results import BLEND
 from recsys.data.read import read_dataset
 from recsys.data.synthetic import generate
-from recsys.gate.artifact import check_artifact
+from recsys.evaluation.scorecard import Scorecard
+from recsys.gate.integrity import check_artifact
 from recsys.gate.policy import judge
-from recsys.gate.scorecard import Scorecard
-from recsys.gate.settings import GateSettings
 from recsys.report.page import render
 from recsys.report.retrain import Retrain, Version
 from recsys.validation.checks import validate
-from recsys.validation.settings import CheckSettings
 
 HOSTILE = '</li><script>document.body.remove()</script><img src="/leak">{{ 7 * 7 }}&amp;'
 MEMBERS = ["baseline", "svd", "als", "popular"]

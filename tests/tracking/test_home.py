@@ -20,8 +20,8 @@ from shop import shop
 
 from recsys.config import Config
 from recsys.errors import RecsysError
-from recsys.home import folder, sqlite_url, tracking_uri
 from recsys.scoring import Scorer
+from recsys.system.home import folder, sqlite_url, tracking_uri
 from recsys.tracking import liveness
 from recsys.tracking.client import client
 from recsys.tracking.packaging import package

@@ -2,9 +2,9 @@ import math
 
 import pytest
 
+from recsys.config import Recipe
 from recsys.errors import RecsysError
 from recsys.members.inputs import Shape
-from recsys.recipe import Recipe
 from recsys.training.plan import GB, Budget, Plan, afford, footprint, wish
 
 SMALL = Shape(100_000, 1000, 1700, 100_000, 5, True, user_overlap=2e7, item_overlap=2e7)

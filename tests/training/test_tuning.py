@@ -2,11 +2,10 @@ import numpy as np
 import pytest
 from planted import SEED, planted
 
-from recsys.config import Resources
-from recsys.recipe import Recipe
-from recsys.split import Split
+from recsys.config import Recipe, Resources
 from recsys.training.fitter import Fitter
 from recsys.training.plan import wish
+from recsys.training.split import Split
 from recsys.training.store import Store
 from recsys.training.tuning import UNMEASURED, _clearly_less, _quotas
 

@@ -7,13 +7,13 @@ import pytest
 from great_expectations.expectations.row_conditions import Column
 from planted import SEED
 
+from recsys.config import CheckSettings
 from recsys.data.read import read_dataset
 from recsys.data.settings import InputSettings
 from recsys.data.synthetic import generate
 from recsys.errors import RecsysError
 from recsys.validation.checks import validate
 from recsys.validation.profile import Profile, profile
-from recsys.validation.settings import CheckSettings
 
 EVENTS = generate(30_000, users=700, items=400, seed=SEED).sort_values("timestamp", ignore_index=True)
 OLD = EVENTS[:27_000]

@@ -8,10 +8,10 @@ import pytest
 from planted import SEED
 
 from benchmarks.shop import BREAKS, Shop
+from recsys.config import CheckSettings
 from recsys.data.read import read_dataset
 from recsys.validation.checks import validate
 from recsys.validation.profile import profile
-from recsys.validation.settings import CheckSettings
 
 SHOP = Shop(seed=SEED)
 BEFORE, NEWEST = SHOP.until(20), SHOP.day(20)

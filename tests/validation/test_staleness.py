@@ -3,9 +3,9 @@ from datetime import UTC, datetime, timedelta
 import numpy as np
 import pandas as pd
 
+from recsys.config import CheckSettings
 from recsys.data.read import read_dataset
 from recsys.validation.profile import profile
-from recsys.validation.settings import CheckSettings
 from recsys.validation.staleness import staleness
 
 MONDAY = datetime(2024, 1, 1, tzinfo=UTC)

@@ -15,14 +15,14 @@ from typing import Any, Self
 import numpy as np
 
 from recsys.arrays import Array, Arrays, nest, unnest
-from recsys.blending.answers import TRENDING, Limits, Lists
-from recsys.blending.panel import Holdout, Panel
+from recsys.blending.fitted import FittedMembers, Holdout
 from recsys.blending.ranking.balance import likely_visitors, shifts
 from recsys.blending.ranking.batch import Batch
 from recsys.blending.ranking.candidates import DEPTH, Candidates, nominate
 from recsys.blending.ranking.context import user_context
 from recsys.blending.ranking.filling import Filling, joined
 from recsys.blending.ranking.ordering import order
+from recsys.core.results import TRENDING, Limits, Lists
 from recsys.members import METHODS, method_class, method_name
 from recsys.members.inputs import Query, Training
 
@@ -40,7 +40,7 @@ class RankingBlend:
         from recsys.blending.ranking.choice import choose
         from recsys.blending.ranking.lessons import Sample, balances
 
-        methods = {name: method_name(holdouts[0].panel.members[name].method) if holdouts else name for name in names}
+        methods = {name: method_name(holdouts[0].fitted.members[name].method) if holdouts else name for name in names}
         content = [name for name in names if methods[name] in METHODS and method_class(methods[name]).reads_features]
         samples = Sample.draw(holdouts, False, seed)
         summary, trees = choose(samples, names, content, balances(samples), seed)
@@ -51,26 +51,26 @@ class RankingBlend:
     def members(self) -> list[str]:
         return list(self.summary["members"])
 
-    def top(self, panel: Panel, query: Query, k: int, limits: Limits = NO_LIMITS) -> Lists:
-        work = partial(self._top, k=k, shift=self._shift(panel))
-        return joined(Batch(self._needed(panel), query, limits).map(work, k))
+    def top(self, fitted: FittedMembers, query: Query, k: int, limits: Limits = NO_LIMITS) -> Lists:
+        work = partial(self._top, k=k, shift=self._shift(fitted))
+        return joined(Batch(self._needed(fitted), query, limits).map(work, k))
 
-    def each(self, panel: Panel, query: Query, k: int) -> dict[str, Lists]:
+    def each(self, fitted: FittedMembers, query: Query, k: int) -> dict[str, Lists]:
         """The lists of every member that was tried, alone, and of trending."""
         names = [*self.summary["weights"], TRENDING]
-        batches = Batch(panel, query).map(lambda batch: [batch.alone(name, k) for name in names], k)
+        batches = Batch(fitted, query).map(lambda batch: [batch.alone(name, k) for name in names], k)
         return dict(zip(names, map(joined, zip(*batches, strict=True)), strict=True))
 
-    def item_scores(self, panel: Panel, query: Query, item: int) -> Array:
+    def item_scores(self, fitted: FittedMembers, query: Query, item: int) -> Array:
         """One item's score for each row, among row 0's candidates. The other rows are that user with events removed.
 
         They keep row 0's traits, such as activity, since those say nothing of what an event has to do with the item.
         """
-        user = Batch(panel, query.take(np.arange(1)))
+        user = Batch(fitted, query.take(np.arange(1)))
         blend = self if user.known[0] else self._newcomers
         form = blend.summary["form"] if user.known[0] or user.newcomers[0] else TRENDING
-        items, shift = np.array([item], np.int32), blend._shift(panel)[item]
-        own = user_context(panel, user.query) if blend.summary["linear"] else {}
+        items, shift = np.array([item], np.int32), blend._shift(fitted)[item]
+        own = user_context(fitted, user.query) if blend.summary["linear"] else {}
         if blended := form != TRENDING and blend.summary["linear"]:
             items = np.union1d(nominate(user, blend.members)[1], items)
 
@@ -81,14 +81,14 @@ class RankingBlend:
                 return blend._order(Candidates.of(batch, blend.members, *asked, traits))[asked[1] == item] + shift
             return batch.score(form).at(*asked)
 
-        return np.concatenate(Batch(self._needed(panel), query).map(score, len(items)))
+        return np.concatenate(Batch(self._needed(fitted), query).map(score, len(items)))
 
     @property
     def _newcomers(self) -> "RankingBlend":
         return RankingBlend(self.summary[NEWCOMERS], unnest(NEWCOMERS, self.arrays))
 
-    def _needed(self, panel: Panel) -> Panel:
-        return replace(panel, members={name: panel.members[name] for name in self.members})
+    def _needed(self, fitted: FittedMembers) -> FittedMembers:
+        return replace(fitted, members={name: fitted.members[name] for name in self.members})
 
     def _top(self, batch: Batch, k: int, shift: Array) -> Lists:
         filling = Filling.empty(batch.eligible, k)
@@ -96,23 +96,23 @@ class RankingBlend:
             if blend.summary["linear"] and filling.wants(rows):
                 candidates = Candidates.nominated(batch, blend.members)
                 scores = blend._order(candidates) + (shift[candidates.item] if blend is self else 0)
-                filling.add(candidates.signal(scores, batch.panel.training.n_items), rows)
+                filling.add(candidates.signal(scores, batch.fitted.training.n_items), rows)
             batch.follow(blend.summary["leader"], filling, rows)
         return batch.finish(filling, self.members)
 
     def _order(self, candidates: Candidates) -> Array:
         return order(candidates, self.summary["linear"], self.summary["columns"], unnest("trees", self.arrays))
 
-    def _shift(self, panel: Panel) -> Array:
+    def _shift(self, fitted: FittedMembers) -> Array:
         """What balancing adds to each item's scores. It depends on the panel's rows, and is stored with them."""
         if not self.summary["balance"]:
-            return np.broadcast_to(np.float32(0), panel.training.n_items)
+            return np.broadcast_to(np.float32(0), fitted.training.n_items)
 
         def compute(data: Training) -> Arrays:
-            users = Batch(self._needed(panel), data.query(likely_visitors(data)))
+            users = Batch(self._needed(fitted), data.query(likely_visitors(data)))
             candidates = Candidates.joined(users.map(partial(Candidates.nominated, names=self.members), DEPTH))
             found = shifts(candidates, self._order(candidates), candidates.item, np.full(data.n_items, len(candidates)))
             return {"shift": self.summary["balance"] * found}
 
         ranker = json.dumps([self.summary[key] for key in ("form", "balance", "linear")], sort_keys=True)
-        return panel.derive(f"balance_{zlib.crc32(ranker.encode())}", compute)["shift"]
+        return fitted.derive(f"balance_{zlib.crc32(ranker.encode())}", compute)["shift"]

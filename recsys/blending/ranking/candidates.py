@@ -9,10 +9,10 @@ import numpy as np
 from scipy import sparse
 
 from recsys.arrays import Array, Arrays, offsets
-from recsys.blending.answers import TRENDING, Lists
 from recsys.blending.ranking.batch import Batch
 from recsys.blending.ranking.catalogue import catalogue, on_offer
 from recsys.blending.ranking.context import affinities, habits, item_context, user_context
+from recsys.core.results import TRENDING, Lists
 from recsys.kernels.parallel import in_parallel, kernel
 from recsys.members.signals import Shared, Signal, Sparse
 
@@ -22,11 +22,11 @@ NEW_DEPTH = 10  # and among the items that have no events
 
 def nominate(batch: Batch, names: Sequence[str]) -> tuple[Array, Array]:
     """`indptr` and `item`: for each row, the union of the best eligible items of each member and of trending."""
-    eligible, items = batch.eligible, catalogue(batch.panel)
+    eligible, items = batch.eligible, catalogue(batch.fitted)
     sources = [(batch.score(name), DEPTH, batch.scope(name)) for name in (*names, TRENDING)]
     sources += [(batch.score(name), NEW_DEPTH, items["new"]) for name in names if batch.reads_features(name)]
-    if batch.panel.training.repeats:
-        sources.append((habits(batch.query.history), DEPTH, on_offer(batch.panel)))
+    if batch.fitted.training.repeats:
+        sources.append((habits(batch.query.history), DEPTH, on_offer(batch.fitted)))
     offers = [signal.top(k, eligible._replace(allowed=eligible.allowed & scope)) for signal, k, scope in sources]
     offered = np.sort(np.hstack([np.where(best.filled, best.item, -1) for best in offers]), axis=1)
     first = np.diff(offered, axis=1, prepend=-1) > 0
@@ -45,12 +45,12 @@ class Candidates:
     @classmethod
     def of(cls, batch: Batch, names: Sequence[str], indptr: Array, item: Array, users: Arrays) -> Self:
         """Given the `user_context`."""
-        items = item_context(batch.panel, batch.query, users, indptr, item)
-        items |= affinities(batch.panel, users, items, indptr)
+        items = item_context(batch.fitted, batch.query, users, indptr, item)
+        items |= affinities(batch.fitted, users, items, indptr)
         features = {f"/{name}": values.astype(np.float32, copy=False) for name, values in items.items()}
         extras = {f"/{name}": np.repeat(values.astype(np.float32), np.diff(indptr)) for name, values in users.items()}
         for name in names:
-            logarithmic = getattr(batch.panel.members[name].method, "logarithmic", False)
+            logarithmic = getattr(batch.fitted.members[name].method, "logarithmic", False)
             for view, signal in batch.signals(name).items():
                 scores = signal.at(indptr, item).astype(np.float32, copy=False)
                 (features if logarithmic else extras)[f"{name}/{view}"] = scores
@@ -63,7 +63,7 @@ class Candidates:
 
     @classmethod
     def nominated(cls, batch: Batch, names: Sequence[str]) -> Self:
-        return cls.of(batch, names, *nominate(batch, names), user_context(batch.panel, batch.query))
+        return cls.of(batch, names, *nominate(batch, names), user_context(batch.fitted, batch.query))
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:

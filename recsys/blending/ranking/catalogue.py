@@ -4,17 +4,17 @@ import numpy as np
 from scipy import sparse
 
 from recsys.arrays import Array, Arrays
-from recsys.blending.answers import Limits
-from recsys.blending.panel import Panel
+from recsys.blending.fitted import FittedMembers
 from recsys.blending.ranking.retired import retired_items
+from recsys.core.results import Limits
 from recsys.kernels.selection import Eligible
 from recsys.members.contract import Fitting
 from recsys.members.inputs import Query, Training
 from recsys.members.popular import Popular
 
 
-def catalogue(panel: Panel) -> Arrays:
-    return panel.derive("catalogue", _describe)
+def catalogue(fitted: FittedMembers) -> Arrays:
+    return fitted.derive("catalogue", _describe)
 
 
 def _describe(data: Training) -> Arrays:
@@ -31,9 +31,9 @@ def _describe(data: Training) -> Arrays:
     }
 
 
-def on_offer(panel: Panel) -> Array:
+def on_offer(fitted: FittedMembers) -> Array:
     """A mask of the items that have not left the catalogue. The others only fill up a list that would be short."""
-    items = catalogue(panel)
+    items = catalogue(fitted)
     return ~items["retired"] if "retired" in items else np.ones_like(items["used"])  # the first release stored none
 
 
@@ -42,14 +42,16 @@ def described(features: sparse.csr_array) -> Array:
     return np.diff(features.indptr) > 0
 
 
-def eligibility(panel: Panel, query: Query, limits: Limits) -> Eligible:
+def eligibility(fitted: FittedMembers, query: Query, limits: Limits) -> Eligible:
     """The items that the limits allow, or else those with events or features.
 
     Each row is barred from what it is denied, what it disliked or returned and, unless lists may repeat, what it saw.
     """
-    items, history = catalogue(panel), query.history
+    items, history = catalogue(fitted), query.history
     allowed = items["used"] | items["new"] if limits.allowed is None else limits.allowed
-    barred = sparse.csr_array((len(query), history.n_items), dtype=bool) if panel.training.repeats else history.matrix()
+    barred = (
+        sparse.csr_array((len(query), history.n_items), dtype=bool) if fitted.training.repeats else history.matrix()
+    )
     for pairs in (limits.denied, query.rejected):
         if pairs is not None:
             barred = barred + pairs.astype(bool)

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from recsys.arrays import Array, Arrays
-from recsys.blending.answers import TRENDING
 from recsys.blending.ranking.candidates import source
 from recsys.blending.ranking.context import TIMES
 from recsys.blending.ranking.lessons import Lessons, Sample
 from recsys.blending.ranking.linear import Choices, Optimum
 from recsys.blending.ranking.ordering import Finalists
+from recsys.core.results import TRENDING
 from recsys.kernels.trees import fit_trees, predict_trees
 
 LINEAR, BOTH = "linear", "linear + trees"

@@ -7,9 +7,9 @@ the data spans days or decades.
 import numpy as np
 
 from recsys.arrays import Array, Arrays
-from recsys.blending.panel import Panel
+from recsys.blending.fitted import FittedMembers
 from recsys.blending.ranking.catalogue import catalogue
-from recsys.events import History
+from recsys.core.events import History
 from recsys.members.inputs import Query, Training, liked
 from recsys.members.parts.recency import MAX_PROBES, steps_back
 from recsys.members.signals import Sparse
@@ -27,9 +27,9 @@ def habits(history: History) -> Sparse:
     return Sparse(history.matrix(history.count + 1 / (2 + steps_back(history))))
 
 
-def user_context(panel: Panel, query: Query) -> Arrays:
+def user_context(fitted: FittedMembers, query: Query) -> Arrays:
     """Features of each row of the query."""
-    return _describe_users(panel.derive("context", _statistics), query)
+    return _describe_users(fitted.derive("context", _statistics), query)
 
 
 def _describe_users(known: Arrays, query: Query) -> Arrays:
@@ -54,9 +54,9 @@ def _describe_users(known: Arrays, query: Query) -> Arrays:
     }
 
 
-def item_context(panel: Panel, query: Query, users: Arrays, indptr: Array, item: Array) -> Arrays:
+def item_context(fitted: FittedMembers, query: Query, users: Arrays, indptr: Array, item: Array) -> Arrays:
     """Features of each row's candidates, given the `user_context`."""
-    known, items, history = panel.derive("context", _statistics), catalogue(panel), query.history
+    known, items, history = fitted.derive("context", _statistics), catalogue(fitted), query.history
     row = np.repeat(np.arange(len(query)), np.diff(indptr))
     last_visit = item * np.int64(PERIODS) + _period(known["clock"], _last_time(query))[row]
     features = {name: known[name][item] for name in ("users", "quality", "habit", "audience", "age")}
@@ -68,7 +68,7 @@ def item_context(panel: Panel, query: Query, users: Arrays, indptr: Array, item:
         "off mainstream": np.abs(features["users"] - users["mainstream"][row]),
         "off audience": np.abs(features["audience"] - users["activity"][row]),
     }
-    if panel.training.repeats:
+    if fitted.training.repeats:
         own = {
             "seen": np.ones(len(history)),
             "times": np.log(history.count),
@@ -81,9 +81,9 @@ def item_context(panel: Panel, query: Query, users: Arrays, indptr: Array, item:
     return features
 
 
-def affinities(panel: Panel, users: Arrays, items: Arrays, indptr: Array) -> Arrays:
+def affinities(fitted: FittedMembers, users: Arrays, items: Arrays, indptr: Array) -> Arrays:
     """Each trait of the user times some of the item, so that a linear ranker can learn who follows the crowd."""
-    known = panel.derive("context", _statistics)
+    known = fitted.derive("context", _statistics)
     features: Arrays = {}
     for (trait, values), centre, spread in zip(users.items(), known["centres"], known["spreads"], strict=True):
         standard = ((values - centre) / spread).clip(-MAX_DEVIATION, MAX_DEVIATION).astype(np.float32)

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from recsys.arrays import Array, offsets
-from recsys.blending.answers import Lists
+from recsys.core.results import Lists
 from recsys.kernels.selection import Eligible
 from recsys.members.signals import Signal
 

@@ -9,13 +9,13 @@ import numpy as np
 from scipy import sparse
 
 from recsys.arrays import Array
-from recsys.blending.answers import TRENDING
-from recsys.blending.panel import Holdout, Panel
+from recsys.blending.fitted import FittedMembers, Holdout
 from recsys.blending.ranking.balance import shifts
 from recsys.blending.ranking.batch import Batch
 from recsys.blending.ranking.candidates import Candidates
 from recsys.blending.ranking.linear import Choices
-from recsys.evaluation.metrics import ndcg
+from recsys.core.metrics import ndcg
+from recsys.core.results import TRENDING
 from recsys.members.signals import Sparse
 
 K = 10  # the length of the lists by which forms are compared
@@ -29,9 +29,9 @@ MIN_SPREAD = 0.1
 class Sample(NamedTuple):
     """Users of one hold-out."""
 
-    panel: Panel
+    fitted: FittedMembers
     users: Array
-    wanted: sparse.csr_array
+    relevant: sparse.csr_array
     ahead: bool  # whether the hold-out is a window of time after its panel's rows
 
     @classmethod
@@ -39,30 +39,30 @@ class Sample(NamedTuple):
         """Users with a history, or else newcomers, who have features only. No sample is empty."""
         samples, rng = [], np.random.default_rng(seed)
         for holdout in holdouts:
-            (users, wanted), training = holdout.wanted, holdout.panel.training
+            (users, relevant), training = holdout.relevant, holdout.fitted.training
             sizes = training.history.sizes[users]
             fitting = (sizes == 0) & (np.diff(training.user_features.indptr)[users] > 0) if newcomers else sizes > 0
             rows = rng.permutation(np.flatnonzero(fitting))[: min(MAX_USERS // len(holdouts), MAX_EACH)]
             rows = np.sort(rows[: np.searchsorted(sizes[rows].cumsum(), MAX_EVENTS / len(holdouts)) + 1])
             if len(rows):
-                ahead = training.timed and bool(holdout.answers.time.min() >= training.now)
-                samples.append(cls(holdout.panel, users[rows], wanted[rows], ahead))
+                ahead = training.timed and bool(holdout.events.time.min() >= training.now)
+                samples.append(cls(holdout.fitted, users[rows], relevant[rows], ahead))
         return samples
 
     def study(self, names: Sequence[str]) -> list[tuple[Candidates, list[float]]]:
         """For each batch: its candidates, and the NDCG of each member and of trending, summed over its rows."""
 
         def work(batch: Batch) -> tuple[Candidates, list[float]]:
-            gains = [ndcg(batch.alone(name, K), self.wanted[batch.rows], K).sum() for name in (*names, TRENDING)]
+            gains = [ndcg(batch.alone(name, K), self.relevant[batch.rows], K).sum() for name in (*names, TRENDING)]
             return Candidates.nominated(batch, names), gains
 
-        return Batch(self.panel, self.panel.training.query(self.users)).map(work, K)
+        return Batch(self.fitted, self.fitted.training.query(self.users)).map(work, K)
 
 
 @dataclass(frozen=True)
 class Lessons:
     candidates: Candidates
-    wanted: sparse.csr_array
+    relevant: sparse.csr_array
     sample: Array  # of each row
     fold: Array
     alone: dict[str, float]  # the NDCG of each member, and of trending
@@ -72,14 +72,14 @@ class Lessons:
         parts, gains = zip(*(batch for sample in samples for batch in sample.study(names)), strict=True)
         sample = np.repeat(np.arange(len(samples)), [len(sample.users) for sample in samples])
         fold = sample if _are_windows(samples) else _by_user(samples, seed)
-        wanted = sparse.vstack([sample.wanted for sample in samples], format="csr")
+        relevant = sparse.vstack([sample.relevant for sample in samples], format="csr")
         alone = dict(zip([*names, TRENDING], (np.sum(gains, axis=0) / len(fold)).tolist(), strict=True))
-        return cls(Candidates.joined(parts), wanted, sample, fold, alone)
+        return cls(Candidates.joined(parts), relevant, sample, fold, alone)
 
     @cached_property
     def hit(self) -> Array:
         """Whether each candidate was wanted."""
-        return Sparse(self.wanted).at(self.candidates.indptr, self.candidates.item) > 0
+        return Sparse(self.relevant).at(self.candidates.indptr, self.candidates.item) > 0
 
     @cached_property
     def instructive(self) -> Array:
@@ -110,20 +110,20 @@ class Lessons:
     @cached_property
     def choices(self) -> Choices:
         """A user who liked n items counts √n times: more than one who liked one, but not so as to drown the others."""
-        weight = np.diff(self.wanted.indptr)[self.candidates.row] ** -0.5
+        weight = np.diff(self.relevant.indptr)[self.candidates.row] ** -0.5
         return Choices(self.features, (self.hit * weight).astype(np.float32), self.candidates.sizes).take(
             self.instructive
         )
 
     def shifts(self, scores: Array) -> Array:
         """Of each candidate, to balance these scores within its own hold-out."""
-        n_items, users = self.wanted.shape[1], np.bincount(self.sample)
+        n_items, users = self.relevant.shape[1], np.bincount(self.sample)
         cell = self.sample[self.candidates.row] * n_items + self.candidates.item
         return shifts(self.candidates, scores, cell, np.repeat(users, n_items))[cell]
 
     def gains(self, scores: Array) -> Array:
         """The NDCG of each row."""
-        return ndcg(self.candidates.lists(scores, K), self.wanted, K)
+        return ndcg(self.candidates.lists(scores, K), self.relevant, K)
 
     def ndcg(self, scores: Array) -> float:
         return float(self.gains(scores).mean())

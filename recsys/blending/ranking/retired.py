@@ -13,7 +13,7 @@ An item that is rarely taken is therefore retired only when nearly all the other
 import numpy as np
 
 from recsys.arrays import Array
-from recsys.events import DAY
+from recsys.core.events import DAY
 from recsys.members.inputs import Training
 from recsys.members.parts.recency import present
 

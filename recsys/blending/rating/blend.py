@@ -7,12 +7,12 @@ from typing import Any, Self
 import numpy as np
 
 from recsys.arrays import Array, Arrays, unnest
-from recsys.blending.answers import BIASES, Estimates
-from recsys.blending.panel import Holdout, Panel
+from recsys.blending.fitted import FittedMembers, Holdout
 from recsys.blending.rating.context import context, prepare
 from recsys.blending.rating.intervals import bounds
 from recsys.blending.rating.learning import learn
 from recsys.blending.rating.questions import BATCH, Questions, Situation, calibrated
+from recsys.core.results import BIASES, Estimates
 from recsys.kernels.trees import predict_trees
 from recsys.members.inputs import Pairs, Query, Scale
 
@@ -46,19 +46,19 @@ class RatingBlend:
     def members(self) -> list[str]:
         return list(self.summary["weights"])
 
-    def predict(self, panel: Panel, query: Query, pairs: Pairs) -> Estimates:
-        questions, intervals = Questions(panel, query, pairs), unnest("intervals", self.arrays)
+    def predict(self, fitted: FittedMembers, query: Query, pairs: Pairs) -> Estimates:
+        questions, intervals = Questions(fitted, query, pairs), unnest("intervals", self.arrays)
         if boosted := bool(unnest("trees", self.arrays)):
-            prepare(panel, self.summary["leader"])
+            prepare(fitted, self.summary["leader"])
         prediction, lower, upper = np.empty((3, len(pairs)), np.float32)
         for places, batch in questions.batches(BATCH if boosted else PLAIN_BATCH):
             prediction[places] = rating = self._rate(batch)
             lower[places], upper[places] = bounds(intervals, batch, rating)
         return Estimates(prediction, lower, upper)
 
-    def each(self, panel: Panel, query: Query, pairs: Pairs) -> dict[str, Array]:
+    def each(self, fitted: FittedMembers, query: Query, pairs: Pairs) -> dict[str, Array]:
         """The ratings of every member that was tried, on its own, and those of the biases."""
-        questions, names = Questions(panel, query, pairs), self.summary["tried"]
+        questions, names = Questions(fitted, query, pairs), self.summary["tried"]
         ratings = _on_scale(self._signals(questions, names), questions.scale)
         return dict(zip([*names, BIASES], np.ascontiguousarray(ratings.T), strict=True))
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from recsys.arrays import Array, Arrays
 from recsys.blending.rating.evidence import Evidence
-from recsys.feedback import pair_keys
+from recsys.core.feedback import pair_keys
 from recsys.kernels.trees import fit_trees, predict_trees
 
 FEWEST_ROWS = 3000

@@ -5,14 +5,14 @@ from typing import NamedTuple
 import numpy as np
 
 from recsys.arrays import Array, Arrays
-from recsys.blending.panel import Panel
+from recsys.blending.fitted import FittedMembers
 from recsys.blending.rating import kin
 from recsys.blending.rating.questions import Questions
-from recsys.events import History
-from recsys.kernels.lanes import LANES
+from recsys.core.events import History
+from recsys.kernels.simd import LANES
 from recsys.kernels.timeline import Stops, Timeline
 from recsys.members.inputs import Pairs, Training
-from recsys.members.parts.levels import as_shares, item_shares, tally
+from recsys.members.parts.levels import as_shares, count_levels, item_shares
 
 SPANS_SEEN = [0, 1, 2, 4, 6]  # of the timeline's: from the same moment to the same week
 LONG_AGO = 1e9  # seconds
@@ -45,25 +45,25 @@ def context(questions: Questions, signals: Array, linear: Array, leader: str | N
     return np.column_stack([column.astype(np.float32, copy=False) for column in columns])
 
 
-def prepare(panel: Panel, leader: str | None) -> None:
+def prepare(fitted: FittedMembers, leader: str | None) -> None:
     """Derive all that `context` needs from the training rows, so that it is stored with the model."""
-    kin.likenesses(panel, leader)
-    _shares(panel)
+    kin.likenesses(fitted, leader)
+    _shares(fitted)
 
 
-def _shares(panel: Panel) -> Arrays:
-    return panel.derive("rating_shares", _count_shares)
+def _shares(fitted: FittedMembers) -> Arrays:
+    return fitted.derive("rating_shares", _count_shares)
 
 
 def _count_shares(training: Training) -> Arrays:
     rated, scale = training.history.rated, training.rating_scale
-    overall = as_shares(tally(np.zeros(len(rated), np.int32), 1, rated.rating, scale) + 1)
+    overall = as_shares(count_levels(np.zeros(len(rated), np.int32), 1, rated.rating, scale) + 1)
     return {"overall": overall, "item_ends": item_shares(rated, scale)[:, [0, -1]].copy()}
 
 
 def _past(questions: Questions, leader: str | None) -> Past:
     rated, scale, items = questions.query.history.rated, questions.scale, questions.items
-    own = Questions(questions.panel, questions.query, Pairs(rated.user, rated.item, rated.time))
+    own = Questions(questions.fitted, questions.query, Pairs(rated.user, rated.item, rated.time))
     expected = scale.standard(own.ask(leader)) if leader else own.biases()
     fame = np.log1p(items["count"])[rated.item]
     return Past(rated, scale.standard(rated.rating), expected, items["bias"][rated.item], fame)
@@ -78,16 +78,16 @@ def _support(questions: Questions, past: Past, linear: Array) -> list[Array]:
     )
     return [
         *(column[row] for column in (*questions.users.values(), square - mean**2, fame)),
-        *(column[item] for column in (*questions.items.values(), _shares(questions.panel)["item_ends"])),
+        *(column[item] for column in (*questions.items.values(), _shares(questions.fitted)["item_ends"])),
         mean[row] - linear,
     ]
 
 
 def _levels(questions: Questions, rated: History, linear: Array) -> list[Array]:
     """How the user uses the scale around the estimate, and where that would move it."""
-    scale, overall = questions.scale, _shares(questions.panel)["overall"]
+    scale, overall = questions.scale, _shares(questions.fitted)["overall"]
     levels = scale.standard(scale.levels)
-    shares = as_shares(tally(rated.user, rated.n_users, rated.rating, scale) + 3 * overall)
+    shares = as_shares(count_levels(rated.user, rated.n_users, rated.rating, scale) + 3 * overall)
     shares, distance = shares[questions.pairs.row], levels - linear[:, None]
     above = np.searchsorted(levels, linear).clip(max=len(levels) - 1)[:, None]
     under = (above - 1).clip(min=0)
@@ -135,7 +135,7 @@ def _kin(questions: Questions, past: Past, stops: Stops, linear: Array, leader: 
     values[:, 1], values[:, 2] = past.rating, past.rating - past.expected
     values[:, 3] = past.rating - past.quality - questions.users["bias"][past.rated.user]
     given = past.rated, values, questions.pairs, stops.place
-    sums = np.hstack([kin.weighed(vectors, *given) for vectors in kin.likenesses(questions.panel, leader)])
+    sums = np.hstack([kin.weighed(vectors, *given) for vectors in kin.likenesses(questions.fitted, leader)])
     weight = sums[..., 0]
     sums[..., 1] -= weight * linear[:, None]
     return [weight, *(sums[..., column] / (weight + 0.2) for column in (1, 2, 3))]

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from recsys.arrays import Array
-from recsys.blending.panel import Holdout
+from recsys.blending.fitted import Holdout
 from recsys.blending.rating.questions import BATCH, Questions, Situation
 
 FOLDS = 4  # where the hold-outs are not themselves the folds
@@ -117,15 +117,15 @@ class Evidence:
 
 def gather(holdouts: Sequence[Holdout], seed: int) -> dict[Situation, Evidence]:
     """Only the situations that have rows. The first is the usual one: the commonest, with known users if any."""
-    usable = [holdout for holdout in holdouts if len(holdout.rated) and holdout.panel.training.scale]
+    usable = [holdout for holdout in holdouts if len(holdout.rated) and holdout.fitted.training.scale]
     if not usable:
         return {}
-    lottery = np.random.default_rng(seed).random(usable[0].panel.training.n_users)
+    lottery = np.random.default_rng(seed).random(usable[0].fitted.training.n_users)
     asked = [
-        Part(Questions(one.panel, *one.rating_questions()), one.rated.rating, one.rated.user, number)
+        Part(Questions(one.fitted, *one.rating_pairs()), one.rated.rating, one.rated.user, number)
         for number, one in enumerate(usable)
     ]
-    by_time = all(one.panel.training.timed and one.rated.time.min() >= one.panel.training.now for one in usable)
+    by_time = all(one.fitted.training.timed and one.rated.time.min() >= one.fitted.training.now for one in usable)
     real = _at_most(MOST_ROWS, asked, lottery)
     counts = np.bincount(np.concatenate([part.questions.situation for part in real]), minlength=len(Situation))
     usual, found = (counts[KNOWN] if counts[KNOWN].any() else counts).argmax(), {}

@@ -3,10 +3,10 @@
 import numpy as np
 
 from recsys.arrays import Array, Arrays
-from recsys.blending.panel import Panel
-from recsys.events import History
-from recsys.kernels.lanes import LANES, load, padded, repeat, store, total
+from recsys.blending.fitted import FittedMembers
+from recsys.core.events import History
 from recsys.kernels.parallel import in_parallel, kernel
+from recsys.kernels.simd import LANES, load, padded, repeat, store, total
 from recsys.members.inputs import Pairs, Training
 from recsys.members.parts.traits import Traits
 
@@ -16,12 +16,12 @@ SITTING = 40  # seconds, within which ratings are taken to be made together
 WEIGHINGS = 5
 
 
-def likenesses(panel: Panel, leader: str | None) -> list[Array]:
+def likenesses(fitted: FittedMembers, leader: str | None) -> list[Array]:
     """Unit vectors for the items: by who touched them, and by who likes them if the leader has such factors."""
-    found = [panel.derive("rating_audiences", _embed)]
-    factors = panel.rater(leader).item_factors(panel.members[leader].state) if leader else None
+    found = [fitted.derive("rating_audiences", _embed)]
+    factors = fitted.rater(leader).item_factors(fitted.members[leader].state) if leader else None
     if factors is not None:
-        found.append(panel.derive(f"rating_tastes_{leader}", lambda _: _unit(factors)))
+        found.append(fitted.derive(f"rating_tastes_{leader}", lambda _: _unit(factors)))
     return [arrays["items"] for arrays in found]
 
 

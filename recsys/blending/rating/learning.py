@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from recsys.arrays import Array, Arrays, nest
-from recsys.blending.answers import BIASES, BLEND
-from recsys.blending.panel import Holdout, Panel
+from recsys.blending.fitted import FittedMembers, Holdout
 from recsys.blending.rating import intervals
 from recsys.blending.rating.evidence import ENOUGH, Evidence, gather
 from recsys.blending.rating.questions import Situation, calibrated
 from recsys.blending.rating.selection import select
 from recsys.blending.rating.stacking import ALONE, FORMS, LINEAR, MEMBER, Choice, Trial
+from recsys.core.results import BIASES, BLEND
 
 
 def learn(
@@ -23,7 +23,7 @@ def learn(
         return _untested(names)
     usual = next(iter(evidence))
     sample = evidence[usual].parts[0].questions
-    on_scale, readers = [sample.on_scale(name) for name in names], _readers(sample.panel, names)
+    on_scale, readers = [sample.on_scale(name) for name in names], _readers(sample.fitted, names)
     raw = {key: one.column(lambda part: part.questions.signals(names)) for key, one in evidence.items()}
     calibration = _calibration(raw[usual], evidence[usual].truth)
     trials = {
@@ -102,11 +102,11 @@ def _calibration(signals: Array, truth: Array) -> Array:
     return np.array([slope, middle], np.float32)
 
 
-def _readers(panel: Panel, names: list[str]) -> dict[Situation, list[int]]:
+def _readers(fitted: FittedMembers, names: list[str]) -> dict[Situation, list[int]]:
     """For each situation, the first member of each method that has features to go by where ratings are lacking."""
-    methods = [type(panel.rater(name)) for name in names]
+    methods = [type(fitted.rater(name)) for name in names]
     readers = [methods.index(method) for method in dict.fromkeys(methods) if method.reads_features]
-    users, items = (features.shape[1] for features in (panel.training.user_features, panel.training.item_features))
+    users, items = (features.shape[1] for features in (fitted.training.user_features, fitted.training.item_features))
     described = {Situation.NEW_USER: users, Situation.NEW_ITEM: items, Situation.BOTH_NEW: users or items}
     return {situation: readers if described.get(situation) else [] for situation in Situation}
 

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from recsys.arrays import Array, Arrays
-from recsys.blending.panel import Panel
+from recsys.blending.fitted import FittedMembers
 from recsys.blending.rating import statistics
 from recsys.kernels.grouping import distinct
 from recsys.members.inputs import Pairs, Query, Scale
@@ -33,21 +33,21 @@ class Situation(IntEnum):
 
 @dataclass(frozen=True)
 class Questions:
-    panel: Panel
+    fitted: FittedMembers
     query: Query
     pairs: Pairs
 
     @property
     def scale(self) -> Scale:
-        return self.panel.training.rating_scale
+        return self.fitted.training.rating_scale
 
     @cached_property
     def users(self) -> Arrays:
-        return statistics.of_users(self.panel, self.query)
+        return statistics.of_users(self.fitted, self.query)
 
     @cached_property
     def items(self) -> Arrays:
-        return statistics.of_items(self.panel)
+        return statistics.of_items(self.fitted)
 
     @cached_property
     def situation(self) -> Array:
@@ -61,11 +61,11 @@ class Questions:
         return self.users["bias"].take(self.pairs.row) + self.items["bias"].take(self.pairs.item)
 
     def on_scale(self, name: str) -> bool:
-        return self.panel.rater(name).on_scale
+        return self.fitted.rater(name).on_scale
 
     def ask(self, name: str) -> Array:
         """The member's own answer: a rating, or a mere signal."""
-        return self.panel.rater(name).predict(self.panel.members[name].state, self.query, self.pairs)
+        return self.fitted.rater(name).predict(self.fitted.members[name].state, self.query, self.pairs)
 
     def signals(self, names: Sequence[str]) -> Array:
         """A column for each member, in standard units if it is on the scale, and then one for the biases."""
@@ -76,7 +76,7 @@ class Questions:
         """Some of the pairs, with only the users that they name."""
         pairs = self.pairs[kept]
         rows, row = distinct(pairs.row, len(self.query))
-        return Questions(self.panel, self.query.take(rows), Pairs(row, pairs.item, pairs.time))
+        return Questions(self.fitted, self.query.take(rows), Pairs(row, pairs.item, pairs.time))
 
     def batches(self, size: int) -> Iterator[tuple[Array | slice, "Questions"]]:
         """Parts that each take about the memory of `size` pairs, with the places of their pairs."""

@@ -3,7 +3,7 @@
 import numpy as np
 
 from recsys.arrays import Array, Arrays, nest, unnest
-from recsys.blending.panel import Panel
+from recsys.blending.fitted import FittedMembers
 from recsys.kernels.grouping import shrunk_means
 from recsys.members.inputs import Query, Training
 
@@ -11,14 +11,14 @@ SHRINKAGE = 4  # ratings' worth of the average in every statistic
 SWEEPS = 3
 
 
-def of_items(panel: Panel) -> Arrays:
+def of_items(fitted: FittedMembers) -> Arrays:
     """`count`, `bias`, and `scatter`: the variance about the biases, relative to the usual. An entry for each code."""
-    return unnest("items", panel.derive("rating_statistics", _derive))
+    return unnest("items", fitted.derive("rating_statistics", _derive))
 
 
-def of_users(panel: Panel, query: Query) -> Arrays:
+def of_users(fitted: FittedMembers, query: Query) -> Arrays:
     """The same, with an entry for each row of the query."""
-    derived = panel.derive("rating_statistics", _derive)
+    derived = fitted.derive("rating_statistics", _derive)
     found = {name: column[query.trained] for name, column in unnest("users", derived).items()}
     if len(fresh := np.flatnonzero(query.trained < 0)):
         rated = query.history.take(fresh).rated

@@ -3,7 +3,7 @@
 import numpy as np
 
 from recsys.arrays import Array, Arrays
-from recsys.events import History
+from recsys.core.events import History
 
 MINUTE = 60
 ERAS = np.linspace(0, 1, 65)

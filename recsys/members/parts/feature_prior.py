@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from recsys.arrays import Array
-from recsys.events import History
+from recsys.core.events import History
 from recsys.members.parts.embedding import with_one
 
 RIDGES = np.logspace(-4, 2, 13)  # for each rating

@@ -9,11 +9,11 @@ import numpy as np
 from scipy import linalg
 
 from recsys.arrays import Array, Arrays, nest, offsets
-from recsys.events import History
+from recsys.core.events import History
 from recsys.kernels import moods
 from recsys.kernels.grouping import distinct, group
-from recsys.kernels.lanes import LANES
 from recsys.kernels.regressions import Belief, Entries, Shake, evaluate, plain, regress
+from recsys.kernels.simd import LANES
 from recsys.kernels.timeline import Timeline
 from recsys.members.parts.traits import Block
 

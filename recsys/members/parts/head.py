@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from recsys.arrays import Array, Arrays, nest
-from recsys.events import History
+from recsys.core.events import History
 
 
 class Head(NamedTuple):

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import sparse
 
 from recsys.arrays import Array
-from recsys.events import History
+from recsys.core.events import History
 from recsys.members.inputs import Scale
 
 ITEM_PRIOR = 5.0  # ratings' worth of the overall distribution in each item's
@@ -17,7 +17,7 @@ def votes(rated: History, scale: Scale) -> sparse.csr_array:
     return sparse.csr_array((np.ones(len(rated), np.float32), columns, rated.indptr.astype(np.int32)), size)
 
 
-def tally(owner: Array, n_owners: int, ratings: Array, scale: Scale) -> Array:
+def count_levels(owner: Array, n_owners: int, ratings: Array, scale: Scale) -> Array:
     """How often each user or item has each level."""
     n_levels = len(scale.levels)
     counts = np.bincount(owner * n_levels + scale.level(ratings), minlength=n_owners * n_levels)
@@ -26,7 +26,7 @@ def tally(owner: Array, n_owners: int, ratings: Array, scale: Scale) -> Array:
 
 def item_shares(rated: History, scale: Scale) -> Array:
     """Items by levels: each item's distribution of ratings, drawn toward that of all ratings. No share is 0."""
-    counts = tally(rated.item, rated.n_items, rated.rating, scale)
+    counts = count_levels(rated.item, rated.n_items, rated.rating, scale)
     return as_shares(counts + ITEM_PRIOR * as_shares(counts.sum(axis=0, keepdims=True) + 1))
 
 

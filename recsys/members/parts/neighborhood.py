@@ -12,7 +12,7 @@ from pydantic import Field
 from scipy import sparse
 
 from recsys.arrays import Array, Arrays, nest, offsets, pack, unnest, unpack
-from recsys.events import History
+from recsys.core.events import History
 from recsys.kernels.grouping import shrunk_means
 from recsys.kernels.neighborhoods import Vote, weighted_deviations
 from recsys.members.baseline import BIASES

@@ -3,7 +3,7 @@
 import numpy as np
 
 from recsys.arrays import Array
-from recsys.events import History
+from recsys.core.events import History
 from recsys.members.inputs import Training
 
 MAX_PROBES = 1_000_000

@@ -10,7 +10,7 @@ from scipy import sparse
 from surprise import Trainset
 
 from recsys.arrays import Array
-from recsys.events import History
+from recsys.core.events import History
 
 
 class Rows(Mapping[int, list[tuple[int, float]]]):

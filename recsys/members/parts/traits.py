@@ -10,7 +10,7 @@ import numpy as np
 from scipy import linalg, sparse
 
 from recsys.arrays import Array, Arrays, nest, offsets, unnest
-from recsys.events import History
+from recsys.core.events import History
 from recsys.members.inputs import Training
 from recsys.members.parts.embedding import Embedding
 

@@ -3,7 +3,7 @@ from planted import START, dataset_of, training_of
 
 from recsys.blending.ranking.balance import likely_visitors, shifts
 from recsys.blending.ranking.candidates import Candidates
-from recsys.events import DAY
+from recsys.core.events import DAY
 
 
 def two_users(trending):

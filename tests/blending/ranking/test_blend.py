@@ -4,19 +4,19 @@ from functools import cache
 
 import numpy as np
 import pytest
-from planted import SEED, START, dataset_of, holdout_of, panel_of, planted, training_of
+from planted import SEED, START, dataset_of, fit_members, holdout_of, planted, training_of
 from scipy import sparse
 
 from recsys.arrays import load_arrays, save_arrays
-from recsys.blending.answers import TRENDING, Limits, Lists
-from recsys.blending.panel import Panel
+from recsys.blending.fitted import FittedMembers
 from recsys.blending.ranking.blend import RankingBlend
 from recsys.blending.ranking.lessons import Lessons, Sample, balances
-from recsys.evaluation.metrics import ndcg
-from recsys.events import DAY, Events
+from recsys.core.events import DAY, Events
+from recsys.core.metrics import ndcg
+from recsys.core.results import TRENDING, Limits, Lists
 from recsys.members import build
 from recsys.members.contract import Cost, Ranker
-from recsys.split import Holdouts, Split
+from recsys.training.split import Holdouts, Split
 
 USERS, ITEMS = 900, 200
 RNG = np.random.default_rng(SEED)
@@ -38,7 +38,7 @@ class Oracle(Ranker):
         return CAUSES[self.cause][query.trained]
 
 
-def fitted(dataset, methods, repeats=False, strategy=None):
+def blend_and_test(dataset, methods, repeats=False, strategy=None):
     """The blend, and the test's hold-out."""
     split = Split(dataset, strategy)
     test, *holdouts = (holdout_of(dataset, f, methods, repeats) for f in (split.test, *split.holdouts(Holdouts(2))))
@@ -56,12 +56,12 @@ def oracles():
     appeal = 2 * np.minimum(left, right) + np.random.default_rng(SEED + 1).gumbel(0, 0.5, left.shape)
     item = np.argsort(-appeal)[:, :15].ravel()
     dataset = dataset_of(np.repeat(np.arange(USERS), 15), item)
-    return fitted(dataset, {name: Oracle(cause=name) for name in CAUSES})
+    return blend_and_test(dataset, {name: Oracle(cause=name) for name in CAUSES})
 
 
 @cache
 def real():
-    return fitted(planted(users=300, items=150, features=False), named("ease", "popular", "als", "sequence"))
+    return blend_and_test(planted(users=300, items=150, features=False), named("ease", "popular", "als", "sequence"))
 
 
 @cache
@@ -78,8 +78,8 @@ def balanced():
 @pytest.fixture(params=[oracles, real, single, balanced])
 def case(request):
     blend, test = request.param()
-    training = test.panel.training
-    return blend, test.panel, training.query(np.array([3, training.n_users - 1, 0, 8]))
+    training = test.fitted.training
+    return blend, test.fitted, training.query(np.array([3, training.n_users - 1, 0, 8]))
 
 
 def rows_of(lists):
@@ -87,10 +87,10 @@ def rows_of(lists):
 
 
 def gains(blend, test):
-    users, wanted = test.wanted
-    query = test.panel.training.query(users)
-    lists = blend.each(test.panel, query, 10) | {"blend": blend.top(test.panel, query, 10)}
-    return {name: ndcg(found, wanted, 10).mean() for name, found in lists.items()}
+    users, relevant = test.relevant
+    query = test.fitted.training.query(users)
+    lists = blend.each(test.fitted, query, 10) | {"blend": blend.top(test.fitted, query, 10)}
+    return {name: ndcg(found, relevant, 10).mean() for name, found in lists.items()}
 
 
 def test_members_that_know_different_things_are_joined_and_noise_is_dropped():
@@ -117,7 +117,7 @@ def launches():
     item = user % 5 + 5 * (rng.random(n) ** 2 * 30).astype(int)
     launched = (moment % 0.1 > 0.05) & (moment > 0.5) & (moment < 0.9) & (rng.random(n) < 0.9)
     item = np.where(launched, 150 + (10 * moment).astype(int) + 10 * rng.integers(3, size=n), item)
-    return fitted(dataset_of(user, item, time=START + 300 * DAY * moment), named("ease", "popular"))
+    return blend_and_test(dataset_of(user, item, time=START + 300 * DAY * moment), named("ease", "popular"))
 
 
 def test_a_balance_is_given_up_where_trending_misleads_in_every_window():
@@ -130,8 +130,8 @@ def test_balancing_lifts_what_trending_foresees_and_the_ranker_does_not():
     blend, test = launches()
 
     def place_of_the_last_launch(balance):
-        panel = test.panel
-        lists = rebalanced(blend, balance).top(panel, panel.training.query(np.arange(500)), 200)
+        fitted = test.fitted
+        lists = rebalanced(blend, balance).top(fitted, fitted.training.query(np.arange(500)), 200)
         return np.median(lists.rank[lists.item == 158])
 
     assert place_of_the_last_launch(1) < place_of_the_last_launch(0.5) < place_of_the_last_launch(0)
@@ -157,70 +157,70 @@ def test_a_member_that_cannot_be_bettered_serves_alone():
     item = np.argsort(-CAUSES["left"][:200, :ITEMS])[:, :10].ravel()
     dataset = dataset_of(np.repeat(np.arange(200), 10), item, time=START + np.tile(np.arange(10), 200))
     dataset = replace(dataset, item_features=sparse.csr_array((ITEMS + 1, 0), dtype=np.float32))
-    blend, test = fitted(dataset, {name: Oracle(cause=name) for name in ("noise", "left")}, strategy="last")
+    blend, test = blend_and_test(dataset, {name: Oracle(cause=name) for name in ("noise", "left")}, strategy="last")
     assert (blend.summary["form"], blend.members) == ("left", ["left"])
     assert gains(blend, test)["blend"] == gains(blend, test)["left"]
 
 
 @pytest.mark.parametrize("k", [1, 10, 1000])
 def test_a_list_is_as_long_as_its_eligible_items_allow_and_its_scores_fall(case, k):
-    blend, panel, query = case
-    rng, n_items = np.random.default_rng(SEED), panel.training.n_items
+    blend, fitted, query = case
+    rng, n_items = np.random.default_rng(SEED), fitted.training.n_items
     for share in 1, 0.5, 0.05, 0:
         allowed, denied = rng.random(n_items) < share, rng.random((len(query), n_items)) < 0.3
-        lists = blend.top(panel, query, k, Limits(allowed, sparse.csr_array(denied)))
+        lists = blend.top(fitted, query, k, Limits(allowed, sparse.csr_array(denied)))
         eligible = allowed & ~denied & (query.history.matrix().toarray() == 0)
         assert eligible[lists.row, lists.item].all()
-        has_events = (panel.training.item_sizes[lists.item] > 0).astype(int)
+        has_events = (fitted.training.item_sizes[lists.item] > 0).astype(int)
         assert (np.diff(has_events)[lists.rank[1:] > 1] <= 0).all()
         assert [len(set(row)) for row in rows_of(lists)] == np.minimum(eligible.sum(axis=1), k).tolist()
         assert (np.diff(lists.score)[lists.rank[1:] > 1] <= 0).all()
 
 
 def test_a_list_depends_neither_on_its_length_nor_on_the_batch(case, monkeypatch):
-    blend, panel, query = case
-    whole = rows_of(blend.top(panel, query, 1000))
+    blend, fitted, query = case
+    whole = rows_of(blend.top(fitted, query, 1000))
     for row in range(len(query)):
-        assert rows_of(blend.top(panel, query.take(np.array([row])), 7)) == [whole[row][:7]]
-    limits = Limits(denied=sparse.csr_array(np.eye(panel.training.n_items)[[row[0] for row in whole]]))
-    limited = rows_of(blend.top(panel, query, 5, limits))
+        assert rows_of(blend.top(fitted, query.take(np.array([row])), 7)) == [whole[row][:7]]
+    limits = Limits(denied=sparse.csr_array(np.eye(fitted.training.n_items)[[row[0] for row in whole]]))
+    limited = rows_of(blend.top(fitted, query, 5, limits))
     monkeypatch.setattr("recsys.blending.ranking.batch.MAX_ROWS", 3)
-    assert rows_of(blend.top(panel, query, 5, limits)) == limited
+    assert rows_of(blend.top(fitted, query, 5, limits)) == limited
 
 
 def test_a_stranger_gets_what_is_trending_and_so_does_one_who_took_only_unknown_items(case):
-    blend, panel, query = case
-    training = panel.training
+    blend, fitted, query = case
+    training = fitted.training
     fresh = Events.of(np.array([0]), np.array([training.n_items - 1]), time=np.array([training.now]))
-    trending = rows_of(blend.each(panel, query, 10)[TRENDING])[1]
-    assert rows_of(blend.top(panel, training.query(np.full(2, training.n_users - 1), fresh), 10)) == [trending] * 2
+    trending = rows_of(blend.each(fitted, query, 10)[TRENDING])[1]
+    assert rows_of(blend.top(fitted, training.query(np.full(2, training.n_users - 1), fresh), 10)) == [trending] * 2
 
 
 def test_a_stored_blend_needs_only_its_members(case, tmp_path):
-    blend, panel, query = case
+    blend, fitted, query = case
     save_arrays(tmp_path, blend.arrays)
     loaded = RankingBlend(json.loads(json.dumps(blend.summary, allow_nan=False)), load_arrays(tmp_path))
-    kept = Panel(panel.training, {name: panel.members[name] for name in blend.members})
-    np.testing.assert_equal(vars(loaded.top(kept, query, 10)), vars(blend.top(panel, query, 10)))
+    kept = FittedMembers(fitted.training, {name: fitted.members[name] for name in blend.members})
+    np.testing.assert_equal(vars(loaded.top(kept, query, 10)), vars(blend.top(fitted, query, 10)))
 
 
 def test_an_items_score_is_the_one_in_the_list(case):
-    blend, panel, query = case
-    lists = blend.top(panel, query, 3)
+    blend, fitted, query = case
+    lists = blend.top(fitted, query, 3)
     for row, item, score in zip(lists.row, lists.item, lists.score, strict=True):
-        assert blend.item_scores(panel, query.take(np.array([row, row])), item) == pytest.approx([score] * 2, abs=1e-4)
+        assert blend.item_scores(fitted, query.take(np.array([row, row])), item) == pytest.approx([score] * 2, abs=1e-4)
 
 
 def test_no_users_get_no_lists(case):
-    blend, panel, query = case
-    assert len(blend.top(panel, query.take(np.arange(0)), 10)) == 0
+    blend, fitted, query = case
+    assert len(blend.top(fitted, query.take(np.arange(0)), 10)) == 0
 
 
 def test_events_newer_than_the_model_give_a_new_user_their_taste():
     blend, test = real()
-    training = test.panel.training
+    training = test.fitted.training
     fresh = Events.of(np.zeros(12), 2 + 4 * np.arange(12), time=training.now + DAY * np.arange(1, 13))
-    lists = blend.top(test.panel, training.query(np.array([training.n_users - 1]), fresh), 10)
+    lists = blend.top(test.fitted, training.query(np.array([training.n_users - 1]), fresh), 10)
     assert np.mean(lists.item % 4 == 2) >= 0.8
     assert not set(lists.item) & set(fresh.item)
 
@@ -231,12 +231,12 @@ def test_with_repeats_the_lists_beat_each_users_own_favourites():
     of_taste = user % 20 + 20 * (10 * rng.random(len(user)) ** 2).astype(int)
     item = np.where(rng.random(len(user)) < 0.5, staple, of_taste)
     dataset = dataset_of(user, item, time=START + rng.integers(0, 100 * DAY, len(user)))
-    blend, test = fitted(dataset, named("ease", "popular"), repeats=True)
-    users, wanted = test.wanted
-    history = test.panel.training.history.take(users)
+    blend, test = blend_and_test(dataset, named("ease", "popular"), repeats=True)
+    users, relevant = test.relevant
+    history = test.fitted.training.history.take(users)
     favourites = np.argsort(-history.matrix(history.count).toarray(), kind="stable")[:, :10]
     own = Lists(10 * np.arange(len(users) + 1), favourites.ravel(), np.zeros(favourites.size))
-    assert gains(blend, test)["blend"] > ndcg(own, wanted, 10).mean()
+    assert gains(blend, test)["blend"] > ndcg(own, relevant, 10).mean()
 
 
 def test_items_and_users_with_features_and_no_events_are_matched_by_them():
@@ -244,20 +244,20 @@ def test_items_and_users_with_features_and_no_events_are_matched_by_them():
     user_features, item_features = np.eye(4)[np.arange(304) % 4], np.eye(4)[np.arange(90) % 4]
     item_features[88:] = 0
     dataset = dataset_of(events.user, events.item, events.rating, events.time, None, user_features, item_features)
-    blend, test = fitted(dataset, named("ease", "content"))
-    query = test.panel.training.query(np.array([0, 1, 302, 303]))
+    blend, test = blend_and_test(dataset, named("ease", "content"))
+    query = test.fitted.training.query(np.array([0, 1, 302, 303]))
     assert "content" in blend.members
-    new = blend.top(test.panel, query, 2, Limits(np.arange(91) >= 80))
+    new = blend.top(test.fitted, query, 2, Limits(np.arange(91) >= 80))
     assert [sorted(row) for row in rows_of(new)] == [[80, 84], [81, 85], [82, 86], [83, 87]]
-    assert [{item % 4 for item in row} for row in rows_of(blend.top(test.panel, query, 5))[2:]] == [{2}, {3}]
-    assert blend.top(test.panel, query, 1000).item.max() == 87
+    assert [{item % 4 for item in row} for row in rows_of(blend.top(test.fitted, query, 5))[2:]] == [{2}, {3}]
+    assert blend.top(test.fitted, query, 1000).item.max() == 87
 
 
 @pytest.mark.parametrize("names", [(), ("ease", "popular", "als", "content")])
 @pytest.mark.parametrize("bare", [False, True])
 def test_twenty_rows_give_full_lists(names, bare):
     dataset = planted(users=5, items=8, each=4, rated=not bare, timed=not bare)
-    blend, _ = fitted(dataset, named(*names))
+    blend, _ = blend_and_test(dataset, named(*names))
     training = training_of(dataset)
-    panel = panel_of(training, named(*blend.members))
-    assert np.diff(blend.top(panel, training.query(np.arange(6)), 4).indptr).tolist() == [4] * 6
+    fitted = fit_members(training, named(*blend.members))
+    assert np.diff(blend.top(fitted, training.query(np.arange(6)), 4).indptr).tolist() == [4] * 6

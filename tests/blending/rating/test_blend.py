@@ -4,19 +4,19 @@ from functools import cache
 
 import numpy as np
 import pytest
-from planted import SEED, ask, dataset_of, holdout_of, panel_of, planted, training_of
+from planted import SEED, ask, dataset_of, fit_members, holdout_of, planted, training_of
 from scipy.stats import norm
 
 from recsys.arrays import load_arrays, save_arrays
-from recsys.blending.answers import BIASES, BLEND
-from recsys.blending.panel import Holdout
+from recsys.blending.fitted import Holdout
 from recsys.blending.rating import blend as blend_module
 from recsys.blending.rating.blend import RatingBlend
+from recsys.core.results import BIASES, BLEND
 from recsys.members.bpmf import Bpmf
 from recsys.members.content import Content
 from recsys.members.contract import Cost, Rater
 from recsys.members.wals import Wals
-from recsys.split import Holdouts, Split
+from recsys.training.split import Holdouts, Split
 
 USERS, ITEMS = 500, 120
 RNG = np.random.default_rng(SEED)
@@ -60,8 +60,8 @@ RATINGS = {
 def stacked(kind, *names, test=0.2, holdouts=2):
     split = Split(dataset_of(USER, ITEM, RATINGS[kind]), "random", test)
     folds = [*split.holdouts(Holdouts(holdouts, 0.1)), split.test]
-    *fitted, tested = (holdout_of(split.dataset, fold, METHODS) for fold in folds)
-    return RatingBlend.fit(fitted, names, SEED), tested
+    *holdouts, tested = (holdout_of(split.dataset, fold, METHODS) for fold in folds)
+    return RatingBlend.fit(holdouts, names, SEED), tested
 
 
 def rmse(predictions, test):
@@ -69,7 +69,7 @@ def rmse(predictions, test):
 
 
 def estimates(blend, test):
-    return blend.predict(test.panel, *test.rating_questions())
+    return blend.predict(test.fitted, *test.rating_pairs())
 
 
 def test_planted_weights_are_found_and_an_idle_member_is_dropped():
@@ -98,21 +98,21 @@ def test_the_generosity_of_a_few_new_users_is_not_taken_for_a_rule():
     """Three newcomers each rate everything one star high. They are three pieces of evidence, not hundreds."""
     dataset = dataset_of(USER, ITEM, 3 + 0.5 * NOISE + (USER < 3))
     newcomers, training = dataset.events[USER < 3], training_of(dataset, USER >= 3)
-    panel, names = panel_of(training, METHODS), ["first", "second"]
-    blend = RatingBlend.fit([Holdout(panel, newcomers)], names, SEED)
-    assert abs(blend.predict(panel, *ask(training, [USERS] * ITEMS, range(ITEMS))).prediction.mean() - 3) < 0.1
+    fitted, names = fit_members(training, METHODS), ["first", "second"]
+    blend = RatingBlend.fit([Holdout(fitted, newcomers)], names, SEED)
+    assert abs(blend.predict(fitted, *ask(training, [USERS] * ITEMS, range(ITEMS))).prediction.mean() - 3) < 0.1
 
 
 def test_a_lone_member_is_taken_as_it_is():
     blend, test = stacked("sum", "stray")
-    own, scale = STRAY[test.rated.user, test.rated.item] + 3, test.panel.training.scale
+    own, scale = STRAY[test.rated.user, test.rated.item] + 3, test.fitted.training.scale
     assert blend.members == ["stray"]
     np.testing.assert_allclose(estimates(blend, test).prediction, own.clip(scale.low, scale.high))
 
 
 def test_a_signal_off_the_scale_is_made_a_rating():
     blend, test = stacked("sum", "signal")
-    each = blend.each(test.panel, *test.rating_questions())
+    each = blend.each(test.fitted, *test.rating_pairs())
     assert list(each) == ["signal", BIASES]
     assert rmse(each["signal"], test) == pytest.approx(np.hypot(0.3, 0.2), abs=0.025)
 
@@ -141,7 +141,7 @@ def test_intervals_on_stars_end_at_stars_and_hold_all_along_the_scale():
 def test_strangers_get_wider_intervals_that_still_cover_though_no_holdout_has_any():
     blend, test = stacked("sum", "first", "second", "stray")
     truth = test.rated
-    _, lower, upper = blend.predict(test.panel, *ask(test.panel.training, np.full(len(truth), USERS), truth.item))
+    _, lower, upper = blend.predict(test.fitted, *ask(test.fitted.training, np.full(len(truth), USERS), truth.item))
     known = estimates(blend, test)
     assert 0.87 < np.mean((lower <= truth.rating) & (truth.rating <= upper)) < 0.93
     assert (upper - lower).mean() > 1.5 * (known.upper - known.lower).mean()
@@ -156,9 +156,9 @@ def test_pairs_without_a_moment_are_calibrated_apart():
     *holdouts, test = (
         holdout_of(split.dataset, fold, methods) for fold in (*split.holdouts(Holdouts(6, 0.05)), split.test)
     )
-    blend, (query, pairs) = RatingBlend.fit(holdouts, ["bpmf"], SEED), test.rating_questions()
+    blend, (query, pairs) = RatingBlend.fit(holdouts, ["bpmf"], SEED), test.rating_pairs()
     for time in pairs.time, np.full(len(pairs), query.now):
-        _, lower, upper = blend.predict(test.panel, query, replace(pairs, time=time))
+        _, lower, upper = blend.predict(test.fitted, query, replace(pairs, time=time))
         assert 0.87 < np.mean((lower <= test.rated.rating) & (test.rated.rating <= upper)) < 0.93
 
 
@@ -168,8 +168,8 @@ def test_item_features_are_used_for_new_items_though_no_holdout_has_any():
     dataset, truth = replace(whole, events=whole.events[~new]), whole.events[new]
     holdouts = [holdout_of(dataset, fold, methods) for fold in Split(dataset, "random").holdouts(Holdouts(2))]
     blend, training = RatingBlend.fit(holdouts, list(methods), SEED), training_of(dataset)
-    panel, asked = panel_of(training, methods), ask(training, truth.user, truth.item)
-    blended, blind = blend.predict(panel, *asked).prediction, blend.each(panel, *asked)["wals"]
+    fitted, asked = fit_members(training, methods), ask(training, truth.user, truth.item)
+    blended, blind = blend.predict(fitted, *asked).prediction, blend.each(fitted, *asked)["wals"]
     assert np.std(blended - truth.rating) < 0.8 * np.std(blind - truth.rating)
 
 
@@ -192,8 +192,8 @@ def test_twenty_rows_are_enough(names, folds, alike):
     blend, training = RatingBlend.fit(holdouts, names, SEED), training_of(dataset)
     json.dumps(blend.summary, allow_nan=False)
     assert bool(blend.members) == bool(names)
-    panel = panel_of(training, {name: METHODS[name] for name in blend.members})
+    fitted = fit_members(training, {name: METHODS[name] for name in blend.members})
     query, pairs = ask(training, *np.indices((training.n_users, training.n_items)).reshape(2, -1))
-    prediction, lower, upper = blend.predict(panel, query, pairs)
+    prediction, lower, upper = blend.predict(fitted, query, pairs)
     assert ((training.scale.low <= lower) & (lower <= prediction) & (prediction <= upper)).all()
-    assert blend.predict(panel, query, pairs[:0]).prediction.shape == (0,)
+    assert blend.predict(fitted, query, pairs[:0]).prediction.shape == (0,)

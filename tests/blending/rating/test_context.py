@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from planted import SEED, ask, dataset_of, panel_of, planted, training_of
+from planted import SEED, ask, dataset_of, fit_members, planted, training_of
 
 from recsys.blending.rating import kin
 from recsys.blending.rating.context import context
@@ -15,7 +15,7 @@ def test_kin_sums_are_those_of_a_plain_loop():
     events = planted().events
     training = training_of(dataset_of(events.user, events.item, events.rating, 1 + events.time % 200))
     vectors, (query, pairs) = (
-        kin.likenesses(panel_of(training, {}), None)[0],
+        kin.likenesses(fit_members(training, {}), None)[0],
         ask(training, [3, 3, 8], [0, 7, 7], [5, 90, 300]),
     )
     rated = query.history
@@ -31,8 +31,8 @@ def test_kin_sums_are_those_of_a_plain_loop():
 
 @pytest.mark.parametrize("timed", [True, False])
 def test_items_of_one_taste_are_alike_by_audience_and_by_factors(timed):
-    panel = panel_of(training_of(planted(timed=timed)), {"bpmf": Bpmf(rank=5, sweeps=20)})
-    by_audience, by_factors = kin.likenesses(panel, "bpmf")
+    fitted = fit_members(training_of(planted(timed=timed)), {"bpmf": Bpmf(rank=5, sweeps=20)})
+    by_audience, by_factors = kin.likenesses(fitted, "bpmf")
     for vectors in by_audience[:80], by_factors[:80]:
         nearest = (vectors @ vectors.T - np.eye(80)).argmax(axis=1)
         assert np.mean(nearest % 4 == np.arange(80) % 4) > 0.9
@@ -41,7 +41,7 @@ def test_items_of_one_taste_are_alike_by_audience_and_by_factors(timed):
 def test_situations_are_told_apart_and_each_has_a_finite_context():
     training = training_of(planted())
     times = training.now - np.array([0, 1, 1, 0, 1])
-    questions = Questions(panel_of(training, {}), *ask(training, [0, 0, 200, 0, 200], [1, 1, 1, 80, 80], times))
+    questions = Questions(fit_members(training, {}), *ask(training, [0, 0, 200, 0, 200], [1, 1, 1, 80, 80], times))
     assert questions.situation.tolist() == list(Situation)
     assert np.isfinite(context(questions, questions.signals([]), questions.biases(), None)).all()
 

@@ -8,13 +8,13 @@ import pytest
 from planted import SEED, START, dataset_of, holdout_of
 from scipy.stats import zscore
 
-from recsys.blending.answers import BLEND
 from recsys.blending.rating import boosting
 from recsys.blending.rating.blend import RatingBlend
 from recsys.blending.rating.evidence import gather
 from recsys.blending.rating.questions import Situation
+from recsys.core.results import BLEND
 from recsys.members.contract import Cost, Rater
-from recsys.split import Holdouts, Split
+from recsys.training.split import Holdouts, Split
 
 USERS, ITEMS, WINDOWS = 1200, 100, 10
 RNG = np.random.default_rng(SEED)
@@ -55,7 +55,7 @@ def windows(ratings, count=4):
 
 
 def estimates(blend, test):
-    return blend.predict(test.panel, *test.rating_questions())
+    return blend.predict(test.fitted, *test.rating_pairs())
 
 
 @cache
@@ -91,8 +91,8 @@ def test_trees_learn_what_lasts_from_window_to_window():
 @pytest.mark.parametrize("rounded", [False, True])
 def test_intervals_hold_for_light_and_heavy_users_where_the_heavy_stray_further_than_their_past_suggests(rounded):
     def strayed(holdout):
-        answers = holdout.answers
-        spread = 0.6 + 0.012 * holdout.panel.training.history.sizes[answers.user].clip(max=50)
+        answers = holdout.events
+        spread = 0.6 + 0.012 * holdout.fitted.training.history.sizes[answers.user].clip(max=50)
         ratings = rng.normal(3 + TABLES[0, answers.user, answers.item], 0.7 * spread).astype(np.float32)
         return replace(holdout, answers=replace(answers, rating=ratings.round().clip(1, 5) if rounded else ratings))
 
@@ -101,7 +101,7 @@ def test_intervals_hold_for_light_and_heavy_users_where_the_heavy_stray_further_
     _, lower, upper = estimates(RatingBlend.fit([strayed(one) for one in holdouts], ["table0"], SEED), test)
     later = np.array([strayed(test).rated.rating for _ in range(10)])
     covered = np.mean((lower <= later) & (later <= upper), axis=0)
-    for third in np.array_split(np.argsort(test.panel.training.history.sizes[test.rated.user]), 3):
+    for third in np.array_split(np.argsort(test.fitted.training.history.sizes[test.rated.user]), 3):
         assert 0.86 < covered[third].mean() < 0.94
 
 

@@ -1,0 +1,1 @@
+"""The types that every step shares: events, ids, the dataset, results and their metrics."""

@@ -1,0 +1,59 @@
+"""Everything that was read: the events, and what is known of their users and items."""
+
+import hashlib
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+from scipy import sparse
+
+from recsys.arrays import Array
+from recsys.core.events import Events
+from recsys.core.ids import Vocabulary
+
+ANONYMOUS = "(anonymous) "  # starts the id of a user who is only an anonymous session or order
+
+
+@dataclass(frozen=True)
+class Dataset:
+    events: Events
+    users: Vocabulary  # those of the events and of the feature file
+    items: Vocabulary
+    user_features: sparse.csr_array  # float32, a row per code; no columns without a feature file
+    item_features: sparse.csr_array
+    titles: pa.Array | None = None  # an entry per item id; null where unknown
+    attributes: pa.Table | None = None  # a row per item id, as text or lists of text: what `where` filters by
+    basket: Array | None = None  # an int32 code per event, where a column names baskets
+    conventions: dict[str, Any] = field(default_factory=dict)  # the `[input]` settings by which to read fresh events
+
+    def until(self, time: float) -> Self:
+        """The data as it stood at a moment, with the same ids and features."""
+        kept = self.events.time <= time
+        return replace(self, events=self.events[kept], basket=None if self.basket is None else self.basket[kept])
+
+    @cached_property
+    def rated(self) -> bool:
+        return bool(self.events.rated.any())
+
+    @cached_property
+    def timed(self) -> bool:
+        return bool(self.events.time.any())
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A hash of all that a model could learn or show. The file's name and format do not enter it."""
+        events = self.events
+        arrays = [events.user, events.item, events.rating, events.weight, events.time]
+        arrays += [self.users.hashes, self.items.hashes, *([] if self.basket is None else [self.basket])]
+        if events.units is not None:
+            arrays.append(events.units)
+        for features in (self.user_features, self.item_features):
+            arrays += [features.data, features.indices, features.indptr]
+        digest = hashlib.sha256()
+        for array in arrays:
+            digest.update(np.ascontiguousarray(array).data)
+        for labels in (self.titles, self.attributes):
+            digest.update(repr(None if labels is None else labels.to_pylist()).encode())
+        return digest.hexdigest()[:32]

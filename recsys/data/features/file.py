@@ -1,0 +1,163 @@
+"""A feature file: an id, and what is known of that user or item."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from scipy import sparse
+
+from recsys.arrays import offsets
+from recsys.core.columns import Column, distinct, flags
+from recsys.core.ids import Vocabulary, as_ids
+from recsys.data.features.columns import encode, no_features, side_by_side, title_years
+from recsys.data.features.leaks import LeakFinder
+from recsys.data.features.types import TRUE, Guess, guess_type
+from recsys.data.io.numerals import missing, parse_numbers
+from recsys.data.io.sources import Source, read_table
+from recsys.data.io.table import Request, column_names, listed
+from recsys.data.schema.names import ROLES, candidates, key
+from recsys.data.schema.row_filter import IdFilter, RowFilter
+from recsys.data.settings import FeatureSettings
+from recsys.errors import RecsysError
+
+_TOTAL = re.compile(r"(?i)((grand )?totals?|sum):?")
+
+
+@dataclass(frozen=True)
+class Features:
+    matrix: sparse.csr_array
+    titles: pa.Array | None = None
+    attributes: pa.Table | None = None
+    report: list[dict[str, str]] = field(default_factory=list)  # a row for each column of the file
+    leaks: dict[str, str] = field(default_factory=dict)  # the columns left out, and the statistic that each follows
+
+
+@dataclass(frozen=True)
+class FeatureFile:
+    side: str  # user or item
+    ids: pa.Array
+    columns: dict[str, Column]
+    settings: FeatureSettings
+    matched: float  # the share of its ids that the events have
+    summary: str
+
+    @classmethod
+    def read(cls, source: Source, side: str, settings: FeatureSettings, known: pa.Array, excluded: IdFilter) -> Self:
+        """`known` has the ids of the events. An excluded id counts on neither side, and no message shows it."""
+        table = read_table(source, Request(settings, [*settings.names, *settings.types], every_column=True))
+        RowFilter(table, ()).refuse(0.1)
+        names = column_names([*settings.names, *table.names[len(settings.names) :]], table.name)
+        if len(names) > len(table.names) or not set(settings.types) <= set(names):
+            raise RecsysError(
+                f"[input.{side}s] names columns that {table.name} lacks. Use its {len(table.names)} columns: "
+                f"{listed(names[: len(table.names)])}."
+            )
+        if not len(table) or len(names) < 2:
+            raise RecsysError(f"{table.name} holds no features. It needs rows with an id and at least one more column.")
+        columns = dict(zip(names, table.columns.values(), strict=True))
+        ids = as_ids(columns.pop(id_name := _id_column(names, side)))
+        if _TOTAL.fullmatch(ids[-1].as_py() or "") and known.index(ids[-1]).as_py() < 0:
+            ids = pa.concat_arrays([ids[:-1], pa.nulls(1, ids.type)])
+        ids, known = pc.if_else(excluded(ids), pa.scalar(None, ids.type), ids), known.filter(~excluded(known))
+        present = pc.unique(ids.drop_null())
+        found = int(flags(pc.is_in(present, known)).sum())
+        if (matched := found / max(len(present), 1)) < settings.min_match:
+            raise RecsysError(
+                f"Only {found:,} of the {len(present):,} ids in {id_name} of {table.name} are {side}s of the events. "
+                f"The file has the like of {listed(present[:3].to_pylist())}, and the events of "
+                f"{listed(known[:3].to_pylist())}. Check for lost leading zeros, or the wrong file. "
+                f"If the file is right, lower min_match under [input.{side}s]."
+            )
+        summary = f"{table.name} ({table.form}): {matched:.0%} of its {len(present):,} ids are in the events, "
+        summary += f"covering {found / max(len(known), 1):.0%} of their {side}s"
+        if repeated := len(ids) - ids.null_count - len(present):
+            summary += f"; {repeated:,} rows repeat an id, and the last one counts"
+        if table.malformed:
+            summary += f"; left out for a wrong number of fields: rows {listed([one.row for one in table.malformed])}"
+        return cls(side, ids, columns, settings, matched, summary)
+
+    def features(self, vocabulary: Vocabulary, leak_finder: LeakFinder) -> Features:
+        """A column that was computed from the events stays an attribute to filter by, but is not learned from."""
+        codes = pd.Series(vocabulary.encode(self.ids))
+        codes = codes[codes != vocabulary.unknown].drop_duplicates(keep="last").sort_values()
+        typed = self._typed_columns(codes)
+        leaks = leak_finder.find(self._numeric(typed))
+        blocks, titles, labels, report = [], None, {}, []
+        for name, (values, (kind, why)) in typed.items():
+            matrix, label = encode(values, kind, vocabulary.size, self.settings)
+            if name in leaks:
+                matrix, kind, why = no_features(vocabulary.size), "ignore", f"computed from the events: {leaks[name]}"
+            blocks.append(matrix)
+            if label is not None:
+                labels[name] = _lists(label, len(vocabulary)) if kind == "list" else _cells(label, len(vocabulary))
+            if kind == "title" and titles is None:
+                titles = _cells(values, len(vocabulary))
+                if len(years := title_years(values)):
+                    why, labels = "with a year", {"year": _cells(years, len(vocabulary))} | labels
+            report.append(
+                {
+                    "file": f"{self.side}s",
+                    "column": name,
+                    "type": {"postcode": "category", "ignore": "ignored"}.get(kind, kind),
+                    "note": why,
+                    "filled": f"{len(values) / max(len(codes), 1):.0%}",
+                    "examples": listed([value[:30] for value in values[:100].unique()[:3]]),
+                    "ids matched": f"{self.matched:.0%}",
+                }
+            )
+        attributes = pa.table(labels) if labels else None
+        return Features(side_by_side(blocks, vocabulary.size), titles, attributes, report, leaks)
+
+    def _typed_columns(self, codes: pd.Series) -> dict[str, tuple[pd.Series, Guess]]:
+        """Each column's values, indexed by code, and its type. `codes` is indexed by the file's rows."""
+        typed, may_be_title = {}, self.side == "item"
+        for name, column in self.columns.items():
+            values = _present(column.take(codes.index.to_numpy()), pd.Index(codes))
+            guess = self._type(name, values, may_be_title)
+            may_be_title &= guess.type != "title"
+            typed[name] = values[~missing(pa.array(values))] if guess.type in ("number", "date") else values, guess
+        return typed
+
+    def _numeric(self, typed: dict[str, tuple[pd.Series, Guess]]) -> dict[str, pd.Series]:
+        """The numbers in the columns that have any, but for those whose type the config sets."""
+        numeric = {}
+        for name, (values, guess) in typed.items():
+            if guess.type in ("number", "category", "flag") and name not in self.settings.types:
+                if guess.type == "flag":
+                    numbers = values.str.lower().isin(TRUE).astype(float)
+                else:
+                    numbers = pd.Series(parse_numbers(pa.array(values), self.settings.decimal).values, values.index)
+                if numbers.count() > len(values) / 2:
+                    numeric[name] = numbers.dropna()
+        return numeric
+
+    def _type(self, name: str, values: pd.Series, may_be_title: bool) -> Guess:
+        if name in self.settings.types:
+            return Guess(self.settings.types[name], "set in the config")
+        return guess_type(name, values[~missing(pa.array(values))], may_be_title)
+
+
+def _id_column(names: list[str], side: str) -> str:
+    """The first column, unless its name is not an id's and another's plainly is, as after a DataFrame's index."""
+    if candidates(side, names[:1]) or key(names[0]) == "id":
+        return names[0]
+    plain = ROLES[side][0] | ROLES[side][1] | {"id"}
+    return next((name for name in names if key(name) in plain), names[0])
+
+
+def _present(column: Column, index: pd.Index) -> pd.Series:
+    places, text = distinct(column)
+    return pd.Series(pc.utf8_normalize(text, "NFC").take(places), dtype="str").set_axis(index).dropna()
+
+
+def _cells(values: pd.Series, size: int) -> pa.Array:
+    return pa.array(values.reindex(range(size)).to_numpy(object), pa.string(), from_pandas=True)
+
+
+def _lists(elements: pd.Series, size: int) -> pa.Array:
+    starts = offsets(np.bincount(elements.index, minlength=size)).astype(np.int32)
+    return pa.ListArray.from_arrays(starts, pa.array(elements.to_numpy(object), pa.string()))

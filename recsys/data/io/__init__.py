@@ -1,0 +1,1 @@
+"""Tables in and out: sources, file formats, and values written as text."""

@@ -1,0 +1,47 @@
+"""What a retrain gives back."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from recsys.core.results import BIASES, BLEND, TRENDING
+
+COLUMNS = {
+    "rmse": ("RMSE", "{:.4f}"),
+    "mae": ("MAE", "{:.4f}"),
+    "ndcg_at_10": ("NDCG@10", "{:.4f}"),
+    "fit_seconds": ("Fit (s)", "{:.1f}"),
+    "peak_memory_mb": ("Peak (MB)", "{:,.0f}"),
+}
+
+
+@dataclass(frozen=True)
+class Summary:
+    outcome: Literal["promoted", "refused", "unchanged"]
+    model: str
+    version: int
+    headline: str
+    evidence: list[str] = field(default_factory=list)
+    metrics: dict[str, dict[str, float]] = field(default_factory=dict)  # by member, blend and reference
+    members: list[str] = field(default_factory=list)  # those in the model
+    notes: list[str] = field(default_factory=list)  # on members that were scaled down, were left out or failed
+    report: str | None = None
+    overruled: bool = False  # whether it was promoted in spite of a loss, because the champion did no better
+
+    def table(self) -> list[list[str]]:
+        """A header, and then the references, the members and the blend."""
+        shown = {key: column for key, column in COLUMNS.items() if any(key in row for row in self.metrics.values())}
+        roles = {BIASES: "reference", TRENDING: "reference"} | dict.fromkeys(self.members, "kept") | {BLEND: ""}
+        order = sorted(self.metrics, key=lambda name: (name == BLEND) - (name in (BIASES, TRENDING)))
+        rows = [["", *(title for title, _ in shown.values()), ""]]
+        for name in order:
+            row = self.metrics[name]
+            cells = [form.format(row[key]) if key in row else "" for key, (_, form) in shown.items()]
+            rows.append([name, *cells, roles.get(name, "not needed")])
+        return rows
+
+    def markdown(self) -> str:
+        parts = [f"**Version {self.version}.** {self.headline}", "\n".join(f"- {line}" for line in self.evidence)]
+        if self.metrics:
+            header, *rows = self.table()
+            parts.append("\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows]))
+        return "\n\n".join(filter(None, [*parts, *self.notes]))
