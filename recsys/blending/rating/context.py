@@ -72,13 +72,14 @@ def _past(questions: Questions, leader: str | None) -> Past:
 def _support(questions: Questions, past: Past, linear: Array) -> list[Array]:
     """How many ratings the user and the item have, how high and how scattered."""
     row, item, rated = questions.pairs.row, questions.pairs.item, past.rated
+    users, items, item_ends = questions.users, questions.items, _shares(questions.fitted)["item_ends"]
     mean, square, fame = (
         np.bincount(rated.user, values, rated.n_users) / rated.sizes.clip(min=1)
         for values in (past.rating, np.square(past.rating), past.fame)
     )
     return [
-        *(column[row] for column in (*questions.users.values(), square - mean**2, fame)),
-        *(column[item] for column in (*questions.items.values(), _shares(questions.fitted)["item_ends"])),
+        *(column[row] for column in (users["count"], users["bias"], users["scatter"], square - mean**2, fame)),
+        *(column[item] for column in (items["count"], items["bias"], items["scatter"], item_ends)),
         mean[row] - linear,
     ]
 

@@ -7,7 +7,7 @@ import pytest
 from planted import SEED, ask, dataset_of, fit_members, holdout_of, planted, training_of
 from scipy.stats import norm
 
-from recsys.arrays import load_arrays, save_arrays
+from recsys.arrays import load_arrays, nest, save_arrays, unnest
 from recsys.blending.fitted import Holdout
 from recsys.blending.rating import blend as blend_module
 from recsys.blending.rating.blend import RatingBlend
@@ -180,6 +180,23 @@ def test_a_stored_blend_gives_the_same_answers_in_batches_of_any_size(tmp_path, 
     stored = RatingBlend(json.loads(json.dumps(blend.summary, allow_nan=False)), load_arrays(tmp_path))
     monkeypatch.setattr(blend_module, "BATCH", 700)
     np.testing.assert_allclose(estimates(stored, test), whole, atol=1e-5)
+
+
+def test_trees_predict_the_same_in_every_segment_from_statistics_that_were_stored(tmp_path):
+    """Arrays are loaded in the order of their names, which is not the order of the trees' features."""
+    blend, test = stacked("bent", "first", "second", "stray")
+    trees, arrays = unnest("trees.ahead", blend.arrays), dict(blend.arrays)
+    for segment in blend.summary["situations"]:
+        arrays |= nest(f"trees.{segment}", trees)
+    blend, training = RatingBlend(blend.summary, arrays), test.fitted.training
+    users, items, times = np.meshgrid([*range(30), USERS], range(ITEMS + 1), [training.now - 1, training.now])
+    pairs = ask(training, users.ravel(), items.ravel(), times.ravel())
+    expected = blend.predict(test.fitted, *pairs)
+    for name, statistics in test.fitted.derived.items():
+        save_arrays(tmp_path / name, statistics)
+    loaded = replace(test.fitted, derived={name: load_arrays(tmp_path / name) for name in test.fitted.derived})
+    assert trees
+    np.testing.assert_array_equal(blend.predict(loaded, *pairs), expected)
 
 
 @pytest.mark.parametrize("names", [[], ["first"], ["signal"], ["first", "signal"]])

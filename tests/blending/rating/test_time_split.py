@@ -94,7 +94,7 @@ def test_intervals_hold_for_light_and_heavy_users_where_the_heavy_stray_further_
         answers = holdout.events
         spread = 0.6 + 0.012 * holdout.fitted.training.history.sizes[answers.user].clip(max=50)
         ratings = rng.normal(3 + TABLES[0, answers.user, answers.item], 0.7 * spread).astype(np.float32)
-        return replace(holdout, answers=replace(answers, rating=ratings.round().clip(1, 5) if rounded else ratings))
+        return replace(holdout, events=replace(answers, rating=ratings.round().clip(1, 5) if rounded else ratings))
 
     rng, past = np.random.default_rng(SEED + 1), TASTE + 0.7 * NOISE
     holdouts, test = windows(past.round().clip(1, 5) if rounded else past)
