@@ -92,7 +92,7 @@ class Stored:
     def _read(cls, folder: Path) -> Self:
         manifest = _load_manifest(folder)
         try:
-            rating = manifest["rating"] and RatingBlend(manifest["rating"], load_arrays(folder / "rating"))
+            rating = manifest["rating"] and RatingBlend.from_stored(manifest["rating"], load_arrays(folder / "rating"))
             ranking = RankingBlend(manifest["ranking"], load_arrays(folder / "ranking"))
             return cls(*_load_text(folder), _load_members(folder, manifest), rating, ranking, manifest["about"])
         except (OSError, ValueError, KeyError) as error:

@@ -8,6 +8,7 @@ import numpy as np
 
 from recsys.arrays import Array, Arrays, unnest
 from recsys.blending.fitted import FittedMembers, Holdout
+from recsys.blending.rating import statistics
 from recsys.blending.rating.context import context, prepare
 from recsys.blending.rating.intervals import bounds
 from recsys.blending.rating.learning import learn
@@ -45,6 +46,17 @@ class RatingBlend:
     @property
     def members(self) -> list[str]:
         return list(self.summary["weights"])
+
+    @classmethod
+    def from_stored(cls, summary: dict[str, Any], arrays: Arrays) -> Self:
+        """The blend that gave this `summary` and these `arrays`."""
+        return cls(summary, arrays)
+
+    def prepare(self, fitted: FittedMembers) -> None:
+        """Derive every statistic of the training rows that `predict` reads, so that the model stores it."""
+        statistics.of_items(fitted)
+        if unnest("trees", self.arrays):
+            prepare(fitted, self.summary["leader"])
 
     def predict(self, fitted: FittedMembers, query: Query, pairs: Pairs) -> Estimates:
         questions, intervals = Questions(fitted, query, pairs), unnest("intervals", self.arrays)
