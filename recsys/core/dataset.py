@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
-from recsys.arrays import Array
+from recsys.arrays import Array, Indices
 from recsys.core.events import Events
 from recsys.core.ids import Vocabulary
 
@@ -18,6 +18,8 @@ ANONYMOUS = "(anonymous) "  # starts the id of a user who is only an anonymous s
 
 @dataclass(frozen=True)
 class Dataset:
+    """What a retrain learns from, as `read_dataset` gives it."""
+
     events: Events
     users: Vocabulary  # those of the events and of the feature file
     items: Vocabulary
@@ -25,11 +27,11 @@ class Dataset:
     item_features: sparse.csr_array
     titles: pa.Array | None = None  # an entry per item id; null where unknown
     attributes: pa.Table | None = None  # a row per item id, as text or lists of text: what `where` filters by
-    basket: Array | None = None  # an int32 code per event, where a column names baskets
+    basket: Indices | None = None  # an int32 code per event, where a column names baskets
     conventions: dict[str, Any] = field(default_factory=dict)  # the `[input]` settings by which to read fresh events
 
     def until(self, time: float) -> Self:
-        """The data as it stood at a moment, with the same ids and features."""
+        """The dataset without the events after a time. The ids and features stay the same."""
         kept = self.events.time <= time
         return replace(self, events=self.events[kept], basket=None if self.basket is None else self.basket[kept])
 
@@ -45,10 +47,9 @@ class Dataset:
     def fingerprint(self) -> str:
         """A hash of all that a model could learn or show. The file's name and format do not enter it."""
         events = self.events
-        arrays = [events.user, events.item, events.rating, events.weight, events.time]
-        arrays += [self.users.hashes, self.items.hashes, *([] if self.basket is None else [self.basket])]
-        if events.units is not None:
-            arrays.append(events.units)
+        arrays: list[Array] = [events.user, events.item, events.rating, events.weight, events.time]
+        arrays += [self.users.hashes, self.items.hashes]
+        arrays += [optional for optional in (self.basket, events.units) if optional is not None]
         for features in (self.user_features, self.item_features):
             arrays += [features.data, features.indices, features.indptr]
         digest = hashlib.sha256()

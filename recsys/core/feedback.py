@@ -8,19 +8,19 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
-from recsys.arrays import Array
+from recsys.arrays import Array, Floats, Indices, Mask
 from recsys.core.events import Events
 from recsys.kernels.parallel import kernel
 
 MAX_WEIGHT = 4.0
 
 
-def damped(counts: Array) -> Array:
-    """1 for one unit and 1 more for each tenfold, up to a thousand, so that no bulk order outweighs many people."""
+def count_weights(counts: Floats) -> Floats:
+    """The weight of so many units: 1 + log₁₀(count), capped so that no bulk order outweighs many people."""
     return np.minimum(1 + np.log10(np.maximum(counts, 1)), MAX_WEIGHT)
 
 
-def pair_keys(user: Array, item: Array) -> Array:
+def pair_keys(user: Indices, item: Indices) -> Indices:
     """One integer for each user-item pair."""
     return user.astype(np.int64) << 32 | item
 
@@ -31,23 +31,26 @@ def apply_returns(events: Events) -> Events:
     A purchase weighs as much as the units that it keeps, and is dropped if it keeps none. A return stays, as a
     dislike, only if the user keeps no unit of the item. A row with a rating is never dropped.
     """
-    units, events = events.units, replace(events, units=None)
+    units = events.units
+    events = replace(events, units=None)
     if units is None or not (returns := units < 0).any():
         return events
+    # Only the purchases and returns of pairs that have a return can change.
     rows = np.flatnonzero((units != 0) & np.isin(events.user, events.user[returns]))
     pair = pair_keys(events.user[rows], events.item[rows])
     affected = np.isin(pair, pair[returns[rows]])
     rows, pair = rows[affected], pair[affected]
     left = units_kept(pair, events.time[rows], units[rows])
     rejecting = returns[rows] & ~np.isin(pair, pair[left > 0])
-    weight, kept = events.weight.copy(), np.ones(len(events), bool)
-    reduced = weight[rows] * damped(left) / damped(units[rows])
+    weight = events.weight.copy()
+    reduced = weight[rows] * count_weights(left) / count_weights(units[rows])
     weight[rows] = np.select([rejecting, left > 0], [weight[rows], reduced], 1)
+    kept = np.ones(len(events), bool)
     kept[rows] = (left > 0) | rejecting | ~np.isnan(events.rating[rows])
     return replace(events, weight=weight)[kept]
 
 
-def units_kept(pair: Array, time: Array, units: Array) -> Array:
+def units_kept(pair: Indices, time: Floats, units: Floats) -> Floats:
     """The units that each purchase keeps. A return has negative units, and follows a purchase of the same moment."""
     order = np.lexsort([units < 0, time, pair])
     kept = np.empty(len(units))
@@ -67,11 +70,11 @@ def split_feedback(events: Events, n_users: int, n_items: int) -> tuple[Events, 
         return events, None
     pairs = events.user[negative], events.item[negative]
     rejected = sparse.csr_array((np.ones(len(pairs[0]), bool), pairs), (n_users, n_items))
-    return replace(events, weight=np.abs(events.weight))[~negative | events.rated], rejected
+    return replace(events, weight=np.abs(events.weight))[events.learnable], rejected
 
 
-def is_rejected(rejected: sparse.csr_array | None, user: Array, item: Array) -> Array:
-    """A mask of the pairs that the matrix holds. A user beyond its rows has rejected nothing."""
+def is_rejected(rejected: sparse.csr_array | None, user: Indices, item: Indices) -> Mask:
+    """Which user-item pairs are in the matrix that `split_feedback` gave. A user beyond its rows has rejected none."""
     found = np.zeros(len(user), bool)
     if rejected is not None:
         asked = np.flatnonzero(user < rejected.shape[0])
@@ -84,7 +87,8 @@ def is_rejected(rejected: sparse.csr_array | None, user: Array, item: Array) -> 
 @kernel
 def _undo(pair: Array, units: Array) -> Array:
     """Walk each pair's rows from the newest, carrying the returned units that no purchase has covered yet."""
-    kept, owed = np.zeros(len(units)), 0.0
+    kept = np.zeros(len(units))
+    owed = 0.0
     for row in range(len(units) - 1, -1, -1):
         if row == len(units) - 1 or pair[row] != pair[row + 1]:
             owed = 0.0

@@ -16,7 +16,7 @@ import pandas as pd
 
 from recsys.arrays import Array
 from recsys.core.events import DAY, Events
-from recsys.core.outliers import end_of_period
+from recsys.core.outliers import correlation, end_of_period
 from recsys.data.features.types import words_of
 
 MIN_ROWS = 10  # of the feature file, beside those that have its commonest value
@@ -118,15 +118,15 @@ def _leak(words: str, codes: Array, ranks: Array, statistic: Statistic) -> float
     ranks, whole, half = ranks[known], statistic.whole[codes[known]], statistic.half[codes[known]]
     if len(ranks) < MIN_ROWS:
         return 0
-    if _correlation(ranks, whole) < 0:  # as with a sales rank
+    if correlation(ranks, whole) < 0:  # as with a sales rank
         ranks = -ranks
     expected = _as_coarse_as(ranks, whole)
-    if (agreement := _correlation(ranks, expected)) <= TELLING:
+    if (agreement := correlation(ranks, expected)) <= TELLING:
         return 0
     levels, counts = np.unique(ranks, return_counts=True)
     if len(ranks) - counts.max() < MIN_ROWS:
         return 0
-    by_chance = _correlation(_as_coarse_as(ranks, half), expected)
+    by_chance = correlation(_as_coarse_as(ranks, half), expected)
     follows_noise = 1 - agreement < (1 - by_chance) / 3 - 1e-9
     if _PROPERTY.search(words):
         plain = False
@@ -144,8 +144,3 @@ def _as_coarse_as(ranks: Array, statistic: Array) -> Array:
     dealt = np.empty(len(ranks))
     dealt[order] = (np.bincount(group, np.sort(ranks)) / np.bincount(group))[group]
     return dealt
-
-
-def _correlation(first: Array, second: Array) -> float:
-    first, second = first - first.mean(), second - second.mean()
-    return float(first @ second / (np.linalg.norm(first) * np.linalg.norm(second) or 1))

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from recsys.arrays import Array
 from recsys.core.columns import Column, distinct, flags
-from recsys.core.feedback import damped
+from recsys.core.feedback import count_weights
 from recsys.core.ids import as_ids, distinct_ids
 from recsys.data.io.numerals import parse_counts, parse_numbers
 from recsys.data.io.table import Table, listed
@@ -145,7 +145,7 @@ def _read_weights(rows: Rows, roles: dict[str, str], settings: InputSettings) ->
         (units < 0) & (effect == Effect.NONE) & (weight > 0), "negative count of a kind that is no purchase"
     )
     returned = (effect == Effect.RETURN) | ((effect == Effect.PURCHASE) & (units < 0))
-    rows.weight = weight * damped(units).astype(np.float32)
+    rows.weight = weight * count_weights(units).astype(np.float32)
     rows.weight[returned | (weight < 0)] = -1
     if roles.keys() & {"count", "kind"}:
         rows.units = np.where(returned, -np.abs(units), units * effect).astype(np.float32)

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from recsys.arrays import Array
-from recsys.core.feedback import damped
+from recsys.core.feedback import count_weights
 from recsys.data.features.types import words_of
 from recsys.data.schema.names import key, seconds_per_unit
 
@@ -53,7 +53,7 @@ _UNDOING = re.compile(r"un\w+|no[tn]?|(remov|delet|fail|abandon|declin|reject|cl
 def watch_weights(watched: Array, column: str) -> Array:
     """Minutes count as units do, and less than a minute in proportion."""
     minutes = watched * seconds_per_unit(column) / 60
-    return np.where(minutes < 1, minutes, damped(minutes))
+    return np.where(minutes < 1, minutes, count_weights(minutes))
 
 
 def look_up_kinds(names: pa.Array, own: OwnKinds) -> list[Kind]:
