@@ -10,7 +10,6 @@ from benchmarks import splits
 from benchmarks.accuracy import RATING_PEERS
 from benchmarks.bench import Bench, Figures, duration, size, table
 from benchmarks.scale import SIZES
-from recsys.blending.fitted import FittedMembers
 from recsys.config import Recipe, Resources
 from recsys.data.read import read_dataset
 from recsys.data.synthetic import GENRES
@@ -18,7 +17,7 @@ from recsys.errors import RecsysError
 from recsys.members import METHODS, build, methods_of
 from recsys.members.contract import Method, Ranker, Rater
 from recsys.training.fitter import Fitter
-from recsys.training.plan import Budget, Objective, Plan, afford, footprint
+from recsys.training.plan import Budget, Objective, Plan, fit_to_budget, footprint
 from recsys.training.split import Holdouts, Split
 from recsys.training.store import Store
 
@@ -73,24 +72,24 @@ def _fitter(bench: Bench, split: Path, features: pd.DataFrame | str | None) -> F
 
 
 def _fit(fitter: Fitter, methods: Mapping[str, Method]) -> Figures:
-    afforded = {name: form for name, method in methods.items() if (form := _afford(fitter, method))}
+    scaled = {name: form for name, method in methods.items() if (form := _within_budget(fitter, method))}
     final, shape = fitter.split.final, fitter.training(fitter.split.final).shape
-    outcomes = fitter.fit({name: (method, [final]) for name, method in afforded.items()})
-    if errors := {name: outcome.error for name, outcome in outcomes.items() if outcome.error}:
+    fits = fitter.fit({name: (method, [final]) for name, method in scaled.items()})
+    if errors := {name: fit.outcome.error for name, fit in fits.items() if fit.outcome.error}:
         raise SystemExit(f"Members failed: {errors}")
     return {
-        name: fitter.facts(method, final)
+        name: stats._asdict()
         | {"smaller": method != methods[name], "estimate": [method.cost(shape).seconds, footprint(method, shape)]}
-        for name, method in afforded.items()
+        for name, (method, _, stats) in fits.items()
+        if stats
     }
 
 
-def _afford(fitter: Fitter, method: Method) -> Method | None:
+def _within_budget(fitter: Fitter, method: Method) -> Method | None:
     plan = Plan({"alone": method}, {"any": Objective(["alone"], Holdouts(0))})
+    budget = Budget(fitter.budget.memory, LONGEST_FIT * plan.fits("alone"))
     try:
-        form = afford(plan, fitter.shape, Budget(fitter.budget.memory, LONGEST_FIT * plan.fits("alone"))).methods[
-            "alone"
-        ]
+        form = fit_to_budget(plan, fitter.shape, budget).methods["alone"]
     except RecsysError:
         return None
     return form if form.cost(fitter.shape).seconds <= LONGEST_FIT else None
@@ -102,8 +101,7 @@ def _on_public(bench: Bench, name: str, methods: Mapping[str, Method], metric: C
         fitter = _fitter(bench, split, features and str(bench.data / features))
         figures, final = _fit(fitter, methods), fitter.split.final
         for label, row in figures.items():
-            member = fitter.member(_afford(fitter, methods[label]) or methods[label], final)
-            fitted = FittedMembers(fitter.training(final), {"alone": member})
+            fitted = fitter.members({"alone": _within_budget(fitter, methods[label]) or methods[label]}, final)
             row["score"] = metric(split, fitter.split.dataset, fitted)
         return figures
 

@@ -1,1 +1,1 @@
-"""Prefect flows."""
+"""The Prefect flows. Start with retrain.py, which shows a whole retrain."""

@@ -1,17 +1,24 @@
 """The retrain flow: from a table of events to a registered ensemble."""
 
+import logging
+from dataclasses import replace
+
 from prefect import flow
 
+from recsys import pipeline
 from recsys.config import Config, Preset, Strategy
 from recsys.erasure.forget import finishing, kept_out_of
 from recsys.flows import steps
+from recsys.flows.inputs import RunInputs, validate, with_champions_source
 from recsys.flows.supervision import alert_crash, announce, run_name, supervised
 from recsys.flows.tasks import fit_runner
+from recsys.gate.promotion import Challenger, Registered, already_trained
 from recsys.report.summary import Summary
-from recsys.retraining.intake import already_trained
-from recsys.retraining.records import MemberRuns, record_repeat
-from recsys.tracking.runs import retrain_run
+from recsys.tracking.runs import Run, retrain_run
+from recsys.training.fitter import Fitter
 from recsys.training.workspace import workspace
+
+log = logging.getLogger(__name__)
 
 
 @flow(persist_result=False, flow_run_name=run_name, on_crashed=[alert_crash])
@@ -27,7 +34,26 @@ def retrain(
     accept_change: bool = False,
     scheduled: bool = False,
 ) -> Summary:
-    """Train members, blend them, and promote the result if it passes the gate. Parameters override the config."""
+    """Train members, blend them, and promote the result if it passes the gate. Parameters override the config.
+
+    Args:
+        data: The events. By default the config's, else the champion's, else a generated sample.
+        config: The path of the config. By default `./recsys.toml`, if there is one.
+        model: The name in the registry.
+        preset: Which members to train.
+        split: Which rows to hold out.
+        members: The members to train instead of the preset's.
+        item_features: A table whose first column is the item id.
+        user_features: A table whose first column is the user id.
+        accept_change: The data or settings changed on purpose, so do not compare with the champion.
+        scheduled: Set by the schedule. Such a run refuses the sample, and alerts if the data is stale.
+
+    Returns:
+        The outcome, the version and its metrics. A challenger that the gate refuses is an outcome, not an error.
+
+    Raises:
+        RecsysError: For any failure, with its cause and remedy. The champion stays.
+    """
     with supervised(config):
         sources = {"data": data, "item_features": item_features, "user_features": user_features}
         settings = Config.load(config, **sources, model=model, preset=preset, split=split, members=members)
@@ -38,26 +64,37 @@ def retrain(
             fit_runner(settings.resources) as runner,
         ):
             steps.link(run, settings)
-            intake = steps.read(settings, accept_change, scheduled)
-            validation = steps.validate(run, intake, scheduled)
-            if version := already_trained(intake):
-                return announce(record_repeat(run, version), settings)
-            live = steps.measure_champion(run, intake)
+            champion = steps.find_champion(settings.model, accept_change)
+            settings = with_champions_source(settings, champion)
+            inputs = steps.read(settings, champion, accept_change, scheduled)
+            validation = steps.validate(run, inputs, scheduled)
+            if version := already_trained(inputs.dataset, settings, champion, accept_change):
+                return announce(steps.report_unchanged(run, version), settings)
+            live = steps.measure_champion(run, inputs)
 
-            fitter = steps.split(intake, space.store, runner)
-            tuned = steps.tune(fitter, steps.plan(intake, fitter))
-            if tuned.trials:
-                steps.track_trials(run, tuned)
-            member_runs = MemberRuns(run, fitter, tuned.plan)
-            trained = steps.train(fitter, tuned.plan, member_runs.ended)
-            trained, blends = steps.refit(trained, steps.stack(trained))
-            evaluation = steps.evaluate(trained, blends)
+            folds = steps.split(inputs.dataset, settings.recipe)
+            fitter = Fitter(folds, settings.recipe, settings.resources, space.store, runner)
+            tasks = steps.TrackedTasks(run)
+            ensemble = pipeline.build(fitter, inputs.tuned_before, tasks)  # plan, tune, train, stack, refit, evaluate
 
-            challenger = steps.package(intake, validation, tuned, trained, blends, evaluation, space.scratch)
-            steps.track(member_runs, challenger)
-            ruling = steps.gate(intake, challenger)
-            with kept_out_of(challenger.folder):  # someone may have been forgotten since the data was read
-                decision = steps.register(intake, challenger, ruling, run, steps.upload(run, challenger))
-            summary = steps.report(run, intake, validation, challenger, decision, live)
+            challenger = steps.package(fitter, inputs, validation, ensemble, space.scratch)
+            steps.track(tasks.member_runs, ensemble)
+            registered = _gate_and_register(run, fitter, inputs, challenger)
+            summary = steps.report(run, inputs, validation, challenger, registered, live)
             steps.prune(settings)
             return announce(summary, settings)
+
+
+def _gate_and_register(run: Run, fitter: Fitter, inputs: RunInputs, challenger: Challenger) -> Registered:
+    """Judge and register the challenger. If the champion changes in between, it is judged against the new one."""
+    config, accept_change = inputs.config, inputs.accept_change
+    judgement = steps.gate(fitter, inputs, challenger)
+    with kept_out_of(challenger.folder):  # someone may have been forgotten since the data was read
+        uri = steps.upload(run, challenger)
+        while True:
+            if registered := steps.register(run, uri, challenger, judgement, inputs.champion, config, accept_change):
+                return registered
+            log.info("The champion changed meanwhile, so the challenger is judged again")
+            inputs = replace(inputs, champion=steps.find_champion(config.model, accept_change))
+            validate(inputs).require(accept_change)
+            judgement = steps.gate(fitter, inputs, challenger)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from recsys.errors import RecsysError
     from recsys.model.recommender import Recommender
-    from recsys.training.notebook import fit
+    from recsys.pipeline import fit
 
 # Dependencies read these on import, and child processes inherit them.
 os.environ.update(
@@ -23,7 +23,7 @@ os.environ.update(
 )
 
 __all__ = ["Recommender", "RecsysError", "fit"]
-_HOMES = {"Recommender": "model.recommender", "RecsysError": "errors", "fit": "training.notebook"}
+_HOMES = {"Recommender": "model.recommender", "RecsysError": "errors", "fit": "pipeline"}
 
 
 def __getattr__(name: str) -> Any:

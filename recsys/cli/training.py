@@ -86,17 +86,22 @@ def validate(
 
     settings = Config.load(config, data=data, item_features=item_features, user_features=user_features, model=model)
     with progress():
-        from recsys.retraining import intake
+        from recsys.flows import inputs as run_inputs
+        from recsys.tracking.registry import find_champion
 
-        read = intake.read(settings)
-        validation = intake.validate(read)
-    show_table(["", ""], [[label, fact] for label, fact in read.reading.facts().items()])
-    if features := read.reading.feature_columns:
+        champion = find_champion(settings.model)
+        inputs = run_inputs.read(run_inputs.with_champions_source(settings, champion), champion)
+        validation = run_inputs.validate(inputs)
+    show_table(["", ""], [[label, fact] for label, fact in inputs.reading.facts().items()])
+    if features := inputs.reading.feature_columns:
         say()
         show_table(list(features[0]), [list(feature.values()) for feature in features])
     say()
-    marks = [("ok" if one.success else "FAILED" if one.blocking else "warning", one) for one in validation.results]
-    show_table(["", "Expectation", "Found"], [[mark, one.description, one.observed] for mark, one in marks], "FAILED")
+    rows = []
+    for result in validation.results:
+        failure = "FAILED" if result.blocking else "warning"
+        rows.append(["ok" if result.success else failure, result.description, result.observed])
+    show_table(["", "Expectation", "Found"], rows, strong="FAILED")
     validation.require()
 
 

@@ -60,7 +60,7 @@ class Evidence:
 
     champion: EarlierTest
     reference: EarlierTest | None = None  # of an older version with the champion's pipeline
-    same_question: bool = True  # false if today's test asks something else, as under another split
+    same_protocol: bool = True  # false if today's test asks something else, as under another split
     settings_changed: bool = False
     code_or_inputs_changed: bool = False  # which a replay cannot undo
     losses: Mapping[str, Loss] = field(default_factory=dict)  # by score: those of earlier changes
@@ -192,12 +192,12 @@ class _Accuracy:
             return
         if evidence.code_or_inputs_changed:
             self._check_change(evidence)
-        elif evidence.same_question:
+        elif evidence.same_protocol:
             self._check_for_decay(evidence)
 
     def against_baselines(self) -> None:
         """Trailing a baseline is no fault where the champion trailed it as much."""
-        lifts = self._lifts(self.evidence.champion.stored) if self.evidence and self.evidence.same_question else []
+        lifts = self._lifts(self.evidence.champion.stored) if self.evidence and self.evidence.same_protocol else []
         excused = {
             score.objective
             for score, found in _overall(lifts)
@@ -238,7 +238,7 @@ class _Accuracy:
         """On the champion's own test. If its events are gone, by the lift, and by the champion's answers."""
         if self._rerun(evidence.champion, adds_up=True):
             return
-        if evidence.same_question:
+        if evidence.same_protocol:
             self._require(self._lifts(evidence.champion.stored), _Rule("the champion on its own test", lift=True))
         self._require(self._head_to_head, _HEAD_TO_HEAD)
 

@@ -13,8 +13,8 @@ from recsys.validation.profile import Profile
 FILE = "lineage.json"
 
 
-class Pipeline(NamedTuple):
-    """All that turns data into a model."""
+class PipelineVersion(NamedTuple):
+    """Everything but the events that decides which model a retrain gives."""
 
     recipe: Recipe
     budgets: Budgets
@@ -32,10 +32,12 @@ class StoredTest(BaseModel):
 
 
 class Lineage(BaseModel):
+    """The data, settings, code and test results of one version. Its fields are a stored format."""
+
     source: str | None  # with no password; None for the generated sample
     read_at: datetime
-    fingerprint: str
-    profile: Profile
+    fingerprint: str  # a hash of the dataset
+    profile: Profile  # what later data is checked against for drift
     settings: dict[str, Any]  # as they were given: what a bare `recsys retrain` repeats
     recipe: Recipe
     budgets: Budgets
@@ -52,16 +54,28 @@ class Lineage(BaseModel):
     forgotten_events: int = 0  # those that `recsys forget` has since taken out of the profile, but not of the test
 
     @property
-    def pipeline(self) -> Pipeline:
+    def pipeline(self) -> PipelineVersion:
         inputs = {name: self.settings.get(name) or None for name in ("item_features", "user_features")}
         # Excluding a user changes the data, not the pipeline.
         reading = {name: value for name, value in self.settings.get("input", {}).items() if name != "exclude_users"}
-        return Pipeline(self.recipe, self.budgets, self.code, inputs | reading)
+        return PipelineVersion(self.recipe, self.budgets, self.code, inputs | reading)
+
+    @property
+    def protocol(self) -> dict[str, Any]:
+        """The settings that decide how the version was tested. Results under different ones cannot be compared."""
+        split = self.recipe.split or ("time" if self.profile.times else "random")
+        return {"split": split} | {name: getattr(self.recipe, name) for name in ("test_size", "repeats", "liked_from")}
+
+    @property
+    def stored_scorecard(self) -> Scorecard:
+        """The scorecard, or for a version that stored none, one made from its metrics."""
+        return self.scorecard or Scorecard.from_metrics(self.metrics)
 
     def stored_test(self, version: int) -> StoredTest:
+        """The version's test, given its number in the registry."""
         return StoredTest(
             version=version,
             events=self.profile.events + self.forgotten_events,
             newest=self.profile.times.newest if self.profile.times else None,
-            scorecard=self.scorecard or Scorecard.from_metrics(self.metrics),
+            scorecard=self.stored_scorecard,
         )

@@ -1,25 +1,26 @@
-"""Fitting members on folds, and never the same one twice."""
+"""Fitting members on folds, in parallel, with every result cached in the store."""
 
 import hashlib
-import json
 import logging
 import math
+import time
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from recsys.arrays import load_arrays, save_arrays
+from recsys.blending.fitted import FittedMembers, Holdout
 from recsys.config import Recipe, Resources
 from recsys.members import describe
 from recsys.members.contract import Member, Method
-from recsys.members.inputs import Training
+from recsys.members.inputs import Shape, Training
 from recsys.system import machine
 from recsys.training import jobs
-from recsys.training.child import FACTS
-from recsys.training.jobs import Job, Outcome, Runner
+from recsys.training.child import FitStats, Job
+from recsys.training.jobs import Outcome, Runner
 from recsys.training.plan import Budget, footprint
 from recsys.training.split import Fold, Split
 from recsys.training.store import Store, entry_key
@@ -29,62 +30,102 @@ log = logging.getLogger(__name__)
 JOB_SECONDS = 12  # quicker fits of one member share a process, which takes about a second to start
 DASK_JOBS = 256  # at a time; the scheduler queues them by its workers' threads
 
-Work = Mapping[str, tuple[Method, Sequence[Fold]]]
-Listener = Callable[[str, Outcome], None]  # is given a member's name
+Work = Mapping[str, tuple[Method, Sequence[Fold]]]  # by member: its method, and the folds to fit it on
 
 
-@dataclass
+class MemberFit(NamedTuple):
+    """How fitting one member on its folds went."""
+
+    method: Method
+    outcome: Outcome
+    stats: FitStats | None  # of the fit on its first fold; None if it failed
+
+    def cost_metrics(self) -> dict[str, float]:
+        """Time and memory, under the names that MLflow and the summary show."""
+        if self.stats is None:
+            return {}
+        return {"fit_seconds": self.stats.seconds, "peak_memory_mb": self.stats.peak_memory / 2**20}
+
+
 class Fitter:
-    split: Split
-    recipe: Recipe
-    resources: Resources
-    store: Store
-    runner: Runner = jobs.run
-    _folds: dict[Fold, tuple[str, Training]] = field(default_factory=dict)
+    """Fits members on the folds of one split. A fit that is already in the store is not done again.
 
-    def __post_init__(self) -> None:
-        self.shape = self.training(self.split.test).shape
-        self.budget = Budget.of(self.resources, self.shape)
+    Args:
+        split: The dataset and its folds.
+        recipe: Gives the seed, and how events become training rows.
+        resources: The limits of memory and time.
+        store: Where folds and fitted members are kept.
+        runner: Runs one job. By default, in a child process on this machine.
+    """
 
-    def training(self, fold: Fold) -> Training:
-        return self._stored(fold)[1]
+    def __init__(
+        self, split: Split, recipe: Recipe, resources: Resources, store: Store, runner: Runner = jobs.run
+    ) -> None:
+        self.split, self.recipe, self.resources, self.store, self.runner = split, recipe, resources, store, runner
+        self._folds: dict[Fold, tuple[str, Training]] = {}
 
-    def fit(self, work: Work, ended: Listener | None = None) -> dict[str, Outcome]:
-        """Fit each member on its folds, and call `ended` as soon as the last fit of each is over.
+    @cached_property
+    def shape(self) -> Shape:
+        """The size of the test's training rows, on which every cost is estimated."""
+        return self.training(self.split.test).shape
 
-        Returns the outcome by member. One whose fits were all in the store already has none.
+    @cached_property
+    def budget(self) -> Budget:
+        return Budget.of(self.resources, self.shape)
+
+    def fit(self, work: Work, on_fitted: Callable[[str, MemberFit], None] | None = None) -> dict[str, MemberFit]:
+        """Fit each member on its folds. One that fails does not stop the others.
+
+        Args:
+            work: What to fit.
+            on_fitted: Called with a member's name as soon as its last job ends. A cached member has no job.
+
+        Returns:
+            The result for each member of `work`.
         """
-        missing = {
-            name: (method, [fold for fold in folds if not self.store.find(self._unit(method, fold))])
-            for name, (method, folds) in work.items()
-        }
-        queue = self._jobs(missing)
-        capacity = (DASK_JOBS, math.inf) if self.resources.dask else (machine.cores(), self.budget.memory)
-        outcomes: dict[str, Outcome] = {}
+        queue = self._jobs(work)
+        slots, memory = (DASK_JOBS, math.inf) if self.resources.dask else (machine.cores(), self.budget.memory)
         unfinished = Counter(job.member for job in queue)
-        for done, (job, outcome) in enumerate(jobs.run_all(queue, self.runner, *capacity), 1):
+        outcomes: dict[str, Outcome] = {}
+
+        def result(name: str) -> MemberFit:
+            method, folds = work[name]
+            outcome = outcomes.get(name) or Outcome(time.time(), time.time(), None)
+            stats = None if outcome.error else FitStats.load(self.store.open(self._fit_key(method, folds[0])))
+            return MemberFit(method, outcome, stats)
+
+        for done, (job, outcome) in enumerate(jobs.run_all(queue, self.runner, slots, memory), 1):
             ending = f"failed: {outcome.error}" if outcome.error else f"took {outcome.ended - outcome.started:.1f} s"
             log.info("  [%d/%d] %s %s", done, len(queue), job.label, ending)
             earlier = outcomes.get(job.member, outcome)
-            outcomes[job.member] = Outcome(
-                min(earlier.started, outcome.started), outcome.ended, earlier.error or outcome.error
-            )
+            started = min(earlier.started, outcome.started)
+            outcomes[job.member] = Outcome(started, outcome.ended, earlier.error or outcome.error)
             unfinished[job.member] -= 1
-            if ended and not unfinished[job.member]:
-                ended(job.member, outcomes[job.member])
-        return outcomes
+            if on_fitted and not unfinished[job.member]:
+                on_fitted(job.member, result(job.member))
+        return {name: result(name) for name in work}
 
-    def member(self, method: Method, fold: Fold) -> Member:
-        return Member(method, load_arrays(self.store.open(self._unit(method, fold))))
+    def training(self, fold: Fold) -> Training:
+        """The fold's training rows, as members take them."""
+        return self._stored_fold(fold)[1]
 
-    def facts(self, method: Method, fold: Fold) -> dict[str, Any]:
-        """What a fit took, and its curves."""
-        return json.loads((self.store.open(self._unit(method, fold)) / FACTS).read_text())
+    def members(self, methods: Mapping[str, Method], fold: Fold) -> FittedMembers:
+        """Load members that have been fitted on the fold."""
+        members = {
+            name: Member(method, load_arrays(self.store.open(self._fit_key(method, fold))))
+            for name, method in methods.items()
+        }
+        return FittedMembers(self.training(fold), members)
 
-    def _unit(self, method: Method, fold: Fold) -> str:
-        return entry_key(self._stored(fold)[0], describe(method), self.recipe.seed)
+    def holdout(self, methods: Mapping[str, Method], fold: Fold) -> Holdout:
+        """Load members that have been fitted on the fold, together with the events that it holds out."""
+        return Holdout(self.members(methods, fold), self.split.dataset.events[fold.held_out])
 
-    def _stored(self, fold: Fold) -> tuple[str, Training]:
+    def _fit_key(self, method: Method, fold: Fold) -> str:
+        return entry_key(self._stored_fold(fold)[0], describe(method), self.recipe.seed)
+
+    def _stored_fold(self, fold: Fold) -> tuple[str, Training]:
+        """The fold's key and its training rows, which are put in the store for child processes to read."""
         if fold not in self._folds:
             dataset, recipe = self.split.dataset, self.recipe
             rows = hashlib.sha256(np.packbits(fold.fit).data).hexdigest()
@@ -98,9 +139,14 @@ class Fitter:
         return self._folds[fold]
 
     def _jobs(self, work: Work) -> list[Job]:
-        total = sum(self._seconds(method) * len(folds) for method, folds in work.values())
+        """Jobs for the fits that are not in the store."""
+        missing = {
+            name: (method, [fold for fold in folds if not self.store.find(self._fit_key(method, fold))])
+            for name, (method, folds) in work.items()
+        }
+        total = sum(self._seconds(method) * len(folds) for method, folds in missing.values())
         queue = []
-        for name, (method, folds) in work.items():
+        for name, (method, folds) in missing.items():
             size = max(1, int(JOB_SECONDS / self._seconds(method)))
             queue += [self._job(name, method, folds[n : n + size], total) for n in range(0, len(folds), size)]
         return queue
@@ -114,7 +160,7 @@ class Fitter:
             method=describe(method),
             seed=self.recipe.seed,
             store=self.store.url,
-            units={self._stored(fold)[0]: self._unit(method, fold) for fold in folds},
+            fits={self._stored_fold(fold)[0]: self._fit_key(method, fold) for fold in folds},
             seconds=seconds,
             memory=memory,
             timeout=60 * limit * len(folds) if limit else 600 + 20 * seconds,
@@ -122,9 +168,9 @@ class Fitter:
         )
 
     def _threads(self, seconds: float, memory: float, total_seconds: float) -> int:
-        """A long job gets as large a share of the cores as it has of the work or the memory.
+        """The threads for a job: as large a share of the cores as it has of the work or the memory.
 
-        So it has more than one only where the other jobs could not keep the rest busy meanwhile.
+        So a job gets more than one only where the other jobs could not keep the remaining cores busy.
         """
         if self.resources.dask or seconds <= JOB_SECONDS / 4:
             return 1

@@ -1,4 +1,4 @@
-"""Running fits side by side, each in a child process, so that one which fails costs only itself."""
+"""The scheduler: jobs run side by side, each in a child process, so that a crash or a hang fails only one member."""
 
 import errno
 import json
@@ -9,33 +9,21 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextvars import copy_context
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from threading import Thread
-from typing import Any, NamedTuple
+from traceback import format_exc
+from typing import NamedTuple
 
 from recsys.system import watchdog
+from recsys.training.child import Job, fit_job
 
 THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 MAX_TRACEBACK = 20_000  # characters
 
 
-@dataclass(frozen=True)
-class Job:
-    """One member on one or more folds. It names entries of the store, and so can travel to any worker."""
-
-    label: str
-    member: str
-    method: dict[str, Any]
-    seed: int
-    store: str
-    units: dict[str, str]  # the key of each fold, and of the result
-    seconds: float  # estimated
-    memory: float  # estimated
-    timeout: float
-    threads: int = 1
-
-
 class Outcome(NamedTuple):
+    """When a job ran, and why it failed if it did."""
+
     started: float
     ended: float
     error: str | None
@@ -66,14 +54,14 @@ def run(job: Job) -> Outcome:
     environment = os.environ | dict.fromkeys(THREAD_LIMITS, str(job.threads))
     streams = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
     with watchdog.spawn("recsys.training.child", json.dumps(asdict(job)), env=environment, **streams) as child:
-        tether, child.stdin = child.stdin, None  # `communicate` would close it, which tells the child to end
+        watchdog_pipe, child.stdin = child.stdin, None  # `communicate` would close it, which ends the child
         try:
             stderr = child.communicate(timeout=job.timeout)[1]
         except subprocess.TimeoutExpired:
             error, stderr = f"it hung, and was stopped after {job.timeout:.0f} s", _stop(child)
         finally:
             child.kill()
-            child.stdin = tether
+            child.stdin = watchdog_pipe
     if child.returncode == errno.ENOSPC:
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), job.store)
     traceback = stderr.decode(errors="replace").strip()[-MAX_TRACEBACK:]
@@ -81,6 +69,16 @@ def run(job: Job) -> Outcome:
     if outcome.error:
         raise FitError(outcome, traceback)
     return outcome
+
+
+def run_in_process(job: Job) -> Outcome:
+    """Run a job in this process, with no timeout and no protection from a crash. Raises FitError if it fails."""
+    started = time.time()
+    try:
+        fit_job(job)
+    except Exception as error:
+        raise FitError(Outcome(started, time.time(), f"{type(error).__name__}: {error}"), format_exc()) from error
+    return Outcome(started, time.time(), None)
 
 
 def _stop(child: subprocess.Popen[bytes]) -> bytes:
@@ -96,8 +94,10 @@ def _failure(traceback: str, status: int) -> str | None:
     if status < 0:
         hint = ", perhaps for lack of memory" if status == -signal.SIGKILL else ""
         return f"it was killed by {signal.Signals(-status).name}{hint}"
+    if status == 0:
+        return None
     last_line = traceback.rpartition("\n")[2]
-    return (last_line or f"it ended with status {status}") if status else None
+    return last_line or f"it ended with status {status}"
 
 
 def run_all(jobs: Sequence[Job], runner: Runner, cores: int, memory: float) -> Iterator[tuple[Job, Outcome]]:
@@ -116,7 +116,7 @@ def run_all(jobs: Sequence[Job], runner: Runner, cores: int, memory: float) -> I
 
 
 def _start(runner: Runner, job: Job) -> Future[Outcome]:
-    """On a daemon thread: an executor's would keep an interrupted run alive until its fits ended."""
+    """Run a job on a daemon thread. An executor's thread would keep an interrupted run alive until its fits ended."""
     future: Future[Outcome] = Future()
 
     def work() -> None:

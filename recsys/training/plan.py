@@ -11,8 +11,8 @@ from recsys.errors import RecsysError
 from recsys.members import METHODS, build, describe, method_class, method_name
 from recsys.members.contract import Method, Ranker, Rater
 from recsys.members.inputs import Shape
-from recsys.presets import ranking, rating
 from recsys.system import machine
+from recsys.training import presets
 from recsys.training.split import Holdouts
 
 GB = 2**30
@@ -20,6 +20,8 @@ FLOW_BYTES = 0.6 * GB  # the flow's own process, before it reads
 FLOW_BYTES_PER_EVENT = 90  # the event log, its depths and masks, and a fold while it is cut
 CHILD_BYTES = 0.2 * GB  # an interpreter with NumPy, SciPy and Numba
 FITTING_SHARE = 0.75  # of a time budget; the rest reads, blends and evaluates
+
+Hyperparameters = dict[str, dict[str, Any]]  # settings by member
 
 
 class Objective(NamedTuple):
@@ -31,6 +33,8 @@ class Objective(NamedTuple):
 
 @dataclass(frozen=True)
 class Plan:
+    """The members to train, and which blend each of them serves."""
+
     methods: dict[str, Method]  # the most valuable first
     objectives: dict[str, Objective]  # "ranking", and "rating" where there are ratings
     notes: dict[str, str] = field(default_factory=dict, compare=False)  # by member: what was changed, and why
@@ -38,6 +42,7 @@ class Plan:
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
+        """The inverse of `as_json`."""
         return cls(
             {name: build(description) for name, description in stored["methods"].items()},
             {name: Objective(members, Holdouts(*size)) for name, (members, size) in stored["objectives"].items()},
@@ -45,15 +50,18 @@ class Plan:
         )
 
     def as_json(self) -> dict[str, Any]:
+        """The form that a lineage stores."""
         return {
             "methods": {name: describe(method) for name, method in self.methods.items()},
             "objectives": {name: [members, list(size)] for name, (members, size) in self.objectives.items()},
         } | ({"extras": self.extras} if self.extras else {})
 
     def using(self, methods: Mapping[str, Method]) -> Self:
+        """The plan with other settings for some of its members."""
         return replace(self, methods=self.methods | dict(methods))
 
     def without(self, names: Collection[str]) -> Self:
+        """The plan with some members left out."""
         objectives = {
             name: Objective([member for member in members if member not in names], holdouts)
             for name, (members, holdouts) in self.objectives.items()
@@ -67,14 +75,17 @@ class Plan:
 
 
 class Budget(NamedTuple):
+    """What fitting may use."""
+
     memory: float  # bytes for all the fits that run at one time
     seconds: float  # of CPU time, for all fits
 
     @classmethod
     def of(cls, resources: Resources, shape: Shape) -> Self:
-        """A Dask worker has its memory to itself; here, the flow's process takes its part first."""
+        """The budget under these limits. Without Dask, the main process's own memory is taken off first."""
         memory = resources.memory_gb * GB if resources.memory_gb else 0.8 * machine.memory()
-        memory -= 0 if resources.dask else FLOW_BYTES + FLOW_BYTES_PER_EVENT * shape.events
+        if not resources.dask:
+            memory -= FLOW_BYTES + FLOW_BYTES_PER_EVENT * shape.events
         return cls(memory, (resources.minutes or math.inf) * 60 * machine.cores() * FITTING_SHARE)
 
 
@@ -83,60 +94,79 @@ def footprint(method: Method, shape: Shape) -> float:
     return CHILD_BYTES + method.cost(shape).memory
 
 
-def wish(recipe: Recipe, shape: Shape, strategy: Strategy, tuned: Mapping[str, Mapping[str, Any]]) -> Plan:
-    """What the recipe asks for, whatever it costs. The user's settings beat tuned ones, which beat the preset's."""
-    presets = {"rating": (rating, Rater)} if shape.ratings else {}
-    offers: dict[str, Any] = presets | {"ranking": (ranking, Ranker)}
-    listed = {name: preset.members(recipe.preset, shape, strategy) for name, (preset, _) in offers.items()}
-    offered = {name: method for members in listed.values() for name, method in members.items()}
-    place = {name: rank for members in listed.values() for rank, name in enumerate(members)}
-    names = recipe.members or [*sorted(offered, key=place.__getitem__), *recipe.member]
-    defined = {name: _method(name, offered.get(name), tuned.get(name, {}), recipe) for name in (*names, *recipe.member)}
-    methods = {name: defined[name] for name in names}
+def requested_plan(recipe: Recipe, shape: Shape, strategy: Strategy, tuned: Hyperparameters) -> Plan:
+    """The plan that the recipe asks for, whatever it costs.
 
-    def serves(name: str, objective: str, kind: type) -> bool:
-        by_preset = name in offered and not recipe.members
-        return isinstance(methods[name], kind) and (name in listed[objective] or not by_preset)
+    The user's settings beat `tuned` ones, which beat the preset's.
 
-    objectives = {
-        objective: Objective(
-            [name for name in methods if serves(name, objective, kind)], preset.holdouts(recipe.preset, shape, strategy)
-        )
-        for objective, (preset, kind) in offers.items()
+    Raises:
+        RecsysError: If the recipe names an unknown member, method or setting.
+    """
+    raters = presets.raters(recipe.preset, shape, strategy) if shape.ratings else {}
+    rankers = presets.rankers(recipe.preset, shape, strategy)
+    from_preset = raters | rankers
+    # Raters and rankers alternate, each kind with its most valuable first.
+    rank = {name: place for listed in (raters, rankers) for place, name in enumerate(listed)}
+    names = recipe.members or [*sorted(from_preset, key=lambda name: rank[name]), *recipe.member]
+    # A member that has settings and is not trained is built too, so that a mistake in them is reported.
+    built = {
+        name: _method(name, from_preset.get(name), tuned.get(name, {}), recipe.member.get(name, {}))
+        for name in (*names, *recipe.member)
     }
-    extras = rating.extras(recipe.preset, shape, strategy) if shape.ratings and not recipe.members else []
+    methods = {name: built[name] for name in names}
+
+    def serving(kind: type, listed: Collection[str]) -> list[str]:
+        """A preset's member serves only the blend that it is listed for. A user's serves every blend that it can."""
+        return [
+            name
+            for name, method in methods.items()
+            if isinstance(method, kind) and (recipe.members or name in listed or name not in from_preset)
+        ]
+
+    preset, objectives = recipe.preset, {}
+    if shape.ratings:
+        objectives["rating"] = Objective(serving(Rater, raters), presets.rating_holdouts(preset, shape, strategy))
+    objectives["ranking"] = Objective(serving(Ranker, rankers), presets.ranking_holdouts(preset, shape, strategy))
+    extras = presets.extra_raters(preset, shape, strategy) if shape.ratings and not recipe.members else []
     return Plan(methods, objectives, extras=extras)
 
 
-def _method(name: str, offered: Method | None, tuned: Mapping[str, Any], recipe: Recipe) -> Method:
+def _method(name: str, from_preset: Method | None, tuned: Mapping[str, Any], given: Mapping[str, Any]) -> Method:
+    """One member's method, with the `given` settings over the tuned ones over the preset's."""
     if name in (BLEND, BIASES, TRENDING):
         raise RecsysError(f"A member cannot be called {name!r}, which names a row of the results. Rename it.")
-    own = dict(recipe.member.get(name, {}))
-    if offered is None and "method" not in own and name not in METHODS:
+    if from_preset is None and "method" not in given and name not in METHODS:
         raise RecsysError(
             f"There is no member called {name!r}. Choose from {', '.join(METHODS)}; "
             f"or give it a `method` under [member.{name}] in the config."
         )
-    kind = method_class(str(own.pop("method", method_name(offered) if offered else name)))
-    inherited = offered.model_dump() | dict(tuned) if offered and type(offered) is kind else dict(tuned)
-    return checked(kind, {key: inherited[key] for key in inherited.keys() & kind.model_fields} | own, f"member.{name}")
+    settings = dict(given)
+    kind = method_class(str(settings.pop("method", method_name(from_preset) if from_preset else name)))
+    inherited = from_preset.model_dump() if from_preset and type(from_preset) is kind else {}
+    inherited |= {key: value for key, value in tuned.items() if key in kind.model_fields}
+    return checked(kind, inherited | settings, f"member.{name}")
 
 
-def afford(plan: Plan, shape: Shape, budget: Budget) -> Plan:
-    """Scale members down, or leave them out, until the plan suits the data and the budget."""
-    wished, reasons = plan.methods, {}
-    for name, method in wished.items():
+def fit_to_budget(plan: Plan, shape: Shape, budget: Budget) -> Plan:
+    """Scale members down, or leave them out, until the plan suits the data and the budget. Its notes say how.
+
+    Raises:
+        RecsysError: If no member is left.
+    """
+    requested, reasons = plan.methods, {}
+    for name, method in requested.items():
         if obstacle := method.obstacle(shape):
-            plan, reasons[name] = plan.without([name]), obstacle
+            plan = plan.without([name])
+            reasons[name] = obstacle
         while name in plan.methods and footprint(plan.methods[name], shape) > budget.memory:
             needs = f"{footprint(method, shape) / GB:,.1f} GB"
             reasons[name] = f"it would need {needs} of memory, and the budget leaves {max(budget.memory, 0) / GB:.1f}"
             smaller = plan.methods[name].cheaper(shape)
             plan = plan.using({name: smaller}) if smaller else plan.without([name])
-    while (step := _quicker(plan, shape, budget.seconds)) is not None:
+    while (step := _one_step_quicker(plan, shape, budget.seconds)) is not None:
         name, plan = step
         reasons[name] = "the time budget is too short for more"
-    notes = {name: f"{_change(wished[name], plan.methods.get(name))}: {reason}" for name, reason in reasons.items()}
+    notes = {name: f"{_change(requested[name], plan.methods.get(name))}: {why}" for name, why in reasons.items()}
     if not plan.methods:
         raise RecsysError(
             f"No member can be trained ({'; '.join(f'{name} is {note}' for name, note in notes.items())}). "
@@ -145,23 +175,27 @@ def afford(plan: Plan, shape: Shape, budget: Budget) -> Plan:
     return replace(plan, notes=notes)
 
 
-def _quicker(plan: Plan, shape: Shape, seconds: float) -> tuple[str, Plan] | None:
-    """One step toward the time budget, taken from the member that costs most for its place in the order of value."""
+def _one_step_quicker(plan: Plan, shape: Shape, seconds: float) -> tuple[str, Plan] | None:
+    """A member's name, and the plan with it scaled down or left out. None if the plan is quick enough, or minimal.
+
+    The member is the one with the highest cost times rank. The first member of a blend is never left out.
+    """
     costs = {name: method.cost(shape).seconds * plan.fits(name) for name, method in plan.methods.items()}
     if sum(costs.values()) <= seconds:
         return None
-    leaders = {members[0] for members, _ in plan.objectives.values() if members}
-    weighed = {name: cost * (place + 1) for place, (name, cost) in enumerate(costs.items())}
-    for name in sorted(weighed, key=weighed.__getitem__, reverse=True):
+    firsts = {members[0] for members, _ in plan.objectives.values() if members}
+    burdens = {name: cost * rank for rank, (name, cost) in enumerate(costs.items(), 1)}
+    for name in sorted(burdens, key=lambda name: burdens[name], reverse=True):
         if smaller := plan.methods[name].cheaper(shape):
             return name, plan.using({name: smaller})
-        if name not in leaders:
+        if name not in firsts:
             return name, plan.without([name])
     return None
 
 
-def _change(wished: Method, planned: Method | None) -> str:
+def _change(requested: Method, planned: Method | None) -> str:
     if planned is None:
         return "left out"
-    before = describe(wished)
-    return "scaled down to " + ", ".join(f"{k} = {v}" for k, v in describe(planned).items() if before.get(k) != v)
+    before = describe(requested)
+    changed = [f"{key} = {value}" for key, value in describe(planned).items() if before.get(key) != value]
+    return f"scaled down to {', '.join(changed)}"

@@ -1,4 +1,4 @@
-"""Folds and fitted members, kept under a hash of all that made them."""
+"""The store: a cache of folds and fitted members, each under a hash of the data, settings and code that made it."""
 
 import ast
 import hashlib
@@ -16,10 +16,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
-import recsys
 from recsys.system.home import folder
 
-COMPLETE = ".complete"
+COMPLETE = ".complete"  # the file that marks an entry as whole
+PACKAGE = Path(__file__).parents[1]
+FITTING_FOLDERS = ("blending", "core", "data", "kernels", "members", "model", "training")
 FITTING_LIBRARIES = (
     "faiss-cpu",
     "implicit",
@@ -35,6 +36,7 @@ FITTING_LIBRARIES = (
 
 
 def key_of(*parts: object) -> str:
+    """A hash of values that can be written as JSON."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
 
 
@@ -44,9 +46,7 @@ def code_version() -> str:
 
     Comments, docstrings and layout do not count.
     """
-    root = Path(recsys.__file__).parent
-    shaping = ("blending", "core", "data", "kernels", "members", "model", "presets", "training")
-    files = [*root.glob("*.py"), *(file for name in shaping for file in (root / name).rglob("*.py"))]
+    files = [*PACKAGE.glob("*.py"), *(file for name in FITTING_FOLDERS for file in (PACKAGE / name).rglob("*.py"))]
     return key_of([_syntax(file) for file in sorted(files)], [version(name) for name in FITTING_LIBRARIES])
 
 
@@ -64,22 +64,22 @@ def _syntax(file: Path) -> str:
 
 
 def entry_key(*parts: object) -> str:
-    """The prefix lets `trim` tell entries from anything else that a user keeps in the same place."""
+    """The key of an entry that today's code makes from `parts`. By its prefix, `trim` knows it from a user's files."""
     return f"entry-{key_of(code_version(), *parts)}"
 
 
 class Entry(NamedTuple):
-    """Entries sort in the order in which they are deleted."""
+    """An entry as `trim` sees it. Entries sort in the order in which they are deleted."""
 
     complete: bool
-    used: float
+    last_used: float
     path: str
     size: int
 
 
 @dataclass(frozen=True)
 class Store:
-    """Entries are folders, which count once they are complete. A remote store is mirrored in the local home."""
+    """A cache of folders by key, at a path or a URL. A remote store is mirrored in the local home."""
 
     url: str
 
@@ -94,11 +94,11 @@ class Store:
     def find(self, key: str) -> Path | None:
         """The entry as a local folder, if it is complete."""
         entry = self.local / key
-        if self.remote and not self._files.exists(self._far(key, COMPLETE)):
+        if self.remote and not self._files.exists(self._remote_path(key, COMPLETE)):
             return None  # even if it is mirrored here, since a worker would not find it
         if self.remote and not (entry / COMPLETE).exists():
             with self._drafting(key) as draft:
-                self._files.get(self._far(key, ""), str(draft), recursive=True)
+                self._files.get(self._remote_path(key, ""), str(draft), recursive=True)
         try:
             os.utime(entry / COMPLETE)
         except FileNotFoundError:
@@ -106,6 +106,7 @@ class Store:
         return entry
 
     def open(self, key: str) -> Path:
+        """As `find`, but raises FileNotFoundError if there is no such entry."""
         if entry := self.find(key):
             return entry
         raise FileNotFoundError(f"{self.url} has no entry {key}; every worker must reach the same `resources.store`")
@@ -116,15 +117,15 @@ class Store:
         with self._drafting(key) as draft:
             yield draft
             if self.remote:
-                self._files.put(f"{draft}/", self._far(key, ""), recursive=True)
-                self._files.pipe(self._far(key, COMPLETE), b"\n")
+                self._files.put(f"{draft}/", self._remote_path(key, ""), recursive=True)
+                self._files.pipe(self._remote_path(key, COMPLETE), b"\n")
 
     def trim(self, limit: float, spare_seconds: float = 0) -> None:
         """Delete unfinished entries, then the least recently used down to `limit` bytes, sparing any used lately."""
         entries = sorted(self._entries())
         total = sum(entry.size for entry in entries)
         for entry in entries:
-            spared = spare_seconds and entry.used > time.time() - spare_seconds
+            spared = spare_seconds and entry.last_used > time.time() - spare_seconds
             if spared or (entry.complete and total <= limit):
                 continue
             if entry.complete:  # the mark goes first, so that what a kill leaves of the entry does not count
@@ -158,7 +159,7 @@ class Store:
                 if not (self.local / key).exists():  # else another process finished the same work first
                     raise
 
-    def _far(self, key: str, name: str) -> str:
+    def _remote_path(self, key: str, name: str) -> str:
         return f"{self.url.rstrip('/')}/{key}/{name}"
 
     @property

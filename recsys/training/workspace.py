@@ -17,34 +17,41 @@ from recsys.training.store import Store
 
 
 class Workspace(NamedTuple):
+    """The store, which runs share, and a temporary folder for one run."""
+
     store: Store
     scratch: Path
 
 
 @contextmanager
 def workspace(resources: Resources) -> Iterator[Workspace]:
+    """Open the workspace for a run. Afterwards the store is trimmed to its limit."""
     store = Store(resources.store or str(folder("store")))
-    with tidied({store, Store(str(store.local))}, resources), TemporaryDirectory(dir=folder("scratch")) as scratch:
+    with (
+        _trimmed_afterwards({store, Store(str(store.local))}, resources),
+        TemporaryDirectory(dir=folder("scratch")) as scratch,
+    ):
         yield Workspace(store, Path(scratch))
 
 
 def mirror(store: Store, resources: Resources) -> AbstractContextManager[None]:
-    """For a task on a worker, which keeps its own copies of a remote store's entries."""
-    return tidied([Store(str(store.local))], resources) if store.remote else nullcontext()
+    """Trim a Dask worker's own copies of a remote store's entries, after the task that runs in this block."""
+    return _trimmed_afterwards([Store(str(store.local))], resources) if store.remote else nullcontext()
 
 
 def workspace_lock() -> ReadWriteLock:
-    """Runs are its readers, and whatever deletes their files is its writer. Close it after use."""
+    """The lock that runs hold for reading, and that is held for writing to delete their files. Close it after use."""
     return ReadWriteLock(folder("locks") / "workspace.lock", is_singleton=False)
 
 
 @contextmanager
-def tidied(stores: Iterable[Store], resources: Resources) -> Iterator[None]:
-    """Runs share a lock, and the last one to leave tidies up: after itself, and after any that were killed.
+def _trimmed_afterwards(stores: Iterable[Store], resources: Resources) -> Iterator[None]:
+    """Hold the workspace lock. The last run to release it trims the stores, and deletes what killed runs left.
 
     The day's entries stay after a failure, for the next try, and in a store that other machines may be using.
     """
-    lock, finished = workspace_lock(), False
+    lock = workspace_lock()
+    finished = False
     try:
         with lock.read_lock():
             yield
@@ -53,4 +60,5 @@ def tidied(stores: Iterable[Store], resources: Resources) -> Iterator[None]:
         with closing(lock), suppress(Timeout), lock.write_lock(blocking=False):
             shutil.rmtree(folder("scratch"))
             for store in stores:
-                store.trim(resources.store_gb * GB, 0 if finished and store.url != resources.store else DAY)
+                spare_today = not finished or store.url == resources.store
+                store.trim(resources.store_gb * GB, spare_seconds=DAY if spare_today else 0)

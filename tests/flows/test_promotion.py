@@ -5,13 +5,14 @@ import pytest
 from planted import SEED
 from projects import EVENTS
 
-from recsys.config import Config
+from recsys.config import Recipe, Resources
+from recsys.data.read import read_dataset
 from recsys.data.synthetic import sample
 from recsys.errors import RecsysError
 from recsys.members import build
-from recsys.retraining import intake
 from recsys.tracking.embedded import look_up
-from recsys.training.jobs import run
+from recsys.training.fitter import Fitter
+from recsys.training.split import Split
 from recsys.training.store import Store
 
 FULL = ["svd", "ease", "popular"]
@@ -74,7 +75,7 @@ def test_a_refit_that_was_corrupted_is_refused(project):
     project.retrain(members=["svd"])
     project.export(EVENTS[:6200])
     store, svd = Store(str(project.home / "store")), build(project.registry.require().lineage().plan["methods"]["svd"])
-    fitter = intake.split(intake.read(Config.load(data="events.csv")), store, run)
+    fitter = Fitter(Split(read_dataset("events.csv")[0]), Recipe(), Resources(), store)
     before = fitter.training(fitter.split.final) and set(store.local.iterdir())
     fitter.fit({"svd": (svd, [fitter.split.final])})
     (refit,) = set(store.local.iterdir()) - before

@@ -7,8 +7,8 @@ from servers import LOOPBACK
 
 from recsys.data.read import read_dataset
 from recsys.errors import RecsysError
+from recsys.flows import inputs
 from recsys.flows.tasks import is_transient
-from recsys.retraining import intake
 from recsys.tracking.runs import Run
 
 
@@ -46,7 +46,7 @@ def test_a_night_survives_a_connection_that_drops_while_reading_and_uploading(pr
 
         monkeypatch.setattr(owner, name, flaky)
 
-    fail_once(intake, "read_dataset")
+    fail_once(inputs, "read_dataset")
     fail_once(Run, "upload_model")
     assert (project.retrain().outcome, pending) == ("promoted", {})
     assert len(project.registry.versions()) == 1

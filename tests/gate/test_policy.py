@@ -164,7 +164,7 @@ def test_a_fall_that_cannot_be_run_again_is_refused_if_the_champion_is_better_on
     assert verdict_after(stored, fallen, newest=Scorecards(fallen, fallen)).promote
 
 
-@pytest.mark.parametrize("known", [{}, UPGRADE, UPGRADE | {"same_question": False}])
+@pytest.mark.parametrize("known", [{}, UPGRADE, UPGRADE | {"same_protocol": False}])
 def test_harm_to_the_model_and_its_baseline_alike_is_refused(known):
     stored, harmed = lists_of(0.2), lists_of(0.02, trending=0.01)
     assert not verdict_after(stored, harmed, rerun=harmed, **known).promote
@@ -329,6 +329,5 @@ def test_an_honest_refit_passes_on_tiny_data(users, each, strategy):
 def test_an_honest_refit_passes_after_a_sale():
     dataset, _ = read_dataset(Shop(sale_days=(55,), seed=SEED).until(56))
     challenger = challenger_of(dataset, ["cooccurrence"])
-    assert [finding.fault for finding in check_artifact(challenger.evaluated, lambda: challenger.refitted)] == [
-        None
-    ] * 3
+    findings = check_artifact(challenger.evaluated, lambda: challenger.refitted)
+    assert [finding.fault for finding in findings] == [None] * 3

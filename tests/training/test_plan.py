@@ -5,7 +5,7 @@ import pytest
 from recsys.config import Recipe
 from recsys.errors import RecsysError
 from recsys.members.inputs import Shape
-from recsys.training.plan import GB, Budget, Plan, afford, footprint, wish
+from recsys.training.plan import GB, Budget, Plan, fit_to_budget, footprint, requested_plan
 
 SMALL = Shape(100_000, 1000, 1700, 100_000, 5, True, user_overlap=2e7, item_overlap=2e7)
 MANY_USERS = Shape(3_000_000, 150_000, 2000, 3_000_000, 5, True, user_overlap=2e10, item_overlap=2e8)
@@ -13,7 +13,7 @@ AMPLE = Budget(16 * GB, math.inf)
 
 
 def plan(shape=SMALL, budget=AMPLE, tuned={}, **recipe):  # noqa: B006
-    return afford(wish(Recipe(**recipe), shape, "time", tuned), shape, budget)
+    return fit_to_budget(requested_plan(Recipe(**recipe), shape, "time", tuned), shape, budget)
 
 
 def seconds(planned):

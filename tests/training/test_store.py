@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pytest
 
-import recsys
 from recsys.training.store import COMPLETE, Store, code_version, entry_key
 
 A, B, C = map(entry_key, "abc")
@@ -64,7 +63,7 @@ def version_of(tmp_path, monkeypatch):
         return code_version.__wrapped__()
 
     (tmp_path / "members").mkdir()
-    monkeypatch.setattr(recsys, "__file__", str(tmp_path / "__init__.py"))
+    monkeypatch.setattr("recsys.training.store.PACKAGE", tmp_path)
     return version_of
 
 

@@ -4,7 +4,7 @@ from planted import SEED, planted
 
 from recsys.config import Recipe, Resources
 from recsys.training.fitter import Fitter
-from recsys.training.plan import wish
+from recsys.training.plan import requested_plan
 from recsys.training.split import Split
 from recsys.training.store import Store
 from recsys.training.tuning import UNMEASURED, _clearly_less, _quotas
@@ -28,7 +28,9 @@ def test_two_users_are_too_few_to_tell():
 @pytest.mark.parametrize(("strategy", "all_tuned"), [("time", False), ("random", True)])
 def test_under_a_time_split_best_leaves_the_raters_of_default_untuned(strategy, all_tuned, tmp_path):
     fitter = Fitter(Split(planted(), strategy), Recipe(preset="best"), Resources(), Store(str(tmp_path)))
-    tuned = {search.name for search in _quotas(fitter, wish(fitter.recipe, fitter.shape, strategy, {}), 10_000)}
+    tuned = {
+        search.name for search in _quotas(fitter, requested_plan(fitter.recipe, fitter.shape, strategy, {}), 10_000)
+    }
     assert {"wals", "ease"} <= tuned
     usual = {"bpmf", "rbm", "knn", "svd"}
     assert tuned & usual == (usual if all_tuned else set())

@@ -1,10 +1,14 @@
-"""The experiments that give the gate's policy its evidence, and when each of them is a fair one."""
+"""The experiments that compare a challenger with the champion, and when each of them is fair.
+
+- Replay: the champion's members and settings, fitted by today's code on today's folds.
+- Rerun: today's pipeline, on the test that an earlier version took.
+- Head to head: both models, on the newest events, which neither has seen.
+"""
 
 import logging
 from dataclasses import dataclass
 from functools import cached_property, partial
 from operator import attrgetter
-from typing import Any
 
 import numpy as np
 from pydantic import ValidationError
@@ -15,37 +19,40 @@ from recsys.evaluation.evaluate import Evaluation, evaluate
 from recsys.evaluation.live import evaluate_stored
 from recsys.evaluation.scorecard import Scorecard, Scorecards
 from recsys.gate.policy import EarlierTest, Evidence, Replay
-from recsys.retraining.challenger import Challenger
-from recsys.retraining.intake import Champion
+from recsys.pipeline import Ensemble, score_plan
 from recsys.tracking.lineage import Lineage, StoredTest
 from recsys.tracking.packaging import unpack
+from recsys.tracking.registry import Champion
 from recsys.training.fitter import Fitter
-from recsys.training.plan import Budget, Plan, afford
+from recsys.training.plan import Budget, Plan, fit_to_budget
 from recsys.training.split import Fold, Split
-from recsys.training.stages import Trained, stack, train
 
 log = logging.getLogger(__name__)
 
-# By what share the events of a stored test's period may differ, for a rerun to count as the same test.
-NEAR = 0.02
-FAR = 0.1  # where the difference leaves the tested rows alone: old rows under a time split, new ones without times
+# The share by which the events of a stored test's period may differ, for a rerun to count as the same test.
+TOLERANCE = 0.02
+WIDE_TOLERANCE = 0.1  # for rows that are not tested: old ones under a time split, new ones where there are no times
 MAX_GROWTH = 1.5  # of the data, beyond which an earlier version knew too little to be a reference
 
 
 @dataclass(frozen=True)
 class Experiments:
-    challenger: Challenger
+    """The experiments on one challenger, which is given by its fitter, its ensemble and its lineage."""
+
+    fitter: Fitter
+    ensemble: Ensemble
+    lineage: Lineage
     champion: Champion
 
     def evidence(self) -> Evidence:
-        """What is known now, with functions for the experiments, which the policy calls as it needs them."""
-        ours, theirs = self.challenger.lineage, self.champion.lineage
+        """What is known now, with a function for each experiment, which the policy calls only if it needs it."""
+        ours, theirs = self.lineage, self.champion.lineage
         today, then = ours.pipeline, theirs.pipeline
         reference = None if self.reference is self._champions_test else self.reference
         return Evidence(
             champion=self._earlier_test("the champion", self._champions_test),
             reference=self._earlier_test(f"version {reference.version}", reference) if reference else None,
-            same_question=_question(ours) == _question(theirs),
+            same_protocol=ours.protocol == theirs.protocol,
             settings_changed=(today.recipe, today.budgets) != (then.recipe, then.budgets),
             code_or_inputs_changed=(today.code, today.inputs) != (then.code, then.inputs),
             losses=theirs.losses,
@@ -58,7 +65,7 @@ class Experiments:
 
     @cached_property
     def reference(self) -> StoredTest:
-        """The champion's reference while its test can be run again, and after that the champion's own test."""
+        """The oldest test to measure slow decay by: the champion's reference while it can be rerun, else its own."""
         earlier = self.champion.lineage.reference
         if earlier and self._can_rerun(earlier) and len(self._dataset.events) <= MAX_GROWTH * earlier.events:
             return earlier
@@ -69,108 +76,98 @@ class Experiments:
         return self.champion.lineage.stored_test(self.champion.version.number)
 
     @property
-    def _fitter(self) -> Fitter:
-        return self.challenger.trained.fitter
+    def _dataset(self) -> Dataset:
+        return self.fitter.split.dataset
 
     @property
-    def _dataset(self) -> Dataset:
-        return self._fitter.split.dataset
+    def _plan(self) -> Plan:
+        return self.ensemble.trained.plan
 
     def _earlier_test(self, name: str, test: StoredTest) -> EarlierTest:
         return EarlierTest(name, test.scorecard, partial(self._rerun, test))
 
     def _missing_members(self) -> list[str]:
-        """A member whose name now stands for another method is missing too."""
-        ours, theirs = self.challenger.lineage.plan["methods"], self.champion.lineage.plan["methods"]
+        """The champion's members that the challenger lacks, or that it has with another method."""
+        ours, theirs = self.lineage.plan["methods"], self.champion.lineage.plan["methods"]
         return [name for name, method in theirs.items() if ours.get(name, {}).get("method") != method["method"]]
 
     def _replay(self) -> Replay | None:
-        if self._repeats_champion():
+        if self._has_champions_recipe():
             return None
         log.info("Fitting the champion's settings on today's folds, to compare like with like")
-        fitter, ours, champion = self._fitter, self.challenger.trained.plan, self.champion.lineage
+        fitter, champion = self.fitter, self.champion.lineage
         try:
             theirs = Plan.from_json(champion.plan)
         except (RecsysError, ValidationError) as error:
             raise RecsysError(
-                "The champion has a method or a setting that this release lacks, so the two cannot be compared. "
+                "The champion has a method or a setting that can no longer be fitted, so the two cannot be compared. "
                 "Retrain once with --accept-change."
             ) from error
         # Today's data may have an objective that the champion's had not. There, the challenger's members stand in.
-        objectives = {name: theirs.objectives.get(name, own) for name, own in ours.objectives.items()}
+        objectives = {name: theirs.objectives.get(name, ours) for name, ours in self._plan.objectives.items()}
         budget = Budget.of(fitter.resources.model_copy(update=champion.budgets.model_dump()), fitter.shape)
-        plan = Plan(ours.methods | theirs.methods, objectives, extras=theirs.extras)
-        trained = train(fitter, afford(plan, fitter.shape, budget))
-        return Replay(self._test(trained), sorted(trained.failures.keys() & champion.members))
+        plan = Plan(self._plan.methods | theirs.methods, objectives, extras=theirs.extras)
+        trained, evaluation = score_plan(fitter, fit_to_budget(plan, fitter.shape, budget))
+        return Replay(self._scorecard(evaluation), sorted(trained.failures.keys() & champion.members))
 
-    def _repeats_champion(self) -> bool:
-        """Presets follow the data's size, so the same settings may give another plan. That is no change of recipe."""
-        ours, theirs, plan = self.challenger.lineage, self.champion.lineage, self.challenger.trained.plan
+    def _has_champions_recipe(self) -> bool:
+        """Whether a replay would repeat the challenger. A plan that differs only as the data has grown counts too."""
+        ours, theirs = self.lineage, self.champion.lineage
         settings = attrgetter("recipe", "budgets", "code", "tuned")
-        kept_all = set(theirs.members) <= plan.methods.keys() - plan.notes
+        kept_all = set(theirs.members) <= self._plan.methods.keys() - self._plan.notes
         return ours.plan == theirs.plan or (kept_all and settings(ours) == settings(theirs))
 
     def _can_rerun(self, test: StoredTest) -> bool:
+        """Whether today's data still holds about the same events that the test was cut from."""
         time = self._dataset.events.time
         if test.newest is None:
-            return -NEAR <= len(time) / test.events - 1 <= FAR
-        dropped = FAR if _question(self.champion.lineage)["split"] == "time" else NEAR
+            return -TOLERANCE <= len(time) / test.events - 1 <= WIDE_TOLERANCE
+        may_drop = WIDE_TOLERANCE if self.champion.lineage.protocol["split"] == "time" else TOLERANCE
         events = int(np.count_nonzero(time <= test.newest))
-        return self._dataset.timed and -dropped <= events / test.events - 1 <= NEAR
+        return self._dataset.timed and -may_drop <= events / test.events - 1 <= TOLERANCE
 
     def _rerun(self, test: StoredTest) -> Scorecard | None:
-        """Today's pipeline on the events of a stored test's period, with that test's question."""
         if not self._can_rerun(test):
             return None
-        fitter, question = self._fitter, _question(self.champion.lineage)
+        fitter, protocol = self.fitter, self.champion.lineage.protocol
         then = self._dataset if test.newest is None else self._dataset.until(test.newest)
-        if len(then.events) == len(self._dataset.events) and question == _question(self.challenger.lineage):
-            return self.challenger.scorecard  # today's test is that test
+        if len(then.events) == len(self._dataset.events) and protocol == self.lineage.protocol:
+            return self.lineage.stored_scorecard  # today's test is that test
         log.info("Running today's pipeline on the test of version %d, to compare like with like", test.version)
-        recipe = fitter.recipe.model_copy(update=question)
+        recipe = fitter.recipe.model_copy(update=protocol)
         test_size = recipe.test_size
         if isinstance(test_size, float) and recipe.split == "time":
             test_size *= test.events / len(then.events)  # the same rows, although a window has dropped old ones
         earlier = Fitter(Split(then, recipe.split, test_size), recipe, fitter.resources, fitter.store, fitter.runner)
-        return self._test(train(earlier, self.challenger.trained.plan))
+        _, evaluation = score_plan(earlier, self._plan)
+        return self._scorecard(evaluation)
 
     def _head_to_head(self) -> Scorecards | None:
         if not (fold := self._newest_events()):
             return None
         log.info("Comparing the challenger with the champion on the newest events")
-        methods = self.challenger.trained.plan.methods
-        outcomes = self._fitter.fit({name: (method, [fold]) for name, method in methods.items()})
-        if any(outcome.error for outcome in outcomes.values()):
+        fits = self.fitter.fit({name: (method, [fold]) for name, method in self._plan.methods.items()})
+        if any(fit.outcome.error for fit in fits.values()):
             return None
-        test = self.challenger.trained.holdout(fold, methods)
+        test = self.fitter.holdout(self._plan.methods, fold)
         try:
             theirs = evaluate_stored(unpack(self.champion.version.folder()), self._dataset, test)
         except RecsysError as error:
             log.warning("The champion could not be measured on the newest events: %s", error)
             return None
-        return Scorecards(self._scorecard(evaluate(test, *self.challenger.blends)), self._scorecard(theirs))
+        return Scorecards(self._scorecard(evaluate(test, *self.ensemble.blends)), self._scorecard(theirs))
 
     def _newest_events(self) -> Fold | None:
-        """Of the test's events that came after the champion's data, the later half; and all earlier events to fit."""
+        """A fold that holds out the later half of the test events that are newer than the champion's data."""
         times, time = self.champion.lineage.profile.times, self._dataset.events.time
         if times is None:
             return None
-        new = self._fitter.split.test.held_out & (time > (times.end or times.newest))
+        new = self.fitter.split.test.held_out & (time > (times.end or times.newest))
         if not new.any():
             return None
-        start = np.quantile(time[new], 0.5, method="higher")  # events of that very moment, or day, are answered too
+        start = np.quantile(time[new], 0.5, method="higher")  # events of that very moment, or day, are held out too
         fit = time < start
         return Fold("the newest events", fit, new & ~fit) if fit.any() else None
 
-    def _test(self, trained: Trained) -> Scorecard:
-        return self._scorecard(evaluate(trained.test(), *stack(trained)))
-
     def _scorecard(self, evaluation: Evaluation) -> Scorecard:
         return Scorecard.of(evaluation, self._dataset.users)
-
-
-def _question(version: Lineage) -> dict[str, Any]:
-    """The settings that decide what a version's test asks. Results under different ones cannot be compared."""
-    recipe = version.recipe
-    split = recipe.split or ("time" if version.profile.times else "random")
-    return {"split": split, "test_size": recipe.test_size, "repeats": recipe.repeats, "liked_from": recipe.liked_from}

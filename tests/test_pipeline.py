@@ -4,6 +4,7 @@ from projects import EVENTS
 import recsys
 
 
+@pytest.mark.retrain
 def test_a_frame_is_fitted_with_no_stores_and_the_same_seed_gives_the_same_model(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     first, again, other = (recsys.fit(EVENTS[:4000], members=["bpmf", "als"], seed=seed) for seed in (0, 0, 1))

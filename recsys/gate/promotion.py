@@ -1,0 +1,158 @@
+"""Taking a new model through the gate and into the registry: package, judge, register."""
+
+import logging
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from recsys import pipeline
+from recsys.config import Config, GateSettings
+from recsys.core.dataset import Dataset
+from recsys.errors import RecsysError
+from recsys.gate import policy
+from recsys.gate.experiments import Experiments
+from recsys.gate.integrity import check_artifact
+from recsys.gate.policy import Verdict
+from recsys.model.recommender import Recommender
+from recsys.pipeline import Ensemble
+from recsys.tracking import packaging
+from recsys.tracking.lineage import FILE as LINEAGE_FILE
+from recsys.tracking.lineage import Lineage, StoredTest
+from recsys.tracking.registry import CHALLENGER, Champion, Registry, find_champion
+from recsys.tracking.runs import MODEL, Run
+from recsys.tracking.version import Version
+from recsys.training.fitter import Fitter
+from recsys.training.store import code_version, key_of
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Challenger:
+    """A packaged model that has yet to pass the gate."""
+
+    ensemble: Ensemble
+    lineage: Lineage
+    evaluated: Recommender  # the model that took the test
+    folder: Path  # an MLflow model, refitted on all rows
+
+    @cached_property
+    def refitted(self) -> Recommender:
+        """The packaged model, loaded as a user would load it."""
+        return packaging.unpack(self.folder)
+
+
+class Judgement(NamedTuple):
+    """The gate's verdict on a challenger, before it is registered."""
+
+    verdict: Verdict
+    reference: StoredTest | None  # the earlier test that the challenger's successors will also be held to
+
+
+class Registered(NamedTuple):
+    """A challenger's version in the registry, and whether it became the champion."""
+
+    version: Version
+    verdict: Verdict
+
+
+def package(fitter: Fitter, ensemble: Ensemble, lineage: Lineage, folder: Path) -> Challenger:
+    """Write the refitted ensemble and its lineage to a new folder, as an MLflow model."""
+    log.info("Packaging the model")
+    packaging.package(pipeline.assemble(fitter, ensemble, fitter.split.final, {"metrics": lineage.metrics}), folder)
+    (folder / LINEAGE_FILE).write_text(lineage.model_dump_json())
+    return Challenger(ensemble, lineage, pipeline.assemble(fitter, ensemble, fitter.split.test), folder)
+
+
+def judge(
+    fitter: Fitter, challenger: Challenger, champion: Champion | None, settings: GateSettings, accept_change: bool
+) -> Judgement:
+    """Gather the evidence on a challenger, and let the policy decide. This may fit members for the experiments."""
+    log.info("Judging the challenger")
+    scorecard = challenger.lineage.stored_scorecard
+    integrity = check_artifact(challenger.evaluated, lambda: challenger.refitted)
+    if champion is None:
+        return Judgement(policy.judge(scorecard, integrity, None, settings, accept_change), None)
+    experiments = Experiments(fitter, challenger.ensemble, challenger.lineage, champion)
+    verdict = policy.judge(scorecard, integrity, experiments.evidence(), settings, accept_change)
+    return Judgement(verdict, experiments.reference if verdict.keeps_reference else None)
+
+
+def register(
+    run: Run,
+    uri: str,
+    challenger: Challenger,
+    judgement: Judgement,
+    champion: Champion | None,
+    config: Config,
+    accept_change: bool,
+) -> Registered | None:
+    """Add the challenger to the registry, under the alias `champion` or `challenger`. It is safe to repeat.
+
+    Args:
+        run: The retrain's MLflow run.
+        uri: Where the challenger's folder was uploaded.
+        challenger: The model.
+        judgement: The gate's verdict on it.
+        champion: The champion when it was judged.
+        config: The retrain's settings.
+        accept_change: Whether the user gave --accept-change, which lifts a hold on promotion.
+
+    Returns:
+        None, with nothing registered, if another champion has been promoted since it was judged.
+    """
+    registry = Registry(config.model)
+    with registry.lock():  # MLflow sets an alias unconditionally, so the check and the change share a lock
+        if _number(find_champion(config.model, accept_change)) != _number(champion):
+            return None
+        # From the file, out of which any users who were forgotten during this retrain have been erased.
+        lineage = Lineage.model_validate_json((challenger.folder / LINEAGE_FILE).read_bytes())
+        lineage = lineage.model_copy(update={"reference": judgement.reference, "losses": judgement.verdict.losses})
+        run.write(f"{MODEL}/{LINEAGE_FILE}", lineage.model_dump_json())
+        verdict = policy.under_hold(judgement.verdict, registry.hold(), accept_change)
+        version = next((one for one in registry.versions() if one.run_id == run.id), None)  # if this is a retry
+        if version is None:
+            description = (
+                f"{verdict.headline}\n\nTrained on {challenger.lineage.profile.events:,} events from "
+                f"{lineage.source or 'the generated sample'}. Members: {', '.join(lineage.members) or 'none'}."
+            )
+            version = registry.register(run.id, uri, description, is_sample=not lineage.source)
+        if verdict.promote:
+            registry.promote(version.number)
+        else:
+            registry.alias(version, CHALLENGER)
+        # The key comes last, so that a retrain is done again if it was cut short, lost a member or met a hold.
+        if not lineage.failures and verdict == judgement.verdict:
+            registry.tag(version, key=_retrain_key(lineage.fingerprint, config, verdict.promote))
+        return Registered(version, verdict)
+
+
+def already_trained(dataset: Dataset, config: Config, champion: Champion | None, accept_change: bool) -> Version | None:
+    """The version that this data, these settings and this code already gave, unless it should be judged again."""
+    if champion is None:
+        return None
+    registry = Registry(config.model)
+    if accept_change:
+        versions = [] if registry.hold() else [champion.version]
+    else:
+        versions = [champion.version, *registry.versions()[:1]]
+    keys = [_retrain_key(dataset.fingerprint, config, promoted) for promoted in (True, False)]
+    for version in versions:
+        if version.tags.get("key") in keys:
+            with suppress(RecsysError):  # if its files are damaged, it is made again
+                packaging.unpack(version.folder())
+                return version
+    return None
+
+
+def _retrain_key(fingerprint: str, config: Config, promoted: bool) -> str:
+    """A hash that two retrains share if they give the same model. A refusal also depends on the gate's settings."""
+    settings = config.recipe.model_dump(mode="json"), config.budgets.model_dump()
+    key = key_of(fingerprint, settings, code_version())
+    return key if promoted else key_of(key, config.gate.model_dump())
+
+
+def _number(champion: Champion | None) -> int | None:
+    return champion.version.number if champion else None

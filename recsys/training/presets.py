@@ -1,0 +1,176 @@
+"""The members that each preset trains, and the number of hold-outs that their blends learn from.
+
+A preset may depend on the shape of the data and on the split, and on nothing else about the data.
+"""
+
+from typing import Any
+
+from recsys.config import Preset, Strategy
+from recsys.members import build, methods_of
+from recsys.members.contract import Method, Ranker, Rater
+from recsys.members.inputs import Shape
+from recsys.training.split import Holdouts
+
+SMALL, MEDIUM, LARGE = 30_000, 300_000, 3_000_000  # ratings, or events
+MIN_NEURAL_EVENTS = 50_000  # with fewer, a neural network is not worth its time
+
+Descriptions = dict[str, dict[str, Any]]  # settings by member
+
+# After a cut in time, a user's next visit may be far off: the network looks further back and ahead, and is kept small.
+NEURAL_FOR_NEXT_VISIT = {
+    "factors": 32,
+    "hidden": 32,
+    "window": 128,
+    "horizon": 30,
+    "weight_decay": 0.5,
+    "dropout": 0.2,
+}
+WIDE_NEURAL = {"epochs": 8, "hidden": 256, "dropout": 0.1, "learning_rate": 0.008}
+NEXT_EVENT_EXAMPLES = {"fast": 400_000, "default": 2_500_000, "best": 8_000_000}
+NEXT_VISIT_EXAMPLES = {"fast": 200_000, "default": 400_000, "best": 1_500_000}
+RANKER_VARIANTS: Descriptions = {
+    "als_wide": {"method": "als", "factors": 128, "regularization": 2, "iterations": 10},
+    "als_narrow": {"method": "als", "factors": 16, "half_life": 0.1},
+    "ease_lasting": {"method": "ease", "half_life": None, "liked_only": False, "regularization": 4},
+}
+
+
+def rankers(preset: Preset, shape: Shape, strategy: Strategy) -> dict[str, Method]:
+    """The members that make lists, by name, the most valuable first."""
+    next_event = strategy == "last" and shape.timed
+    order = ["sequence", "neural", "ease", "popular"] if next_event else ["ease", "popular", "neural", "sequence"]
+    chosen: Descriptions = {name: {} for name in (*order, "als", "cooccurrence", "content", "neighbors")}
+    if next_event:
+        chosen["neural"] = (WIDE_NEURAL if preset == "best" else {}) | {"max_examples": NEXT_EVENT_EXAMPLES[preset]}
+    else:
+        chosen["neural"] = NEURAL_FOR_NEXT_VISIT | {"max_examples": NEXT_VISIT_EXAMPLES[preset]}
+    if strategy == "random":
+        chosen["ease"] = {"half_life": None, "regularization": 4}
+        chosen["als"] = {"half_life": None, "regularization": 2, "confidence": 2}
+    if preset == "best":
+        chosen["ease"] |= {"max_items": 8000}
+        chosen["als"] |= {"iterations": 12}
+        chosen |= {name: {} for name in methods_of(Ranker) if name not in chosen}
+        if not next_event:
+            chosen |= RANKER_VARIANTS
+    if preset == "fast" and shape.events > LARGE:
+        chosen["sequence"] = {"max_events": 1_500_000}
+        chosen["cooccurrence"] = {"stretch": 20}
+    left_out = _rankers_left_out(preset, shape, next_event)
+    return {name: build({"method": name} | settings) for name, settings in chosen.items() if name not in left_out}
+
+
+def _rankers_left_out(preset: Preset, shape: Shape, next_event: bool) -> set[str]:
+    if preset == "best":
+        return set()
+    is_left_out = {
+        "neighbors": True,
+        "content": not (shape.user_features or shape.item_features),
+        "sequence": not shape.timed,
+        "neural": not shape.timed or shape.events < MIN_NEURAL_EVENTS or (preset == "fast" and not next_event),
+        "als": preset == "fast" and (next_event or shape.events > LARGE),
+        "cooccurrence": preset == "fast" and next_event,
+    }
+    return {name for name, left_out in is_left_out.items() if left_out}
+
+
+def ranking_holdouts(preset: Preset, shape: Shape, strategy: Strategy) -> Holdouts:
+    """The ranking blend's hold-outs. Demand differs from one period to the next, so a time split gets the most."""
+    if preset == "best":
+        return Holdouts(5 if strategy == "time" else 4)
+    if strategy == "time" and shape.events <= LARGE:
+        return Holdouts(3)
+    return Holdouts(1 if preset == "fast" else 2)
+
+
+def raters(preset: Preset, shape: Shape, strategy: Strategy) -> dict[str, Method]:
+    """The members that predict ratings, by name, the most valuable first.
+
+    `best` starts with the members of `default`, unchanged, so its blend can always fall back on them. Its own larger
+    form of such a member follows as `<name>_large`.
+    """
+    if preset != "best":
+        return _sized_raters(preset, shape, strategy)
+    chosen = _sized_raters("default", shape, strategy)
+    for name, method in _sized_raters("best", shape, strategy).items():
+        if name not in chosen:
+            chosen[name] = method
+        elif method != chosen[name]:
+            chosen[f"{name}_large"] = method
+    return chosen
+
+
+def extra_raters(preset: Preset, shape: Shape, strategy: Strategy) -> list[str]:
+    """The raters that `best` adds to those of `default`. Other presets have none."""
+    if preset != "best":
+        return []
+    usual = raters("default", shape, strategy)
+    return [name for name in raters(preset, shape, strategy) if name not in usual]
+
+
+def rating_holdouts(preset: Preset, shape: Shape, strategy: Strategy) -> Holdouts:
+    """The rating blend's hold-outs.
+
+    Trees need many rows, so under a random split every row of medium-sized data is held out once. Older periods soon
+    grow stale, so under the other splits `best` takes no more hold-outs than `default`.
+    """
+    if preset == "fast" or shape.ratings > LARGE:
+        return Holdouts(1)
+    if strategy != "random":
+        return Holdouts(4 if SMALL < shape.ratings <= MEDIUM else 3)
+    if shape.ratings > MEDIUM:
+        return Holdouts(4 if preset == "best" else 2)
+    return Holdouts(9) if preset == "best" or shape.ratings > SMALL else Holdouts(3, 0.15)
+
+
+def _sized_raters(preset: Preset, shape: Shape, strategy: Strategy) -> dict[str, Method]:
+    """A preset's raters, each scaled down to a time that suits the preset and the size of the data."""
+    # Session biases (the setting `moods`) predict ratings of the same session well, and those of a later day poorly.
+    with_sessions = _bpmf(preset, shape)
+    without_sessions = with_sessions | {"moods": False, "taste_drift": 0, "rank": with_sessions["rank"] + 3}
+    first = without_sessions if strategy == "time" else with_sessions
+    if preset == "fast":
+        quick = first | {"sweeps": min(first["sweeps"], 60)}
+        chosen = {"bpmf": _scaled_to(quick, shape, seconds=min(1.5 + 4e-6 * shape.ratings, 65))}
+    else:
+        seconds = (1 if preset == "default" else 4) * min(4.5 + 1.1e-5 * shape.ratings, 150)
+        chosen = {"bpmf": _scaled_to(first, shape, 2 * seconds)}
+        if shape.timed and (strategy != "random" or preset == "best"):
+            name, second = ("bpmf_moods", with_sessions) if strategy == "time" else ("bpmf_calm", without_sessions)
+            chosen[name] = _scaled_to(second | {"sweeps": 60}, shape, 0.7 * seconds)
+        chosen |= {name: _scaled_to({"method": name}, shape, seconds) for name in _other_raters(preset, shape)}
+    if preset == "best" or shape.user_features or shape.item_features:
+        chosen["content"] = build({"method": "content"})
+    return chosen
+
+
+def _bpmf(preset: Preset, shape: Shape) -> dict[str, Any]:
+    """Settings for `bpmf`, with as many factors as the ratings of an average user or item can determine."""
+    density = shape.ratings / (shape.users + shape.items)
+    if density < 10:
+        rank, implicit, sweeps = 6, 32, 60
+    elif density < 60:
+        rank, implicit, sweeps = 14, 256, 120
+    else:
+        rank, implicit, sweeps = 38, 128, 90
+    if preset == "best" and density >= 10:
+        rank, implicit, sweeps = rank + 16, 256, 3 * sweeps
+    if preset != "best" and shape.ratings <= SMALL:
+        implicit, sweeps = min(implicit, 64), 60
+    return {"method": "bpmf", "rank": rank, "implicit": implicit, "sweeps": sweeps}
+
+
+def _other_raters(preset: Preset, shape: Shape) -> list[str]:
+    if preset == "best":
+        first = ["rbm", "classifier", "knn", "svd", "als", "neighbors", "wals", "svdpp"]
+        return first + [name for name in methods_of(Rater) if name not in (*first, "bpmf", "content")]
+    if SMALL < shape.ratings <= MEDIUM:
+        return ["rbm", "classifier", "knn", "svd", "als"]
+    return ["rbm", "knn", "svd", "als"]
+
+
+def _scaled_to(description: dict[str, Any], shape: Shape, seconds: float) -> Method:
+    method = build(description)
+    while method.cost(shape).seconds > seconds and (smaller := method.cheaper(shape)):
+        method = smaller
+    return method
