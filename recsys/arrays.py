@@ -1,4 +1,8 @@
-"""Named arrays: the form of everything that is fitted, and how it lies on disk."""
+"""Named arrays, which is the form of everything that is fitted: their types, and how to group, save and load them.
+
+A member's state is one flat `Arrays`. `nest` and `pack` put groups of arrays and sparse matrices into it, under dotted
+names, and `unnest` and `unpack` take them out again.
+"""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,49 +16,55 @@ Array = NDArray[Any]
 Mask = NDArray[np.bool_]  # one flag for each row, user or item
 Indices = NDArray[np.integer]  # codes of users or items, positions in another array, or an `indptr`
 Floats = NDArray[np.floating]  # scores, ratings, weights or times
-Arrays = dict[str, Array]
+Arrays = dict[str, Array]  # each name becomes a file's name
+CsrParts = tuple[Array, Array, Array]  # `indptr`, `indices` and `data`: a sparse matrix, as a kernel takes it
 
-MAPPED_BYTES = 2**20  # a mapping holds a file descriptor, and a model has hundreds of small arrays
+MAPPED_BYTES = 2**20  # only larger files are memory-mapped: each map holds a file descriptor, and a model has hundreds
 
 
 def nest(prefix: str, arrays: Mapping[str, Array]) -> Arrays:
+    """The arrays, with each name changed to `prefix.name`."""
     return {f"{prefix}.{name}": array for name, array in arrays.items()}
 
 
 def unnest(prefix: str, arrays: Mapping[str, Array]) -> Arrays:
+    """The inverse of `nest`: the arrays under a prefix, by their own names. It is empty if there are none."""
     start = f"{prefix}."
     return {name.removeprefix(start): array for name, array in arrays.items() if name.startswith(start)}
 
 
 def pack(prefix: str, matrix: sparse.csr_array) -> Arrays:
+    """A sparse matrix as four arrays under a prefix."""
     parts = {"data": matrix.data, "indices": matrix.indices, "indptr": matrix.indptr, "shape": np.array(matrix.shape)}
     return nest(prefix, parts)
 
 
 def unpack(prefix: str, arrays: Mapping[str, Array]) -> sparse.csr_array:
+    """The inverse of `pack`. Raises KeyError if no matrix was packed under the prefix."""
     data, indices, indptr, shape = (arrays[f"{prefix}.{part}"] for part in ("data", "indices", "indptr", "shape"))
     return sparse.csr_array((data, indices, indptr), shape=tuple(shape))
 
 
-def csr_parts(matrix: sparse.csr_array) -> tuple[Array, Array, Array]:
+def csr_parts(matrix: sparse.csr_array) -> CsrParts:
     """`indptr`, `indices` and `data`, in the one set of types that kernels are compiled for."""
     indptr, indices = matrix.indptr.astype(np.int64), matrix.indices.astype(np.int32, copy=False)
     return indptr, indices.view(np.uint32), matrix.data.astype(np.float32, copy=False)
 
 
-def offsets(counts: Array) -> Array:
-    """Where each of several consecutive runs starts, and where the last one ends."""
+def offsets(counts: Indices | Mask) -> Indices:
+    """The `indptr` of consecutive runs of these lengths: [2, 0, 3] gives [0, 2, 2, 5]. A mask counts as 0s and 1s."""
     return np.concatenate([[0], np.cumsum(counts, dtype=np.int64)])
 
 
 def save_arrays(folder: Path, arrays: Mapping[str, Array]) -> None:
+    """Write each array to `folder/name.npy`. Raises ValueError for an array of objects, since nothing is pickled."""
     folder.mkdir(parents=True, exist_ok=True)
     for name, array in arrays.items():
         np.save(folder / f"{name}.npy", array, allow_pickle=False)
 
 
 def load_arrays(folder: Path) -> Arrays:
-    """Large arrays are mapped, copy-on-write because Numba would compile every kernel again for read-only ones."""
+    """Read what `save_arrays` wrote. Maps are copy-on-write, since Numba would compile again for read-only arrays."""
     return {
         path.stem: np.asarray(np.load(path, mmap_mode="c" if path.stat().st_size > MAPPED_BYTES else None))
         for path in sorted(folder.glob("*.npy"))

@@ -1,4 +1,4 @@
-"""Every answer of a fitted rater, ours or Surprise's, as a table of the known users by the known items."""
+"""Every prediction of a fitted rater, ours or Surprise's, as a table of the known users by the known items."""
 
 from dataclasses import replace
 
@@ -11,6 +11,7 @@ from recsys.members.contract import Fitting
 
 
 def ours(method, training, folded=False):
+    """Fit one of our methods. If `folded`, every user is folded in as though new."""
     shape = (training.n_users - 1, training.n_items - 1)
     query, pairs = ask(training, *np.indices(shape).reshape(2, -1))
     if folded:
@@ -19,7 +20,7 @@ def ours(method, training, folded=False):
 
 
 def surprises(algorithm, training):
-    """Fitted by Surprise's usual route. Rows go in by code, since Surprise gives a tie to the earlier row."""
+    """Fit an algorithm by Surprise's usual route. Rows go in by code, since it gives a tie to the earlier row."""
     rated = training.history.rated
     frame = pd.DataFrame({"user": rated.user, "item": rated.item, "rating": rated.rating.astype(float)})
     data = surprise.Dataset.load_from_df(frame.sort_values(["user", "item"]), surprise.Reader())

@@ -1,1 +1,1 @@
-"""Compiled building blocks that several parts of the library share."""
+"""Numba kernels that several modules share. They take plain arrays, and know nothing of events or members."""

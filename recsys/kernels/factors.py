@@ -5,19 +5,20 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from recsys.arrays import Array, Arrays, nest
-from recsys.core.events import History
+from recsys.arrays import Array, Arrays, CsrParts, Floats, Indices, nest
 from recsys.kernels.parallel import in_parallel, kernel
 
 
 class Factors(NamedTuple):
-    """One side of a model, in float32, with a row for each user or item. The items' biases hold the global mean."""
+    """The users' or the items' half of a model, in float32, with a row for each. Item biases hold the global mean."""
 
-    vectors: Array
-    bias: Array
+    vectors: Floats
+    bias: Floats
 
     @classmethod
-    def of(cls, vectors: Array, bias: Array) -> Self:
+    def of(cls, vectors: Floats, bias: Floats | None = None) -> Self:
+        """From arrays of any type and layout. The biases are 0 unless given."""
+        bias = np.zeros(len(vectors)) if bias is None else bias
         return cls(np.require(vectors, np.float32, ["C", "W"]), np.require(bias, np.float32, ["C", "W"]))
 
     @classmethod
@@ -27,31 +28,33 @@ class Factors(NamedTuple):
     def arrays(self, prefix: str) -> Arrays:
         return nest(prefix, self._asdict())
 
-    def select(self, trained: Array, history: History, fold: Callable[[History], "Factors"]) -> "Factors":
-        """A row for each user of a query: the fitted one, or what `fold` makes of their history if `trained` is -1."""
+    def select(self, trained: Indices, fold_in: Callable[[Indices], "Factors"]) -> "Factors":
+        """The factors of a query's users: the fitted ones, or `fold_in(rows)` for the rows whose `trained` is -1."""
         vectors, bias = self.vectors[trained], self.bias[trained]
-        if len(fresh := np.flatnonzero(trained < 0)):
-            vectors[fresh], bias[fresh] = fold(history.take(fresh))
+        new = np.flatnonzero(trained < 0)
+        if len(new):
+            vectors[new], bias[new] = fold_in(new)
         return Factors(vectors, bias)
 
 
-def predict_pairs(users: Factors, items: Factors, user: Array, item: Array) -> Array:
-    """The estimate for each pair of rows, which are int32."""
+def predict_pairs(users: Factors, items: Factors, user: Indices, item: Indices) -> Floats:
+    """r̂ for each pair of a row of `users` and a row of `items`. The row numbers are int32."""
     estimates = np.empty(len(user), np.float32)
     in_parallel(_dot, len(user), *users, *items, user, item, estimates, grain=32_768)
     return estimates
 
 
-def fold_in(rated: History, items: Factors, penalty: Array | float, bias_penalty: Array | float) -> Factors:
+def fold_in(ratings: CsrParts, items: Factors, penalty: Floats | float, bias_penalty: Floats | float) -> Factors:
     """For each user, minimise Σ (r − b_u − b_i − p_u · q_i)² + λ ‖p_u‖² + λ_b b_u² over their ratings.
 
-    A penalty is one number, or one for each user. A user with no ratings gets zeros.
+    `ratings` is users by items. A penalty is one number, or one for each user. A user with no ratings gets zeros.
     """
-    penalties = np.empty((rated.n_users, items.vectors.shape[1] + 1))
-    penalties[:, :-1], penalties[:, -1] = np.reshape(penalty, (-1, 1)), bias_penalty
+    n_users = len(ratings[0]) - 1
+    penalties = np.empty((n_users, items.vectors.shape[1] + 1))
+    penalties[:, :-1] = np.reshape(penalty, (-1, 1))
+    penalties[:, -1] = bias_penalty
     solved = np.zeros(penalties.shape, np.float32)
-    given = (rated.indptr, rated.item, rated.rating)
-    in_parallel(_ridge, rated.n_users, *given, *items, penalties, solved, grain=16)
+    in_parallel(_ridge, n_users, ratings, *items, penalties, solved, grain=16)
     return Factors.of(solved[:, :-1], solved[:, -1])
 
 
@@ -68,18 +71,9 @@ def _dot(
 
 
 @kernel
-def _ridge(
-    start: int,
-    stop: int,
-    indptr: Array,
-    item: Array,
-    rating: Array,
-    q: Array,
-    b_item: Array,
-    penalties: Array,
-    solved: Array,
-) -> None:
+def _ridge(start: int, stop: int, ratings: CsrParts, q: Array, b_item: Array, penalties: Array, solved: Array) -> None:
     """The normal equations are the lower triangle of Σ x xᵀ, x = (q_i, 1, r − b_i), with their right side last."""
+    indptr, item, rating = ratings
     size = penalties.shape[1]
     gram, x = np.empty((size + 1, size + 1)), np.empty(size + 1)
     for user in range(start, stop):
@@ -101,7 +95,7 @@ def _ridge(
 
 @kernel
 def _solve(gram: Array, solution: Array) -> None:
-    """By Cholesky, in place. Factoring the last row with the others is the forward substitution."""
+    """Solve the normal equations by Cholesky, in place. Factoring their last row is the forward substitution."""
     size = len(solution)
     for a in range(size + 1):
         for b in range(min(a + 1, size)):

@@ -2,33 +2,33 @@
 
 import numpy as np
 
-from recsys.arrays import Array, offsets
+from recsys.arrays import Array, Floats, Indices, offsets
 from recsys.kernels.parallel import kernel
 
 
-def group(keys: Array, n_groups: int) -> tuple[Array, Array]:
+def group(keys: Indices, n_groups: int) -> tuple[Indices, Indices]:
     """`indptr` and `order`, such that `order[indptr[g]:indptr[g + 1]]` lists the rows with key g, in their order."""
     indptr = offsets(np.bincount(keys, minlength=n_groups))
-    return indptr, _place(keys.astype(np.int32, copy=False), indptr[:-1].copy())
+    return indptr, _counting_sort(keys.astype(np.int32, copy=False), indptr[:-1].copy())
 
 
-def distinct(keys: Array, n_groups: int) -> tuple[Array, Array]:
-    """The keys that occur, ascending, and each row's place among them."""
+def distinct(keys: Indices, n_groups: int) -> tuple[Indices, Indices]:
+    """The keys that occur, ascending, and each row's position among them: `np.unique` with its inverse."""
     present = np.zeros(n_groups, bool)
     present[keys] = True
     return np.flatnonzero(present).astype(np.int32), (np.cumsum(present, dtype=np.int32) - 1)[keys]
 
 
-def shrunk_means(keys: Array, values: Array, n_groups: int, penalty: Array | float = 0.0) -> Array:
-    """Each group's sum over its size plus the penalty; 0 for an empty group."""
+def shrunk_means(keys: Indices, values: Floats, n_groups: int, penalty: Floats | float = 0.0) -> Floats:
+    """Each group's mean, shrunk toward 0: Σ values / (size + penalty). An empty group gets 0."""
     sizes = np.bincount(keys, minlength=n_groups)
     return (np.bincount(keys, values, n_groups) / np.maximum(sizes + penalty, 1)).astype(np.float32)
 
 
 @kernel
-def _place(keys: Array, free: Array) -> Array:
+def _counting_sort(keys: Array, next_slot: Array) -> Array:
     order = np.empty(len(keys), np.int32)
     for row in range(len(keys)):
-        order[free[keys[row]]] = row
-        free[keys[row]] += 1
+        order[next_slot[keys[row]]] = row
+        next_slot[keys[row]] += 1
     return order

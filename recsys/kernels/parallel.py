@@ -1,4 +1,4 @@
-"""Compiling kernels, and running them on every core.
+"""Compiling kernels with Numba, and running them on every core.
 
 Kernels release the GIL and share a thread pool. Numba's own `parallel=True` compiles several times slower, and
 without OpenMP it aborts when two threads call it at once, as those of a web server do.
@@ -20,7 +20,7 @@ MAX_CHUNKS = 64
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Compile with vector instructions. NaN and infinity keep their meaning."""
+    """A decorator: compile on the first call, with SIMD instructions. NaN and infinity keep their meaning."""
     compiled = partial(njit, nogil=True, fastmath={"reassoc", "contract", "nsz", "arcp", "afn"}, error_model="numpy")
     try:
         return compiled(cache=True)(function)
@@ -30,7 +30,7 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
 
 @cache
 def _pool(process: int) -> ThreadPoolExecutor:
-    """One for each process, since threads do not survive a fork."""
+    """A thread pool for each process id, since threads do not survive a fork."""
     return ThreadPoolExecutor(cores(), thread_name_prefix="kernel")
 
 
@@ -42,5 +42,10 @@ def in_parallel(work: Callable[..., Any], n: int, *arguments: Any, grain: int = 
     """
     size = max(grain, -(-n // MAX_CHUNKS))
     starts = range(0, n, size)
-    spread = map if len(starts) < 2 or cores() == 1 else _pool(os.getpid()).map
-    return list(spread(lambda start: work(start, min(start + size, n), *arguments), starts))
+
+    def chunk(start: int) -> Any:
+        return work(start, min(start + size, n), *arguments)
+
+    if len(starts) < 2 or cores() == 1:
+        return [chunk(start) for start in starts]
+    return list(_pool(os.getpid()).map(chunk, starts))

@@ -1,14 +1,15 @@
 """One small Bayesian ridge regression for each user, or each item: half a sweep of ALS or of a Gibbs sampler.
 
-A row's entries are modelled as  target = Σ_k own[k] · others[other, k] · context[k] + noise.  The target is appended to
-the design as one more column, so that a single Gram matrix holds the normal equations and the squared error.
+A row's entries are modelled as  target = Σ_k own[k] · others[other, k] · covariate[k] + noise,  where most columns have
+no covariate. The target is appended to the design as one more column, so that a single Gram matrix holds the normal
+equations and the squared error.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from recsys.arrays import Array
+from recsys.arrays import Array, Floats, Indices
 from recsys.kernels.parallel import in_parallel, kernel
 from recsys.kernels.simd import LANES, load, padded, repeat, store, total
 
@@ -18,100 +19,111 @@ BLOCK = 128  # entries gathered at a time: they stay in the first-level cache
 class Entries(NamedTuple):
     """Ratings grouped by user or by item. Row r has the entries `indptr[r]:indptr[r + 1]`."""
 
-    indptr: Array  # int64
-    other: Array  # int32: the item of a user's entry, or the user of an item's
-    target: Array  # float32
-    context: Array  # float32, entries by `varying`
-    varying: Array  # int64: the columns that a context multiplies
-    confidence: Array  # float32: a weight for each entry, or empty for none
+    indptr: Indices  # int64
+    other: Indices  # int32: the item of a user's entry, or the user of an item's
+    target: Floats  # float32
+    covariates: Floats  # float32, entries by `varying`
+    varying: Indices  # int64: the column that each covariate multiplies
+    confidence: Floats  # float32: a weight for each entry, or empty for none
+
+    @classmethod
+    def of(cls, indptr: Indices, other: Indices, target: Floats, confidence: Floats | None = None) -> Self:
+        """Entries with no covariates."""
+        weights = np.empty(0, np.float32) if confidence is None else confidence
+        return cls(indptr, other, target, np.empty((len(other), 0), np.float32), np.empty(0, np.int64), weights)
 
 
-class Belief(NamedTuple):
-    """A Gaussian prior for the leading columns of each row's vector. The other columns are fixed at 1."""
+class GaussianPrior(NamedTuple):
+    """A prior for the leading, free columns of each row's vector. The other columns are fixed at 1."""
 
-    mean: Array  # rows by free columns
-    precision: Array  # free columns by free columns
-
-
-class Shake(NamedTuple):
-    """What makes a draw of a solution."""
-
-    noise: Array  # standard normal, rows by free columns
-    previous: Array  # the last draw
-    relaxation: float  # from 0 to 1: how far a draw leans to the side of the mean opposite the last (Adler 1981)
+    mean: Floats  # rows by free columns
+    precision: Floats  # free columns by free columns
 
 
-class Solved(NamedTuple):
-    mean: Array  # rows by free columns
-    draw: Array  # the mean, where nothing shakes it
-    error: Array  # each row's weighted squared error under `draw`, without the row's own trust
+class Sampling(NamedTuple):
+    """What a draw from each row's posterior is made from."""
+
+    noise: Floats  # standard normal, rows by free columns
+    previous: Floats  # the last draw
+    overrelaxation: float  # from 0 to 1: how far a draw leans to the side of the mean opposite the last (Adler 1981)
 
 
-def plain(indptr: Array, other: Array, target: Array, confidence: Array | None = None) -> Entries:
-    """Entries with no context."""
-    weights = np.empty(0, np.float32) if confidence is None else confidence
-    return Entries(indptr, other, target, np.empty((len(other), 0), np.float32), np.empty(0, np.int64), weights)
+class Solution(NamedTuple):
+    mean: Floats  # the posterior mean: rows by free columns
+    draw: Floats  # a draw from the posterior; without `Sampling`, the mean again
+    error: Floats  # each row's squared error under `draw`, weighted by all but the row's own precision
 
 
 def regress(
-    entries: Entries, others: Array, belief: Belief, trust: Array, others_trust: Array, shake: Shake | None = None
-) -> Solved:
-    """An entry's noise has the precision `trust[row] · others_trust[other] · confidence[entry]`."""
-    (rows, free), columns = belief.mean.shape, others.shape[1]
+    entries: Entries,
+    others: Floats,
+    prior: GaussianPrior,
+    row_precision: Floats,
+    other_precision: Floats,
+    sampling: Sampling | None = None,
+) -> Solution:
+    """Solve every row's regression on `others`, the vectors of the other side.
+
+    An entry's noise has the precision `row_precision[row] · other_precision[other] · confidence[entry]`.
+    """
+    rows, free = prior.mean.shape
+    columns = others.shape[1]
     table = np.zeros((len(others), padded(columns + 1)), np.float32)
-    table[:, -1] = np.sqrt(others_trust)
+    table[:, -1] = np.sqrt(other_precision)
     np.multiply(others, table[:, -1:], out=table[:, :columns])
     precision = np.zeros((table.shape[1], table.shape[1]), np.float32)
-    precision[:free, :free] = belief.precision
-    pull = belief.mean.astype(np.float32, copy=False) @ precision[:free, :free]
-    shake = shake or Shake(np.zeros_like(pull), pull, 0.0)
-    solved = Solved(np.empty_like(pull), np.empty_like(pull), np.empty(rows, np.float32))
-    in_parallel(_regress, rows, entries, table, precision, pull, trust.astype(np.float32), shake, solved, grain=128)
+    precision[:free, :free] = prior.precision
+    pull = prior.mean.astype(np.float32, copy=False) @ precision[:free, :free]  # the prior's part of the right side
+    sampling = sampling or Sampling(np.zeros_like(pull), pull, 0.0)
+    solved = Solution(np.empty_like(pull), np.empty_like(pull), np.empty(rows, np.float32))
+    given = (entries, table, precision, pull, row_precision.astype(np.float32), sampling)
+    in_parallel(_regress_rows, rows, *given, solved, grain=128)
     return solved
 
 
-def evaluate(users: Array, items: Array, user: Array, item: Array, context: Array) -> Array:
-    """The model's value for each pair of rows. The context multiplies the last columns."""
+def dot_products(users: Floats, items: Floats, user: Indices, item: Indices, covariates: Floats) -> Floats:
+    """The model's value for each pair of rows. The pair's covariates multiply the last columns."""
     values = np.empty(len(user), np.float32)
-    in_parallel(_evaluate, len(user), users, items, user, item, context, values, grain=32_768)
+    in_parallel(_dot_products, len(user), users, items, user, item, covariates, values, grain=32_768)
     return values
 
 
 @kernel
-def _evaluate(
-    start: int, stop: int, users: Array, items: Array, user: Array, item: Array, context: Array, values: Array
+def _dot_products(
+    start: int, stop: int, users: Array, items: Array, user: Array, item: Array, covariates: Array, values: Array
 ) -> None:
-    steady = users.shape[1] - context.shape[1]
-    whole = steady - steady % LANES
+    static = users.shape[1] - covariates.shape[1]
+    whole = static - static % LANES
     for pair in range(np.uint64(start), np.uint64(stop)):
         u, i, sums = np.uint64(user[pair]), np.uint64(item[pair]), repeat(0)
         for k in range(0, whole, LANES):
             sums = sums + load(users, u, k) * load(items, i, k)
         value = total(sums)
-        for k in range(steady % LANES):
+        for k in range(static % LANES):
             value += users[u, np.uint64(whole + k)] * items[i, np.uint64(whole + k)]
-        for k in range(context.shape[1]):
-            value += users[u, np.uint64(steady + k)] * items[i, np.uint64(steady + k)] * context[pair, k]
+        for k in range(covariates.shape[1]):
+            value += users[u, np.uint64(static + k)] * items[i, np.uint64(static + k)] * covariates[pair, k]
         values[pair] = value
 
 
 @kernel
-def _regress(
+def _regress_rows(
     start: int,
     stop: int,
     entries: Entries,
     table: Array,
     precision: Array,
     pull: Array,
-    trust: Array,
-    shake: Shake,
-    solved: Solved,
+    row_precision: Array,
+    sampling: Sampling,
+    solved: Solution,
 ) -> None:
     width, free = table.shape[1], pull.shape[1]
     design = np.empty((BLOCK, width), np.float32)
     gram, system = np.empty((width, width), np.float32), np.empty((width, width), np.float32)
     solution = np.empty((2, width), np.float32)
-    lean, fresh = np.float32(shake.relaxation), np.float32(np.sqrt(1 - shake.relaxation * shake.relaxation))
+    lean = np.float32(sampling.overrelaxation)
+    noise_share = np.float32(np.sqrt(1 - sampling.overrelaxation * sampling.overrelaxation))
     for row in range(start, stop):
         for i in range(width):
             for j in range(0, width, LANES):
@@ -122,20 +134,21 @@ def _regress(
             _accumulate(gram, design, size)
         for i in range(free):
             for j in range(0, width, LANES):
-                store(system, i, j, repeat(trust[row]) * load(gram, i, j) + load(precision, i, j))
+                store(system, i, j, repeat(row_precision[row]) * load(gram, i, j) + load(precision, i, j))
             system[i, width - 1] += pull[row, i]
         _eliminate(system, free)
-        _substitute(system, shake.noise, row, solution)
+        _substitute(system, sampling.noise, row, solution)
         for i in range(free):
             mean = solved.mean[row, i] = solution[0, i]
-            draw = mean + fresh * (solution[1, i] - mean) - lean * (shake.previous[row, i] - mean)
+            draw = mean + noise_share * (solution[1, i] - mean) - lean * (sampling.previous[row, i] - mean)
             solved.draw[row, i] = solution[1, i] = draw
         solved.error[row] = _squared_error(gram, solution)
 
 
 @kernel
 def _gather(design: Array, first: int, size: int, entries: Entries, table: Array) -> None:
-    _, other, target, context, varying, confidence = entries
+    """Fill `design` with a weighted row for each of these entries, whose target is its last column."""
+    _, other, target, covariates, varying, confidence = entries
     width = table.shape[1]
     for n in range(size):
         entry = np.uint64(first + n)
@@ -147,7 +160,7 @@ def _gather(design: Array, first: int, size: int, entries: Entries, table: Array
     for place in range(len(varying)):
         column = np.uint64(varying[place])
         for n in range(size):
-            design[n, column] *= context[np.uint64(first + n), place]
+            design[n, column] *= covariates[np.uint64(first + n), place]
 
 
 @kernel
@@ -187,7 +200,7 @@ def _eliminate(system: Array, free: int) -> None:
 
 @kernel
 def _substitute(system: Array, noise: Array, row: int, solution: Array) -> None:
-    """The posterior mean and a draw, each followed by the fixed ones and by -1 for the target."""
+    """Back-substitute for the posterior mean and a draw, each followed by the fixed ones and by -1 for the target."""
     width, free = len(system), noise.shape[1]
     for i in range(width):
         solution[0, i] = solution[1, i] = 0 if i < free else 1 if i < width - 1 else -1

@@ -1,4 +1,4 @@
-"""Eight float32 numbers as one value, for kernels whose loops are too short for the compiler to vectorise.
+"""SIMD vectors of eight float32 lanes, for kernels whose loops are too short for the compiler to vectorise.
 
 These are single instructions, which LLVM maps to whatever vector unit there is. They work only inside a kernel, take
 C-contiguous float32 matrices, and check no bounds. After changing one, delete the cached kernels.
@@ -19,16 +19,16 @@ _FLAGS = ("reassoc", "contract")
 
 
 class Lanes(types.Type):
-    """Supports +, - and * with its own kind."""
+    """Numba's type for a SIMD vector. Two such vectors support +, - and *."""
 
 
-_instruction: Any = intrinsic  # whose own annotations would have callers pass the typing context
+_instruction: Any = intrinsic  # untyped, since Numba's annotations would have callers pass the typing context
 _lanes = Lanes("lanes")
 register_model(Lanes)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
 
 
 def padded(width: int) -> int:
-    """The next width that is a whole number of vectors."""
+    """A width rounded up to a whole number of SIMD vectors."""
     return -(-width // LANES) * LANES
 
 
@@ -65,7 +65,7 @@ def store(typing: Any, matrix: Any, row: Any, column: Any, value: Any) -> Any:
 
 @_instruction
 def repeat(typing: Any, number: Any) -> Any:
-    """One number in every lane."""
+    """Broadcast one number to every lane."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         first = builder.insert_element(_VECTOR(None), arguments[0], ir.IntType(32)(0))
@@ -87,7 +87,7 @@ def total(typing: Any, value: Any) -> Any:
 
 
 @_instruction
-def root(typing: Any, value: Any) -> Any:
+def sqrt(typing: Any, value: Any) -> Any:
     """The square root of each lane."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -97,13 +97,13 @@ def root(typing: Any, value: Any) -> Any:
     return _lanes(_lanes), emit
 
 
-def _define(operation: Any, name: str) -> None:
+def _define_operator(operation: Any, name: str) -> None:
     type_callable(operation)(lambda typing: lambda left, right: _lanes if left == right == _lanes else None)
     lower_builtin(operation, Lanes, Lanes)(
         lambda context, builder, signature, arguments: getattr(builder, name)(*arguments, flags=_FLAGS)
     )
 
 
-_define(operator.add, "fadd")
-_define(operator.sub, "fsub")
-_define(operator.mul, "fmul")
+_define_operator(operator.add, "fadd")
+_define_operator(operator.sub, "fsub")
+_define_operator(operator.mul, "fmul")

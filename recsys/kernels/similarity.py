@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from recsys.arrays import Array, csr_parts, offsets
+from recsys.arrays import Array, CsrParts, Floats, Indices, csr_parts, offsets
 from recsys.kernels.parallel import in_parallel, kernel
 
 PRODUCT, COSINE, PEARSON, MSD = range(4)
@@ -13,7 +13,7 @@ BLOCK = 1 << 20  # entries that one thread selects at a time
 
 
 class Measure(NamedTuple):
-    """How alike two vectors are, judged only by the n places where both have an entry."""
+    """A similarity of two sparse vectors, computed only over the n positions where both have an entry."""
 
     formula: int = PRODUCT
     min_overlap: int = 1
@@ -29,8 +29,9 @@ def strongest(left: sparse.csr_array, right: sparse.csr_array, measure: Measure,
     """
     n_rows, n_columns = left.shape[0], right.shape[1]
     keep = min(keep, n_columns)
-    measure = measure._replace(shrinkage=float(measure.shrinkage), threshold=float(measure.threshold))  # compiled once
-    given = (*csr_parts(left), *csr_parts(right), n_columns, measure)
+    # As floats, even if given as integers, so that the kernel is compiled only once.
+    measure = measure._replace(shrinkage=float(measure.shrinkage), threshold=float(measure.threshold))
+    given = (csr_parts(left), csr_parts(right), n_columns, measure)
 
     def select(start: int, stop: int) -> list[sparse.csr_array]:
         blocks, step = [], max(1, BLOCK // keep)
@@ -45,8 +46,8 @@ def strongest(left: sparse.csr_array, right: sparse.csr_array, measure: Measure,
     return sparse.vstack([sparse.csr_array((0, n_columns), dtype=np.float32), *blocks], format="csr")
 
 
-def ranked(columns: Array, weights: Array, n_columns: int) -> sparse.csr_array:
-    """Rows of candidates as a matrix whose rows run from the strongest to the weakest. Zeros are dropped."""
+def ranked(columns: Indices, weights: Floats, n_columns: int) -> sparse.csr_array:
+    """A sparse matrix of each row's columns and weights, stored from the strongest to the weakest, without zeros."""
     order = np.lexsort((columns, -np.abs(weights)))
     columns, weights = np.take_along_axis(columns, order, 1), np.take_along_axis(weights, order, 1).astype(np.float32)
     kept = weights != 0
@@ -56,19 +57,11 @@ def ranked(columns: Array, weights: Array, n_columns: int) -> sparse.csr_array:
 
 @kernel
 def _select(
-    first: int,
-    left_indptr: Array,
-    left_indices: Array,
-    left_data: Array,
-    indptr: Array,
-    indices: Array,
-    data: Array,
-    n_columns: int,
-    measure: Measure,
-    columns: Array,
-    weights: Array,
+    first: int, left: CsrParts, right: CsrParts, n_columns: int, measure: Measure, columns: Array, weights: Array
 ) -> None:
     """Six sums over the overlap give every formula: n, Σab, Σa², Σb², Σa and Σb."""
+    left_indptr, left_indices, left_data = left
+    indptr, indices, data = right
     sums, touched = np.zeros((n_columns, 6)), np.empty(n_columns + 1, np.uint32)
     for row in range(len(weights)):
         count = 0
@@ -76,7 +69,7 @@ def _select(
             a, shared = np.float64(left_data[entry]), left_indices[entry]
             for other in range(np.uint64(indptr[shared]), np.uint64(indptr[shared + 1])):
                 b, column = np.float64(data[other]), indices[other]
-                touched[count] = column
+                touched[count] = column  # kept only if `count` moves on, at the column's first overlap: no branch
                 count += sums[column, 0] == 0
                 sums[column, 0] += 1
                 sums[column, 1] += a * b
@@ -119,7 +112,7 @@ def _weaker(column: int, weight: float, other_column: int, other_weight: float) 
 
 @kernel
 def _replace_weakest(columns: Array, weights: Array, column: int, weight: float) -> None:
-    """In a heap that has its weakest entry first."""
+    """Replace the root of a heap that has its weakest entry first."""
     place = 0
     while 2 * place + 1 < len(weights):
         child = 2 * place + 1
@@ -127,5 +120,6 @@ def _replace_weakest(columns: Array, weights: Array, column: int, weight: float)
             child += 1
         if not _weaker(columns[child], weights[child], column, weight):
             break
-        columns[place], weights[place], place = columns[child], weights[child], child
+        columns[place], weights[place] = columns[child], weights[child]
+        place = child
     columns[place], weights[place] = column, weight

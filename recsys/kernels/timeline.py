@@ -1,59 +1,72 @@
-"""Users' histories along time, seen through eight spans at once: sums of what lies near a moment."""
+"""Time-decayed sums over users' histories, at eight time scales at once: what a user did close to a given time."""
 
-from typing import NamedTuple, Self
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
-from recsys.arrays import Array
-from recsys.core.events import DAY, History
+from recsys.arrays import Array, Floats, Indices
 from recsys.kernels.parallel import in_parallel, kernel
 from recsys.kernels.simd import LANES, load, repeat, store
 
-SPANS = np.array([0.5, 10, 60, 300, 1800, DAY / 2, 7 * DAY, 70 * DAY], np.float32)  # seconds; one for each lane
+# In seconds, one for each SIMD lane. The last three are half a day, a week and ten weeks.
+TIME_SCALES = np.array([0.5, 10, 60, 300, 1800, 43_200, 604_800, 6_048_000], np.float32)
+
+
+class Timestamps(Protocol):
+    """Ascending times grouped by user, as in a `History`."""
+
+    @property
+    def indptr(self) -> Indices: ...
+
+    @property
+    def time(self) -> Floats: ...
 
 
 class Stops(NamedTuple):
-    """Where some moments fall in their users' histories."""
+    """Where some given times fall in their users' histories."""
 
-    place: Array  # the user's first entry that is later, or one past their last
-    gaps: Array  # seconds to the entry before and to the entry after; infinite where there is none
-    before: Array  # what each span leaves of the entry before
-    after: Array
+    place: Indices  # the user's first entry that is later, or one past their last
+    gaps: Floats  # two rows: seconds to the entry before and to the entry after; infinite where there is none
+    before: Floats  # times by time scales: the decay over the first gap
+    after: Floats  # and over the second
 
 
 class Timeline(NamedTuple):
-    indptr: Array
-    time: Array
-    decay: Array  # entries by spans: what is left since the user's previous entry, and 0 for their first
+    """The times of users' entries, and the decay from each entry to the next."""
+
+    indptr: Indices
+    time: Floats
+    decay: Floats  # entries by time scales: the decay since the user's previous entry, and 0 for their first
 
     @classmethod
-    def of(cls, history: History) -> Self:
+    def of(cls, history: Timestamps) -> Self:
         gaps = np.diff(history.time, prepend=0).astype(np.float32)
-        gaps[history.indptr[:-1][history.sizes > 0]] = np.inf
+        gaps[history.indptr[:-1][np.diff(history.indptr) > 0]] = np.inf
         return cls(history.indptr, history.time, _decays(gaps))
 
     @property
     def n_users(self) -> int:
         return len(self.indptr) - 1
 
-    def locate(self, user: Array, time: Array) -> Stops:
+    def locate(self, user: Indices, time: Floats) -> Stops:
+        """Find each of these times in the history of its user."""
         place, gaps = np.empty(len(user), np.int64), np.empty((2, len(user)), np.float32)
         in_parallel(_locate, len(user), self.indptr, self.time, user, time, place, gaps, grain=16_384)
         return Stops(place, gaps, _decays(gaps[0]), _decays(gaps[1]))
 
-    def around(self, values: Array, stops: Stops) -> Array:
-        """Stops by spans: Σ value · exp(-|Δt| / span) over the user's entries."""
-        sums = np.empty((len(stops.place), LANES), np.float32)
-        _around(self.decay, values, stops.place, stops.before, stops.after, sums)
+    def around(self, values: Floats, at: Stops) -> Floats:
+        """For each located time and each time scale, Σ value · exp(-|Δt| / scale) over the user's entries."""
+        sums = np.empty((len(at.place), LANES), np.float32)
+        _around(self.decay, values, at.place, at.before, at.after, sums)
         return sums
 
 
-def _decays(gaps: Array) -> Array:
-    """Below e⁻²⁰ they are 0, since products of smaller numbers become denormal, and those are slow."""
-    exponents = np.multiply.outer(gaps, -1 / SPANS)
-    felt = exponents > -20
+def _decays(gaps: Floats) -> Floats:
+    """exp(-gap / scale), or 0 below e⁻²⁰: products of smaller numbers become subnormal, and those are slow."""
+    exponents = np.multiply.outer(gaps, -1 / TIME_SCALES)
+    kept = exponents > -20
     np.exp(np.maximum(exponents, -20, out=exponents), out=exponents)
-    return np.multiply(exponents, felt, out=exponents)
+    return np.multiply(exponents, kept, out=exponents)
 
 
 @kernel
@@ -61,7 +74,8 @@ def _locate(
     start: int, stop: int, indptr: Array, times: Array, user: Array, time: Array, place: Array, gaps: Array
 ) -> None:
     for n in range(start, stop):
-        first, end = low, high = indptr[user[n]], indptr[user[n] + 1]
+        first, end = indptr[user[n]], indptr[user[n] + 1]
+        low, high = first, end
         while low < high:
             middle = (low + high) >> 1
             low, high = (middle + 1, high) if times[middle] <= time[n] else (low, middle)
@@ -74,16 +88,16 @@ def _locate(
 def _around(decay: Array, values: Array, place: Array, before: Array, after: Array, sums: Array) -> None:
     """Row p of `running` sums the entries before p, and then those from p on. A decay of 0 keeps users apart."""
     running = np.zeros((len(values) + 1, LANES), np.float32)
-    level = repeat(0)
+    decayed_sum = repeat(0)
     for entry in range(len(values)):
-        level = level * load(decay, entry, 0) + repeat(values[entry])
-        store(running, entry + 1, 0, level)
+        decayed_sum = decayed_sum * load(decay, entry, 0) + repeat(values[entry])
+        store(running, entry + 1, 0, decayed_sum)
     for n in range(len(place)):
         store(sums, n, 0, load(before, n, 0) * load(running, place[n], 0))
-    level = repeat(0)
+    decayed_sum = repeat(0)
     for entry in range(len(values) - 1, -1, -1):
-        level = level + repeat(values[entry])
-        store(running, entry, 0, level)
-        level = level * load(decay, entry, 0)
+        decayed_sum = decayed_sum + repeat(values[entry])
+        store(running, entry, 0, decayed_sum)
+        decayed_sum = decayed_sum * load(decay, entry, 0)
     for n in range(len(place)):
         store(sums, n, 0, load(sums, n, 0) + load(after, n, 0) * load(running, place[n], 0))

@@ -8,15 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from recsys.arrays import Array, Arrays
+from recsys.arrays import Array, Arrays, Floats
 from recsys.kernels.parallel import in_parallel, kernel
 from recsys.system.machine import cores
 
-BLOCK = 128
+BLOCK = 128  # rows that descend a tree together
 
 
-def fit_trees(features: Array, target: Array, rounds: int, settings: dict[str, Any], **rows: Any) -> Arrays:
-    """`settings` are LightGBM's parameters; `rows` go to its `Dataset`, such as `weight`, `group` and `init_score`."""
+def fit_trees(features: Floats, target: Array, rounds: int, settings: dict[str, Any], **rows: Any) -> Arrays:
+    """Fit `rounds` trees with LightGBM, and export them for `predict_trees`.
+
+    `settings` are LightGBM's parameters; `rows` go to its `Dataset`, such as `weight`, `group` and `init_score`.
+    """
     import lightgbm
 
     fixed = {"verbosity": -1, "deterministic": True, "force_col_wise": True, "use_missing": False}
@@ -34,14 +37,14 @@ def export_trees(dump: dict[str, Any]) -> Arrays:
     value = np.zeros((len(roots), inner + 1), np.float32)
     pending = [(tree, 0, root) for tree, root in enumerate(roots)]
     while pending:
-        tree, place, node = pending.pop()
-        if place >= inner:
-            value[tree, place - inner] = node["leaf_value"]
+        tree, position, node = pending.pop()
+        if position >= inner:
+            value[tree, position - inner] = node["leaf_value"]
         elif "leaf_value" in node:
-            pending.append((tree, 2 * place + 1, node))
+            pending.append((tree, 2 * position + 1, node))
         else:
-            feature[tree, place], threshold[tree, place] = node["split_feature"], node["threshold"]
-            pending += [(tree, 2 * place + 1, node["left_child"]), (tree, 2 * place + 2, node["right_child"])]
+            feature[tree, position], threshold[tree, position] = node["split_feature"], node["threshold"]
+            pending += [(tree, 2 * position + 1, node["left_child"]), (tree, 2 * position + 2, node["right_child"])]
     rounded = threshold.astype(np.float32)  # rounding down keeps every float32 on its side
     rounded = np.where(rounded > threshold, np.nextafter(rounded, np.float32(-np.inf)), rounded)
     return {"feature": feature, "threshold": rounded, "value": value}
@@ -51,7 +54,7 @@ def _depth(node: dict[str, Any]) -> int:
     return 0 if "leaf_value" in node else 1 + max(_depth(node["left_child"]), _depth(node["right_child"]))
 
 
-def predict_trees(trees: Arrays, features: Array) -> Array:
+def predict_trees(trees: Arrays, features: Floats) -> Floats:
     """The sum of the trees' leaves for each row: LightGBM's raw score."""
     total = np.zeros(len(features), np.float32)
     rows = np.ascontiguousarray(features, np.float32)
@@ -67,11 +70,11 @@ def _descend(start: int, stop: int, feature: Array, threshold: Array, value: Arr
     for first in range(start, stop, BLOCK):
         block, sums = rows[first : min(first + BLOCK, stop)], total[first : min(first + BLOCK, stop)]
         for tree in range(len(value)):
-            asks, limits, leaves = feature[tree], threshold[tree], value[tree]
+            split_feature, split_at, leaves = feature[tree], threshold[tree], value[tree]
             node[:] = 0
             for _ in range(depth):
                 for row in range(len(block)):
                     at = node[row]
-                    node[row] = 2 * at + 1 + (block[row, asks[at]] > limits[at])
+                    node[row] = 2 * at + 1 + (block[row, split_feature[at]] > split_at[at])
             for row in range(len(block)):
                 sums[row] += leaves[node[row] - inner]

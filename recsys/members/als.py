@@ -12,13 +12,13 @@ import numpy as np
 from pydantic import Field
 from scipy import sparse
 
-from recsys.arrays import Array, Arrays, nest, unnest
+from recsys.arrays import Arrays, Floats, nest, unnest
 from recsys.core.events import History
 from recsys.kernels.products import multiply
 from recsys.members.contract import CompactRanker, Cost, Fitting, Rater, Span
 from recsys.members.inputs import Pairs, Query, Scale, Shape, Training, liked
-from recsys.members.parts.approximate import REQUIREMENT, Indexed, build_index
-from recsys.members.parts.recency import faded, present, span_of_newest
+from recsys.members.parts.approximate import FAISS, Indexed, build_index
+from recsys.members.parts.recency import decay, present, span_of_newest
 from recsys.members.signals import Factored, Signal, longest_first
 from recsys.system.machine import cores
 
@@ -37,7 +37,7 @@ class Als(CompactRanker, Rater):
     """How much more a fresh event counts than a pair with no event."""
 
     half_life: float | None = Field(0.2, gt=0, le=1)
-    """Confidence halves in the time in which this share of the events, the newest, came about."""
+    """Confidence halves in the time that this share of the events, the newest, spans."""
 
     liked_only: bool = True
     """Take an event with a low rating as a dislike."""
@@ -79,30 +79,31 @@ class Als(CompactRanker, Rater):
         index = {} if self.approximate is False else build_index(exact, bool(self.approximate), fitting.seed)
         return vars(exact) | nest("index", index) | {"gram": gram, "now": now, "half_life": half_life}
 
-    def _confidences(self, history: History, scale: Scale | None, now: Array, half_life: Array) -> sparse.csr_array:
-        """As `implicit` takes them: negative for a dislike."""
-        strength = np.log2(1 + history.weight.clip(min=0)) * faded(
-            now - history.time, half_life if self.half_life else np.inf
-        )
-        wanted = liked(history.rating, scale) | (not self.liked_only)
-        return history.matrix(np.where(wanted, 1 + self.confidence * strength, -1))
+    def _confidences(self, history: History, scale: Scale | None, now: Floats, half_life: Floats) -> sparse.csr_array:
+        """Users by items: the confidences, as `implicit` takes them, with -1 for a dislike."""
+        recency = decay(now - history.time, half_life if self.half_life else np.inf)
+        strength = np.log2(1 + history.weight.clip(min=0)) * recency
+        positive = liked(history.rating, scale if self.liked_only else None)
+        return history.matrix(np.where(positive, 1 + self.confidence * strength, -1))
 
     def signals(self, state: Arrays, query: Query) -> dict[str, Signal]:
-        factors, index = (self._vectors(state, query), state["items"], state["by_length"]), unnest("index", state)
+        factors = (self._vectors(state, query), state["items"], state["by_length"])
+        index = unnest("index", state)
         return {"score": Indexed(*factors, index) if index else Factored(*factors)}
 
     def requirements(self, state: Arrays) -> list[str]:
-        return [REQUIREMENT] if unnest("index", state) else []
+        return [FAISS] if unnest("index", state) else []
 
-    def predict(self, state: Arrays, query: Query, pairs: Pairs) -> Array:
+    def predict(self, state: Arrays, query: Query, pairs: Pairs) -> Floats:
         indptr, order = pairs.by_row(query)
         scores = np.empty(len(pairs), np.float32)
         scores[order] = self.signals(state, query)["score"].at(indptr, pairs.item[order])
         return scores
 
-    def _vectors(self, state: Arrays, query: Query) -> Array:
-        vectors = np.where(query.trained[:, None] < 0, 0, state["users"][query.trained])
-        new = np.flatnonzero((query.trained < 0) & (query.history.sizes > 0))
+    def _vectors(self, state: Arrays, query: Query) -> Floats:
+        """Each row's vector: the fitted one, or the exact solution for its history, or zeros if it has none."""
+        vectors = np.where(query.unfitted[:, None], 0, state["users"][query.trained])
+        new = np.flatnonzero(query.unfitted & (query.history.sizes > 0))
         if len(new):
             rows = self._confidences(query.history.take(new), query.scale, state["now"], state["half_life"])
             for row, start, stop in zip(new, rows.indptr, rows.indptr[1:], strict=False):

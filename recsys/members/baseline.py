@@ -8,7 +8,7 @@ from typing import ClassVar, Literal
 import numpy as np
 from pydantic import Field
 
-from recsys.arrays import Array, Arrays
+from recsys.arrays import Arrays, Floats, Indices
 from recsys.core.events import History
 from recsys.kernels.grouping import shrunk_means
 from recsys.members.contract import Cost, Fitting, Rater, Span
@@ -51,7 +51,7 @@ class Baseline(Rater):
             users, items = self._solve(rated, fitting.seed)
         return {"user_bias": users.astype(np.float32), "item_bias": (mean + items).astype(np.float32)}
 
-    def _solve(self, rated: History, seed: int) -> tuple[Array, Array]:
+    def _solve(self, rated: History, seed: int) -> tuple[Floats, Floats]:
         from surprise import BaselineOnly
 
         from recsys.members.parts.trainset import ArrayTrainset
@@ -62,24 +62,24 @@ class Baseline(Rater):
         fitted = BaselineOnly(options, verbose=False).fit(ArrayTrainset(rated, rated.rating, seed))
         return fitted.bu, fitted.bi
 
-    def predict(self, state: Arrays, query: Query, pairs: Pairs) -> Array:
+    def predict(self, state: Arrays, query: Query, pairs: Pairs) -> Floats:
         return self.user_biases(state, query)[pairs.row] + state["item_bias"][pairs.item]
 
-    def user_biases(self, state: Arrays, query: Query) -> Array:
-        """One for each row of the query."""
-        biases, fresh = state["user_bias"][query.trained], np.flatnonzero(query.trained < 0)
-        rated = query.history.take(fresh).rated
+    def user_biases(self, state: Arrays, query: Query) -> Floats:
+        """The bias of each row of the query: the fitted one, or one folded in from its ratings."""
+        biases, new = state["user_bias"][query.trained], np.flatnonzero(query.unfitted)
+        rated = query.history.take(new).rated
         expected = query.rating_scale.mean if self.solver == "means" else state["item_bias"][rated.item]
         sgd = descent_penalty(rated.sizes, self.penalty, self.learning_rate, self.epochs)
-        penalties: dict[str, Array | float] = {"means": 0.0, "als": self.user_penalty, "sgd": sgd}
-        biases[fresh] = shrunk_means(rated.user, rated.rating - expected, len(fresh), penalties[self.solver])
+        penalties: dict[str, Floats | float] = {"means": 0.0, "als": self.user_penalty, "sgd": sgd}
+        biases[new] = shrunk_means(rated.user, rated.rating - expected, len(new), penalties[self.solver])
         return biases
 
 
-BIASES = Baseline(epochs=4)  # for methods that learn what biases leave over
+BIASES = Baseline(epochs=4)  # for methods that model the residuals of the biases
 
 
-def descent_penalty(sizes: Array, penalty: float, learning_rate: float, epochs: int) -> Array:
+def descent_penalty(sizes: Indices, penalty: float, learning_rate: float, epochs: int) -> Floats:
     """The ridge penalty that stands in for gradient descent, for users with these numbers of ratings.
 
     Descent pays its penalty once for each rating, and stopping after a time t shrinks about as a penalty of 1 / 2t.

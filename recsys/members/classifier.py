@@ -24,15 +24,15 @@ from pydantic import Field
 from scipy import sparse
 from scipy.special import softmax
 
-from recsys.arrays import Array, Arrays
+from recsys.arrays import Arrays, Floats, Indices
 from recsys.core.events import History
 from recsys.members.contract import Cost, Fitting, ProbabilisticRater, Span
 from recsys.members.inputs import Pairs, Query, Scale, Shape, Training
 from recsys.members.parts.levels import count_levels, item_shares
 
 FOLDS = 8
-USER_PRIOR = 5.0  # ratings of no surprise that are added to each history
-BATCH, FEWEST_BATCHES = 256, 64  # small data gets smaller batches, so that an epoch still takes enough steps
+USER_PRIOR = 5.0  # ratings with no residual that are added to each history
+BATCH, MIN_BATCHES = 256, 64  # small data gets smaller batches, so that an epoch still takes enough steps
 CHUNK = 16_384  # pairs whose inputs are held at one time
 
 
@@ -73,26 +73,27 @@ class Classifier(ProbabilisticRater):
         rated, scale = data.history.rated, data.rating_scale
         inputs, entries = self.training_examples(rated, scale, fitting.seed)
         network = self._train(inputs, scale.level(rated.rating[entries]), len(scale.levels), fitting)
-        return self._describe_items(rated, scale, fitting.seed) | network
+        return self._embed_items(rated, scale, fitting.seed) | network
 
-    def training_examples(self, rated: History, scale: Scale, seed: int) -> tuple[Array, Array]:
-        """The network's inputs, and the entry of the history whose rating each row is to predict."""
+    def training_examples(self, rated: History, scale: Scale, seed: int) -> tuple[Floats, Indices]:
+        """The network's out-of-fold inputs, and the entry of the history whose rating each row is to predict."""
         entries = np.random.default_rng(seed).permutation(len(rated))[: self.examples]
         fold_size = math.ceil(len(rated) / FOLDS)
-        inputs: list[Array] = []
-        for asked in np.split(entries, range(fold_size, len(entries), fold_size)):
+        inputs: list[Floats] = []
+        for held_out in np.split(entries, range(fold_size, len(entries), fold_size)):
             kept = np.ones(len(rated), bool)
-            kept[asked] = False
+            kept[held_out] = False
             rest = rated.where(kept)
-            items = self._describe_items(rest, scale, seed)
-            inputs += _inputs(items, rest, scale, rated.user[asked], rated.item[asked])
+            items = self._embed_items(rest, scale, seed)
+            inputs += _inputs(items, rest, scale, rated.user[held_out], rated.item[held_out])
         return np.concatenate(inputs), entries
 
-    def _describe_items(self, rated: History, scale: Scale, seed: int) -> Arrays:
-        """Users who rated much are weighted down, and vectors have unit length, so that products are cosines."""
+    def _embed_items(self, rated: History, scale: Scale, seed: int) -> Arrays:
+        """The SVD's item vectors, at unit length so that products are cosines. Heavy users are weighted down."""
         from sklearn.utils.extmath import randomized_svd
 
-        n_levels, sizes = len(scale.levels), np.bincount(rated.item, minlength=rated.n_items).astype(np.float32)
+        n_levels = len(scale.levels)
+        sizes = np.bincount(rated.item, minlength=rated.n_items).astype(np.float32)
         weight = rated.sizes[rated.user].astype(np.float32) ** -0.5 * sizes[rated.item] ** -0.25
         columns = rated.user * n_levels + scale.level(rated.rating)
         booleans = sparse.csr_array((weight, (rated.item, columns)), (rated.n_items, rated.n_users * n_levels))
@@ -101,7 +102,7 @@ class Classifier(ProbabilisticRater):
         vectors /= np.linalg.norm(vectors, axis=1, keepdims=True) + 1e-6
         return {"vectors": vectors, "shares": item_shares(rated, scale), "support": np.log1p(sizes)}
 
-    def _train(self, inputs: Array, level: Array, n_levels: int, fitting: Fitting) -> Arrays:
+    def _train(self, inputs: Floats, level: Indices, n_levels: int, fitting: Fitting) -> Arrays:
         from sklearn.neural_network import MLPClassifier
 
         centre, spread = inputs.mean(axis=0), inputs.std(axis=0) + np.float32(1e-3)
@@ -109,7 +110,7 @@ class Classifier(ProbabilisticRater):
         network = MLPClassifier(
             (self.hidden,),
             alpha=self.regularization,
-            batch_size=min(BATCH, math.ceil(len(level) / FEWEST_BATCHES)),
+            batch_size=min(BATCH, math.ceil(len(level) / MIN_BATCHES)),
             learning_rate_init=self.learning_rate,
             random_state=np.random.RandomState(fitting.seed),
         )
@@ -124,28 +125,29 @@ class Classifier(ProbabilisticRater):
             "output.bias": second_bias[:n_levels].copy(),
         }
 
-    def distribution(self, state: Arrays, query: Query, pairs: Pairs) -> Array:
+    def distribution(self, state: Arrays, query: Query, pairs: Pairs) -> Floats:
         scale = query.rating_scale
-        chances = np.empty((len(pairs), len(scale.levels)), np.float32)
+        probabilities = np.empty((len(pairs), len(scale.levels)), np.float32)
         chunks = _inputs(state, query.history.rated, scale, pairs.row, pairs.item)
         for start, inputs in zip(count(0, CHUNK), chunks):
             hidden = np.maximum(inputs @ state["hidden.weights"] + state["hidden.bias"], 0)
-            chances[start : start + CHUNK] = softmax(hidden @ state["output.weights"] + state["output.bias"], axis=1)
-        return chances
+            logits = hidden @ state["output.weights"] + state["output.bias"]
+            probabilities[start : start + CHUNK] = softmax(logits, axis=1)
+        return probabilities
 
 
-def _inputs(items: Arrays, rated: History, scale: Scale, user: Array, item: Array) -> Iterator[Array]:
+def _inputs(items: Arrays, rated: History, scale: Scale, user: Indices, item: Indices) -> Iterator[Floats]:
     """The network's inputs for these pairs, a chunk at a time."""
     vectors, shares, levels = items["vectors"], items["shares"], scale.standard(scale.levels)
-    room = (rated.sizes + USER_PRIOR).astype(np.float32)[:, None]
+    sizes = (rated.sizes + USER_PRIOR).astype(np.float32)[:, None]
     seen = rated.matrix()
-    leaning = (count_levels(rated.user, rated.n_users, rated.rating, scale) - seen @ shares) / room
-    surprise = levels[scale.level(rated.rating)] - (shares @ levels)[rated.item] - (leaning @ levels)[rated.user]
-    exposure, taste = seen @ vectors / room, rated.matrix(surprise) @ vectors / room
-    about_user = np.column_stack([leaning, np.log(room)])
+    level_bias = (count_levels(rated.user, rated.n_users, rated.rating, scale) - seen @ shares) / sizes
+    residual = levels[scale.level(rated.rating)] - (shares @ levels)[rated.item] - (level_bias @ levels)[rated.user]
+    exposure, taste = seen @ vectors / sizes, rated.matrix(residual) @ vectors / sizes
+    user_inputs = np.column_stack([level_bias, np.log(sizes)])
     band = np.log2(1 + np.arange(vectors.shape[1])).astype(int)
     bands = np.eye(band[-1] + 1, dtype=np.float32)[band]
     for start in range(0, len(user), CHUNK):
         u, i = user[start : start + CHUNK], item[start : start + CHUNK]
         products = [(sums[u] * vectors[i]) @ bands for sums in (exposure, taste)]
-        yield np.column_stack([*products, about_user[u], shares[i], items["support"][i]])
+        yield np.column_stack([*products, user_inputs[u], shares[i], items["support"][i]])

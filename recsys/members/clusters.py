@@ -14,12 +14,13 @@ from pydantic import Field
 from scipy import sparse
 from scipy.special import softmax
 
-from recsys.arrays import Array, Arrays
+from recsys.arrays import Array, Arrays, Floats
+from recsys.core.events import History
 from recsys.kernels.grouping import group
 from recsys.kernels.parallel import in_parallel, kernel
 from recsys.members.contract import Cost, Fitting, ProbabilisticRater, Span
-from recsys.members.inputs import Pairs, Query, Shape, Training
-from recsys.members.parts.levels import as_shares, item_shares, votes
+from recsys.members.inputs import Pairs, Query, Scale, Shape, Training
+from recsys.members.parts.levels import as_shares, item_shares
 
 
 class Clusters(ProbabilisticRater):
@@ -51,45 +52,47 @@ class Clusters(ProbabilisticRater):
 
     def fit(self, data: Training, fitting: Fitting) -> Arrays:
         rated, scale, rng = data.history.rated, data.rating_scale, np.random.default_rng(fitting.seed)
-        rated, shares = rated.take(np.flatnonzero(rated.sizes)), item_shares(rated, scale)
-        given, surprises = votes(rated, scale), rated.matrix(rated.rating - (shares @ scale.levels)[rated.item])
-        log_chances = np.empty((*shares.shape, self.runs, self.classes), np.float32)
+        shares = item_shares(rated, scale)
+        rated = rated.take(np.flatnonzero(rated.sizes))
+        one_hot = _one_hot(rated, scale)
+        residuals = rated.matrix(rated.rating - (shares @ scale.levels)[rated.item])
+        log_table = np.empty((*shares.shape, self.runs, self.classes), np.float32)
         log_sizes = np.empty((self.runs, self.classes), np.float32)
         for run in range(self.runs):
-            membership = self._start(surprises, rng)
+            membership = self._initial_membership(residuals, rng)
             for _ in range(self.iterations):
-                counts = (given.T @ membership).reshape(*shares.shape, self.classes)
-                table = np.log(self._chances(counts, shares))
+                counts = (one_hot.T @ membership).reshape(*shares.shape, self.classes)
+                table = np.log(self._m_step(counts, shares))
                 log_sizes[run] = np.log((membership.sum(axis=0) + 1) / (len(membership) + self.classes))
-                membership = self._membership(given, table, log_sizes[run])
+                membership = self._e_step(one_hot, table, log_sizes[run])
                 if run == 0:
                     fitting.record("log_loss", -np.vdot(counts, table) / len(rated))
-            log_chances[:, :, run] = table
-        return {"log_chances": log_chances, "log_sizes": log_sizes}
+            log_table[:, :, run] = table
+        return {"log_chances": log_table, "log_sizes": log_sizes}
 
-    def _start(self, surprises: sparse.csr_array, rng: np.random.Generator) -> Array:
-        """Each user joins the most alike of some random founders. Random classes are too alike, and often merge."""
-        founders = surprises[rng.integers(surprises.shape[0], size=self.classes)].toarray().T
-        likeness = surprises @ (founders / (np.linalg.norm(founders, axis=0) + 1e-6))
-        return np.eye(self.classes, dtype=np.float32)[likeness.argmax(axis=1)]
+    def _initial_membership(self, residuals: sparse.csr_array, rng: np.random.Generator) -> Floats:
+        """Each user joins the most similar of some random seed users. Random classes are too alike, and often merge."""
+        seeds = residuals[rng.integers(residuals.shape[0], size=self.classes)].toarray().T
+        similarity = residuals @ (seeds / (np.linalg.norm(seeds, axis=0) + 1e-6))
+        return np.eye(self.classes, dtype=np.float32)[similarity.argmax(axis=1)]
 
-    def _chances(self, counts: Array, shares: Array) -> Array:
-        """The M step: items by levels by classes."""
-        leaning = (counts.sum(axis=0) + 1) / (shares.T @ counts.sum(axis=1) + 1)
-        return as_shares(counts + self.smoothing * as_shares(shares[:, :, None] * leaning))
+    def _m_step(self, counts: Floats, shares: Floats) -> Floats:
+        """P(r | i, c), as items by levels by classes."""
+        level_bias = (counts.sum(axis=0) + 1) / (shares.T @ counts.sum(axis=1) + 1)
+        return as_shares(counts + self.smoothing * as_shares(shares[:, :, None] * level_bias))
 
-    def _membership(self, given: sparse.csr_array, log_chances: Array, log_sizes: Array) -> Array:
-        """The E step, of one run or of all at once."""
-        evidence = given @ log_chances.reshape(given.shape[1], -1)
-        evidence *= np.diff(given.indptr).clip(min=1)[:, None] ** -self.tempering
-        return softmax(evidence.reshape(-1, *log_sizes.shape) + log_sizes, axis=-1)
+    def _e_step(self, one_hot: sparse.csr_array, log_table: Floats, log_sizes: Floats) -> Floats:
+        """P(c | u), for one run or for all at once."""
+        log_likelihood = one_hot @ log_table.reshape(one_hot.shape[1], -1)
+        log_likelihood *= np.diff(one_hot.indptr).clip(min=1)[:, None] ** -self.tempering
+        return softmax(log_likelihood.reshape(-1, *log_sizes.shape) + log_sizes, axis=-1)
 
-    def membership(self, state: Arrays, query: Query) -> Array:
+    def membership(self, state: Arrays, query: Query) -> Floats:
         """P(c | u), as query rows by runs by classes."""
-        given = votes(query.history.rated, query.rating_scale)
-        return self._membership(given, state["log_chances"], state["log_sizes"])
+        one_hot = _one_hot(query.history.rated, query.rating_scale)
+        return self._e_step(one_hot, state["log_chances"], state["log_sizes"])
 
-    def distribution(self, state: Arrays, query: Query, pairs: Pairs) -> Array:
+    def distribution(self, state: Arrays, query: Query, pairs: Pairs) -> Floats:
         n_items, n_levels, runs, classes = state["log_chances"].shape
         weights = self.membership(state, query).reshape(len(query), runs * classes) / runs
         table = state["log_chances"].reshape(n_items, n_levels, runs * classes)
@@ -98,20 +101,27 @@ class Clusters(ProbabilisticRater):
         return mixed
 
 
+def _one_hot(rated: History, scale: Scale) -> sparse.csr_array:
+    """A row for each user and a column for each item and level, with a 1 for each rating."""
+    columns = rated.item * len(scale.levels) + scale.level(rated.rating)
+    size = (rated.n_users, rated.n_items * len(scale.levels))
+    return sparse.csr_array((np.ones(len(rated), np.float32), columns, rated.indptr.astype(np.int32)), size)
+
+
 @kernel
 def _mix(
-    start: int, stop: int, indptr: Array, order: Array, row: Array, weights: Array, log_chances: Array, mixed: Array
+    start: int, stop: int, indptr: Array, order: Array, row: Array, weights: Array, log_table: Array, mixed: Array
 ) -> None:
-    """Item by item, so that each item's table is exponentiated once."""
-    chances = np.empty(weights.shape[1], np.float32)
+    """Mix the classes' distributions for each pair, item by item, so that each item's table is exponentiated once."""
+    probabilities = np.empty(weights.shape[1], np.float32)
     for item in range(start, stop):
         if indptr[item] == indptr[item + 1]:
             continue
         for level in range(mixed.shape[1]):
-            for part in range(len(chances)):
-                chances[part] = np.exp(log_chances[item, level, part])
+            for part in range(len(probabilities)):
+                probabilities[part] = np.exp(log_table[item, level, part])
             for pair in order[indptr[item] : indptr[item + 1]]:
                 total, weight = np.float32(0), weights[row[pair]]
-                for part in range(len(chances)):
-                    total += weight[part] * chances[part]
+                for part in range(len(probabilities)):
+                    total += weight[part] * probabilities[part]
                 mixed[pair, level] = total

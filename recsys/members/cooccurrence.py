@@ -1,11 +1,11 @@
-"""Items are related when they are taken together more often than their popularity would suggest.
+"""Co-occurrence: items are related when they are taken together more often than their popularity would suggest.
 
     r(i, j)     = (n_ij − n_i · n_j / N) / √((n_i + λ)(n_j + λ))
     score(u, j) = Σ 2^(−steps back / h) · r(i, j) over the items i that user u liked
 
-Histories are cut into N stretches of neighbouring events; n_i of them hold item i, and n_ij hold both items. The
-numerator is the excess over chance, so a bestseller that goes with everything is related to nothing. Stretches keep
-the work linear in the events, and make items taken at about the same time count for more than those years apart.
+Histories are cut into N windows of consecutive events; n_i of them hold item i, and n_ij hold both items. The
+numerator is the excess over independence, so a bestseller that goes with everything is related to nothing. Windows
+keep the work linear in the events, and make items taken at about the same time count for more than those years apart.
 """
 
 from dataclasses import dataclass
@@ -17,50 +17,25 @@ import numpy as np
 from pydantic import Field
 from scipy import sparse
 
-from recsys.arrays import Array, Arrays, offsets, pack, unpack
+from recsys.arrays import Arrays, Floats, Indices, offsets, pack, unpack
 from recsys.core.events import History
 from recsys.kernels.parallel import in_parallel
-from recsys.kernels.selection import Eligible, Offer, Selection
+from recsys.kernels.selection import Eligible, ScoredItems, Selection
 from recsys.members.contract import CompactRanker, Cost, Fitting, Span
-from recsys.members.inputs import Query, Scale, Shape, Training, liked
-from recsys.members.parts.recency import faded, steps_back
+from recsys.members.inputs import Query, Scale, Shape, Training, liked_entries
+from recsys.members.parts.recency import decay, newest_entry, steps_back
 from recsys.members.signals import Signal, Sparse
 
 BLOCK = 2_000_000  # pairs of items in memory at once, on each core
-FAINT = 0.02  # an event that has faded to this weight is not worth its time
-
-
-@dataclass(frozen=True)
-class Stretches:
-    items: sparse.csr_array  # stretches by items
-    shrinkage: float
-
-    @cached_property
-    def of_item(self) -> sparse.csr_array:
-        return self.items.T.tocsr()
-
-    @cached_property
-    def counts(self) -> Array:
-        return np.diff(self.of_item.indptr).astype(np.float32)
-
-    def relatedness(self, items: Array) -> sparse.csr_array:
-        """These items by all items: r where it is positive, and not an item's own."""
-        shared = self.of_item[items] @ self.items
-        sizes, counts = np.diff(shared.indptr), self.counts
-        damping = 1 / np.sqrt(np.maximum(counts + self.shrinkage, 1))
-        shared.data -= np.repeat(counts[items] / max(1, self.items.shape[0]), sizes) * counts[shared.indices]
-        shared.data *= np.repeat(damping[items], sizes) * damping[shared.indices]
-        shared.data *= (shared.data > 1e-6) & (np.repeat(items, sizes) != shared.indices)
-        shared.eliminate_zeros()
-        return shared
+MIN_WEIGHT = 0.02  # an event that has decayed to this weight is not worth its time
 
 
 class Cooccurrence(CompactRanker):
     stretch: int = Field(40, ge=2)
-    """The most events in a stretch. Where the data has no time, a long history is dealt into stretches at random."""
+    """The most events in a window. Where the data has no time, a long history is split into windows at random."""
 
     shrinkage: float = Field(40, ge=0)
-    """λ: how far the relations of rare items are doubted."""
+    """λ: how strongly the relations of rare items are shrunk."""
 
     neighbors: int = Field(100, ge=1)
     """How many related items are kept for each item."""
@@ -83,15 +58,15 @@ class Cooccurrence(CompactRanker):
         return self.model_copy(update={"stretch": self.stretch // 2}) if self.stretch >= 20 else None
 
     def _counted(self, history: History, scale: Scale | None) -> History:
-        return history.where(liked(history.rating, scale)) if self.liked_only else history
+        return liked_entries(history, scale) if self.liked_only else history
 
-    def stretches(self, data: Training, seed: int = 0) -> Stretches:
-        """Each history is cut into the fewest stretches that will do, whose lengths differ by one at most."""
+    def stretches(self, data: Training, seed: int = 0) -> "Stretches":
+        """Cut each history into the fewest windows that will do, whose lengths differ by one at most."""
         history = self._counted(data.history, data.scale)
-        parts = -(-history.sizes // self.stretch)
-        lengths = np.repeat(history.sizes // np.maximum(parts, 1), parts)
-        place = np.arange(len(lengths)) - np.repeat(offsets(parts)[:-1], parts)
-        lengths += place < np.repeat(history.sizes % np.maximum(parts, 1), parts)
+        n_windows = -(-history.sizes // self.stretch)
+        lengths = np.repeat(history.sizes // np.maximum(n_windows, 1), n_windows)
+        place = np.arange(len(lengths)) - np.repeat(offsets(n_windows)[:-1], n_windows)
+        lengths += place < np.repeat(history.sizes % np.maximum(n_windows, 1), n_windows)
         item = history.item
         if not data.timed:
             item = item[np.argsort(history.user + np.random.default_rng(seed).random(len(item)))]
@@ -99,24 +74,51 @@ class Cooccurrence(CompactRanker):
         return Stretches(sparse.csr_array(entries, (len(lengths), data.n_items)), self.shrinkage)
 
     def fit(self, data: Training, fitting: Fitting) -> Arrays:
-        stretches, items = self.stretches(data, fitting.seed), np.arange(data.n_items, dtype=np.int32)
+        windows, items = self.stretches(data, fitting.seed), np.arange(data.n_items, dtype=np.int32)
         selection = Selection.empty(Eligible.anything(len(items), len(items)), min(self.neighbors, len(items)))
-        work = offsets(np.minimum(stretches.counts * self.stretch, len(items)).astype(np.int64))
+        work = offsets(np.minimum(windows.counts * self.stretch, len(items)).astype(np.int64))
         edges = np.unique([*np.searchsorted(work, np.arange(0, work[-1], BLOCK)), len(items)])
 
         def relate(start: int, stop: int) -> None:
             for first, last in pairwise(edges[start : stop + 1]):
-                offer = Offer.entries(stretches.relatedness(items[first:last]))
-                selection.consider(0, last - first, offer._replace(row=offer.row + first))
+                selection.push(0, last - first, ScoredItems.from_sparse(windows.relatedness(items[first:last]), first))
 
         in_parallel(relate, len(edges) - 1, grain=1)
-        item, score, filled = selection.best()
+        item, score, filled = selection.result()
         kept = score[filled], item[filled], offsets(filled.sum(axis=1)).astype(np.int32)
         return pack("related", sparse.csr_array(kept, (len(items), len(items))))
 
     def signals(self, state: Arrays, query: Query) -> dict[str, Signal]:
         history = self._counted(query.history, query.scale)
         steps = steps_back(history) if query.timed else np.zeros(len(history), np.float32)
-        weights = faded(steps - steps[history.indptr[1:][history.user] - 1], self.half_life)
-        kept = weights > FAINT
+        weights = decay(steps - steps[newest_entry(history)], self.half_life)
+        kept = weights > MIN_WEIGHT
         return {"score": Sparse(history.where(kept).matrix(weights[kept]) @ unpack("related", state))}
+
+
+@dataclass(frozen=True)
+class Stretches:
+    """Histories cut into windows, from which the relatedness of any items can be computed."""
+
+    items: sparse.csr_array  # windows by items
+    shrinkage: float
+
+    @cached_property
+    def of_item(self) -> sparse.csr_array:
+        return self.items.T.tocsr()
+
+    @cached_property
+    def counts(self) -> Floats:
+        """The number of windows that hold each item."""
+        return np.diff(self.of_item.indptr).astype(np.float32)
+
+    def relatedness(self, items: Indices) -> sparse.csr_array:
+        """These items by all items: r(i, j) where it is positive and j is not i."""
+        shared = self.of_item[items] @ self.items
+        sizes, counts = np.diff(shared.indptr), self.counts
+        damping = 1 / np.sqrt(np.maximum(counts + self.shrinkage, 1))
+        shared.data -= np.repeat(counts[items] / max(1, self.items.shape[0]), sizes) * counts[shared.indices]
+        shared.data *= np.repeat(damping[items], sizes) * damping[shared.indices]
+        shared.data *= (shared.data > 1e-6) & (np.repeat(items, sizes) != shared.indices)
+        shared.eliminate_zeros()
+        return shared

@@ -3,7 +3,7 @@
     minimise  ‖X − X B‖² + λ ‖B‖²  with diag(B) = 0,  so that  B_ij = −P_ij / P_jj  where  P = (XᵀX + λ I)⁻¹
     score(u, ·) = x_u B
 
-X is users by items, and its entries fade with age. B is dense, so only the head of a large catalogue is modelled.
+X is users by items, and its entries decay with age. B is dense, so only the head of a large catalogue is modelled.
 """
 
 from typing import ClassVar, Self
@@ -12,18 +12,18 @@ import numpy as np
 from pydantic import Field
 from scipy import sparse
 
-from recsys.arrays import Array, Arrays
+from recsys.arrays import Arrays, Floats
 from recsys.core.events import History
 from recsys.errors import RecsysError
 from recsys.kernels.products import combine, gram
 from recsys.members.contract import CompactRanker, Cost, Fitting, Span
-from recsys.members.inputs import Query, Scale, Shape, Training, liked
-from recsys.members.parts.head import Head
-from recsys.members.parts.recency import faded, present, span_of_newest, steps_back
+from recsys.members.inputs import Query, Scale, Shape, Training, liked_entries
+from recsys.members.parts.recency import decay, newest_entry, present, span_of_newest, steps_back
+from recsys.members.popular import PopularItems
 from recsys.members.signals import Columns, Signal
 
-FAINT = 1e-3  # entries below it are not worth their time
-LATEST = 5  # the half-life, in events, of the signal that follows a user's latest events
+MIN_WEIGHT = 1e-3  # entries below it are not worth their time
+LATEST_HALF_LIFE = 5  # in events, for the signal that follows a user's latest events
 
 
 class Ease(CompactRanker):
@@ -31,10 +31,10 @@ class Ease(CompactRanker):
     """λ, in units of the mean of the diagonal of XᵀX."""
 
     max_items: int = Field(3000, ge=1)
-    """How many items are modelled: those most used of late."""
+    """How many items are modelled: those most popular of late."""
 
     half_life: float | None = Field(0.2, gt=0, le=1)
-    """An event's weight halves in the time in which this share of the events, the newest, came about."""
+    """An event's weight halves in the time that this share of the events, the newest, spans."""
 
     liked_only: bool = True
     """Leave out events with a low rating."""
@@ -55,40 +55,40 @@ class Ease(CompactRanker):
 
         now, half_life = present(data), span_of_newest(data, self.half_life or 1)
         history = self._counted(data.history, data.scale)
-        head = Head.of(history, self._faded(now - history.time, half_life), self.max_items)
-        history = head.narrow(history)
-        products = gram(_matrix(history, self._faded(now - history.time, half_life)))
+        head = PopularItems.of(history, self._decay(now - history.time, half_life), self.max_items)
+        history = head.restrict(history)
+        products = gram(_matrix(history, self._decay(now - history.time, half_life)))
         products.flat[:: len(products) + 1] += self.regularization * (products.diagonal().mean() or 1)
         factor, failed = lapack.spotrf(products.T, overwrite_a=True)
         if failed:
             raise RecsysError("ease cannot solve for its weights with so little regularization. Raise it.")
         weights = lapack.spotri(factor, overwrite_c=True)[0].T
         diagonal = weights.diagonal().copy()
-        weights += weights.T
+        weights += weights.T  # LAPACK fills one triangle
         weights /= -diagonal
         np.fill_diagonal(weights, 0)
         return head.arrays() | {"weights": np.ascontiguousarray(weights), "half_life": half_life}
 
     def signals(self, state: Arrays, query: Query) -> dict[str, Signal]:
         """Ages count back from the user's own latest event, so that a long absence does not erase a history."""
-        head = Head.from_arrays(state)
-        history = head.narrow(self._counted(query.history, query.scale))
-        ages = history.time[history.indptr[1:][history.user] - 1] - history.time
+        head = PopularItems.from_arrays(state)
+        history = head.restrict(self._counted(query.history, query.scale))
+        ages = history.time[newest_entry(history)] - history.time
         steps = steps_back(history)
         views = {
-            "score": self._faded(ages, 2 * state["half_life"]),
-            "latest": faded(steps, LATEST) * (steps < 4 * LATEST),
+            "score": self._decay(ages, 2 * state["half_life"]),
+            "latest": decay(steps, LATEST_HALF_LIFE) * (steps < 4 * LATEST_HALF_LIFE),
         }
         return {name: Columns(combine(_matrix(history, x), state["weights"]), *head) for name, x in views.items()}
 
     def _counted(self, history: History, scale: Scale | None) -> History:
-        return history.where(liked(history.rating, scale) | (not self.liked_only))
+        return liked_entries(history, scale) if self.liked_only else history
 
-    def _faded(self, ages: Array, half_life: Array) -> Array:
-        return faded(ages, half_life if self.half_life else np.inf)
+    def _decay(self, ages: Floats, half_life: Floats) -> Floats:
+        return decay(ages, half_life if self.half_life else np.inf)
 
 
-def _matrix(history: History, values: Array) -> sparse.csr_array:
-    matrix = history.matrix(values * (values >= FAINT))
+def _matrix(history: History, values: Floats) -> sparse.csr_array:
+    matrix = history.matrix(values * (values >= MIN_WEIGHT))
     matrix.eliminate_zeros()
     return matrix

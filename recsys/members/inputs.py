@@ -1,4 +1,8 @@
-"""What a member is given: rows to fit on, and questions to answer."""
+"""What a member is given: `Training` to fit on, a `Query` and `Pairs` to score, and a `Shape` to estimate costs from.
+
+Users and items are codes: integers from 0, which index arrays. The last code of each stands for every unknown id, and
+has no events. These objects are shared between members, so a member must not write to their arrays.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -8,38 +12,41 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from recsys.arrays import Array, Arrays, nest, pack, unnest, unpack
+from recsys.arrays import Array, Arrays, Floats, Indices, Mask, nest, pack, unnest, unpack
 from recsys.core.events import Events, History
 from recsys.core.feedback import is_rejected, split_feedback
 from recsys.core.outliers import MAX_LEVELS, TAIL, end_of_period, rating_range
 from recsys.errors import RecsysError
 from recsys.kernels.grouping import group
 
-RARE_LEVEL = 0.0005  # of the ratings
-MIN_LIKED = 0.05
+RARE_LEVEL = 0.0005  # a value with less than this share of the ratings is not a level
+MIN_LIKED = 0.05  # the least share of the ratings that the top third of a scale must hold to count as liked
 
 
 @dataclass(frozen=True)
 class Scale:
-    """The ratings that occur, but for a few strays."""
+    """The rating scale, found from the ratings with outliers left out."""
 
-    low: float
-    high: float
+    low: float  # the lowest rating
+    high: float  # the highest
     mean: float
-    spread: float  # their standard deviation; never 0
+    spread: float  # the ratings' standard deviation; never 0
     liked_from: float  # the lowest rating that counts as liking an item
-    levels: Array  # the distinct ratings, ascending; on a continuous scale, the middles of ten equally full bins
+    levels: Floats  # the distinct ratings, ascending; on a continuous scale, the middles of ten equally full bins
 
     @classmethod
-    def of(cls, ratings: Array, liked_from: float | None = None) -> Self:
-        """By default the top third of a scale is liked (from 4 of 1–5, 7 of 0–10).
+    def of(cls, ratings: Floats, liked_from: float | None = None) -> Self:
+        """Find the scale of at least one rating.
 
-        If the scale is continuous, or hardly anything is rated that high, the top half of the ratings is liked.
+        Unless `liked_from` is given, the top third of the scale is liked (from 4 of 1–5, 7 of 0–10). If the scale is
+        continuous, or hardly anything is rated that high, the top half of the ratings is liked.
         """
         values, counts = np.unique(ratings, return_counts=True)
         low, high = rating_range(values, counts)
-        if not (inside := (values >= low) & (values <= high)).all():
-            values, counts, ratings = values[inside], counts[inside], ratings[(ratings >= low) & (ratings <= high)]
+        inside = (values >= low) & (values <= high)
+        if not inside.all():
+            values, counts = values[inside], counts[inside]
+            ratings = ratings[(ratings >= low) & (ratings <= high)]
         common = (counts >= RARE_LEVEL * len(ratings)) | (values == low) | (values == high)
         discrete = np.count_nonzero(common) <= MAX_LEVELS and counts[~common].sum() <= TAIL * len(ratings)
         if discrete:
@@ -63,26 +70,26 @@ class Scale:
         numbers = np.array([self.low, self.high, self.mean, self.spread, self.liked_from])
         return {"numbers": numbers, "levels": self.levels}
 
-    def standard(self, ratings: Array) -> Array:
-        """In standard units: less the mean, over the spread."""
+    def standard(self, ratings: Floats) -> Floats:
+        """Ratings as z-scores: (rating − mean) / spread."""
         return (ratings - self.mean) / self.spread
 
-    def level(self, ratings: Array) -> Array:
-        """The index of the nearest level."""
+    def level(self, ratings: Floats) -> Indices:
+        """For each rating, the index of the nearest of `levels`."""
         return np.searchsorted((self.levels[1:] + self.levels[:-1]) / 2, ratings).astype(np.int32)
 
 
 @dataclass(frozen=True)
 class Shape:
-    """The size of a job: all that a cost estimate may depend on."""
+    """The size of some training data: all that a cost estimate may depend on."""
 
-    events: int
+    events: int  # pairs of a user and an item, with repeats merged
     users: int
     items: int
-    ratings: int = 0
-    levels: int = 0
-    timed: bool = False
-    user_features: int = 0
+    ratings: int = 0  # the events that have a rating
+    levels: int = 0  # of the rating scale
+    timed: bool = False  # whether events have timestamps
+    user_features: int = 0  # the number of columns
     item_features: int = 0
     user_overlap: float = 0  # Σ over items of their number of users, squared: the work of comparing all users
     item_overlap: float = 0  # Σ over users of their number of items, squared: the work of comparing all items
@@ -90,13 +97,16 @@ class Shape:
 
 @dataclass(frozen=True)
 class Training:
-    """A fold's fit rows. Codes are the same in every fold, so some users and items have no events: they are unknown."""
+    """The data that a member is fitted on: the fit rows of one fold, as users' histories.
 
-    history: History
+    Codes are the same in every fold, so any user or item may have no events here. It must still get finite scores.
+    """
+
+    history: History  # a row for each user code; `history.rated` has only the ratings
     scale: Scale | None  # None where nothing is rated
-    now: float  # the time of the newest event, but for a few dated long after the rest; 0 where the data has no time
-    user_features: sparse.csr_array
-    item_features: sparse.csr_array
+    now: float  # the time of the newest event, outliers aside, in seconds since 1970; 0 where the data has no time
+    user_features: sparse.csr_array  # user codes by features; a row may be empty, and there may be no columns
+    item_features: sparse.csr_array  # the same for items
     repeats: bool = False  # whether lists may hold items that the user has seen
     rejected: sparse.csr_array | None = None  # users by the items that they disliked or returned in full
 
@@ -109,13 +119,21 @@ class Training:
         repeats: bool = False,
         liked_from: float | None = None,
     ) -> Self:
-        """Merge repeats and apply negative feedback. Raises RecsysError if that leaves no event."""
-        now, shape = end_of_period(events.time), (user_features.shape[0], item_features.shape[0])
-        events, rejected = split_feedback(events, *shape)
-        history = History.of(events, *shape)
+        """Make training data of an event log: merge repeats, apply negative feedback and find the rating scale.
+
+        The feature matrices give the numbers of user and item codes, and `liked_from` goes to `Scale.of`.
+
+        Raises:
+            RecsysError: If every event was disliked or returned.
+        """
+        now = end_of_period(events.time)
+        n_users, n_items = user_features.shape[0], item_features.shape[0]
+        events, rejected = split_feedback(events, n_users, n_items)
+        history = History.of(events, n_users, n_items)
         ratings = history.rated.rating
         scale = Scale.of(ratings, liked_from) if len(ratings) else None
-        if not len(history := without_rejected(history, rejected, scale)):
+        history = without_rejected(history, rejected, scale)
+        if not len(history):
             raise RecsysError("Every event to learn from was disliked or returned. Export views or purchases too.")
         return cls(history, scale, now, user_features, item_features, repeats, rejected)
 
@@ -143,8 +161,8 @@ class Training:
             "repeats": np.array(self.repeats),
         }
 
-    def take_users(self, users: Array) -> Self:
-        """With only these users, renumbered in this order. Erasure relies on it to cover every per-user field."""
+    def take_users(self, users: Indices) -> Self:
+        """The data of only these users, renumbered in this order. Erasure relies on it to cover every user's field."""
         history, rejected = self.history.take(users), _rows(self.rejected, users)
         return replace(self, history=history, user_features=self.user_features[users], rejected=rejected)
 
@@ -167,7 +185,7 @@ class Training:
         return self.scale
 
     @cached_property
-    def item_sizes(self) -> Array:
+    def item_sizes(self) -> Indices:
         """The number of users of each item."""
         return np.bincount(self.history.item, minlength=self.n_items)
 
@@ -186,8 +204,13 @@ class Training:
             item_overlap=float(np.square(self.history.sizes, dtype=float).sum()),
         )
 
-    def query(self, users: Array, fresh: Events | None = None) -> "Query":
-        """Ask about these user codes. `fresh` has events newer than the fit; their `user` is a place in `users`."""
+    def query(self, users: Indices, fresh: Events | None = None) -> "Query":
+        """A query with a row for each of these users.
+
+        Args:
+            users: User codes, which may repeat.
+            fresh: Events that were not fitted on, to add to the histories. Their `user` is a position in `users`.
+        """
         history, rejected = self.history.take(users), _rows(self.rejected, users)
         trained = _trained(users, history)
         if fresh is not None and len(fresh):
@@ -205,40 +228,24 @@ class Training:
         return Query(self.history, trained, self.user_features, self.now, self.scale, self.rejected)
 
 
-def _trained(users: Array, history: History) -> Array:
-    """A user with no events was not fitted on, even if they have a code."""
-    return np.where(history.sizes > 0, users, -1).astype(np.int32)
-
-
-def _rows(matrix: sparse.csr_array | None, rows: Array) -> sparse.csr_array | None:
-    return None if matrix is None else matrix[rows]
-
-
-def without_rejected(history: History, rejected: sparse.csr_array | None, scale: Scale | None) -> History:
-    """Less the entries that would show a liking for an item that the user rejected. A low rating of one stays."""
-    if rejected is None:
-        return history
-    return history.where(~(is_rejected(rejected, history.user, history.item) & liked(history.rating, scale)))
-
-
-def liked(ratings: Array, scale: Scale | None) -> Array:
-    """Which events show a liking: those rated highly, and those with no rating to say otherwise."""
-    return ~(ratings < (scale.liked_from if scale else -np.inf))
-
-
 @dataclass(frozen=True)
 class Query:
-    """Some users, one row each, with all that is known of them."""
+    """The users to score for, one row each, with all that is known of them."""
 
-    history: History  # may hold events that are newer than `now`
-    trained: Array  # the user's code if this very history was fitted on; else -1, and the member folds it in
-    features: sparse.csr_array
+    history: History  # its users are the query's rows, and it may hold events that are newer than `now`
+    trained: Indices  # each row's user code, if this very history was fitted on; otherwise -1
+    features: sparse.csr_array  # rows by user features
     now: float  # the end of training
     scale: Scale | None
     rejected: sparse.csr_array | None = None  # rows by the items that they disliked or returned in full
 
     def __len__(self) -> int:
         return len(self.trained)
+
+    @property
+    def unfitted(self) -> Mask:
+        """The rows that a member must fold in from their history: unknown users, and those with new events."""
+        return self.trained < 0
 
     @property
     def timed(self) -> bool:
@@ -250,25 +257,52 @@ class Query:
         assert self.scale is not None
         return self.scale
 
-    def take(self, rows: Array) -> "Query":
+    def take(self, rows: Indices) -> "Query":
+        """The query of only these rows, in this order."""
         history, rejected = self.history.take(rows), _rows(self.rejected, rows)
         return Query(history, self.trained[rows], self.features[rows], self.now, self.scale, rejected)
 
 
 @dataclass(frozen=True)
 class Pairs:
-    """Ratings to predict, in any order."""
+    """The pairs of a user and an item whose ratings are to be predicted, in any order."""
 
-    row: Array  # int32: a row of the query
-    item: Array  # int32
-    time: Array  # float64: the moment asked about
+    row: Indices  # int32: the user, as a row of the query
+    item: Indices  # int32: the item's code
+    time: Floats  # float64: when the rating would be given, in seconds since 1970
 
     def __len__(self) -> int:
         return len(self.row)
 
-    def __getitem__(self, kept: Array | slice) -> "Pairs":
+    def __getitem__(self, kept: Mask | Indices | slice) -> "Pairs":
         return Pairs(self.row[kept], self.item[kept], self.time[kept])
 
-    def by_row(self, query: Query) -> tuple[Array, Array]:
-        """`indptr` and `order`, for kernels that prepare a user once and then answer all of their pairs."""
+    def by_row(self, query: Query) -> tuple[Indices, Indices]:
+        """`indptr` and `order`, such that `order[indptr[r]:indptr[r + 1]]` lists the pairs of the query's row r."""
         return group(self.row, len(query))
+
+
+def liked(ratings: Floats, scale: Scale | None) -> Mask:
+    """Which events show a liking: those rated highly, and those with no rating. Without a scale, all of them do."""
+    return ~(ratings < (scale.liked_from if scale else -np.inf))
+
+
+def liked_entries(history: History, scale: Scale | None) -> History:
+    """The same users, with only the entries that show a liking."""
+    return history.where(liked(history.rating, scale))
+
+
+def without_rejected(history: History, rejected: sparse.csr_array | None, scale: Scale | None) -> History:
+    """Drop the entries that would show a liking for an item that the user rejected. A low rating of one stays."""
+    if rejected is None:
+        return history
+    return history.where(~(is_rejected(rejected, history.user, history.item) & liked(history.rating, scale)))
+
+
+def _trained(users: Indices, history: History) -> Indices:
+    """A user with no events was not fitted on, even if they have a code."""
+    return np.where(history.sizes > 0, users, -1).astype(np.int32)
+
+
+def _rows(matrix: sparse.csr_array | None, rows: Indices) -> sparse.csr_array | None:
+    return None if matrix is None else matrix[rows]

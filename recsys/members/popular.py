@@ -1,8 +1,8 @@
-"""What many users have liked of late.
+"""Time-decayed popularity: what many users have liked of late.
 
     count_h(i) = Σ weight · 2^(−age / h) over the users who liked item i
     traffic_h  = Σ count_h over all items, as a share of that at the longest half-life
-    seen_h(i)  = the share of that fading period in which the item was on offer
+    seen_h(i)  = the share of that decaying period in which the item was on offer
     rate_h(i)  = (count_h(i) + κ) / (traffic_h · seen_h(i) + κ / the rate at the next longer half-life)
     score(i)   = log rate_h(i) at the shortest half-life
 
@@ -10,27 +10,29 @@ So an item in great demand is judged by its latest days, one in little demand by
 time since its launch. The half-lives come from the pace of the data.
 """
 
-from typing import Annotated
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Annotated, NamedTuple, Self
 
 import numpy as np
 from pydantic import Field
 
-from recsys.arrays import Array, Arrays
-from recsys.core.events import DAY
+from recsys.arrays import Array, Arrays, Floats, Indices, nest
+from recsys.core.events import DAY, History
 from recsys.members.contract import CompactRanker, Cost, Fitting
 from recsys.members.inputs import Query, Shape, Training, liked
-from recsys.members.parts.recency import faded, present, span_of_newest
+from recsys.members.parts.recency import decay, present, span_of_newest
 from recsys.members.signals import Shared, Signal
 
 MIN_EVENTS = 300  # a half-life with fewer would follow noise
-FIRST_DAY = 0.3
-SPREE = 30  # events
-LEAST_SEEN = 0.25  # so that the first minutes of an item do not make it a hit
+FIRST_DAY = 0.3  # the weight of an event on a user's first day
+BINGE = 30  # recent events, beyond which each of a user's events counts for less
+MIN_EXPOSURE = 0.25  # so that the first minutes of an item do not make it a hit
 
 
 class Popular(CompactRanker):
     half_lives: tuple[Annotated[float, Field(gt=0, le=1)], ...] = (0.005, 0.02, 0.08)
-    """Each is the time in which this share of the events, the newest, came about. With none, all time counts alike."""
+    """Each is the time that this share of the events, the newest, spans. With none, all time counts alike."""
 
     shrinkage: float = Field(10.0, gt=0)
     """κ: with this many events in a half-life, they count as much as the longer past."""
@@ -47,17 +49,17 @@ class Popular(CompactRanker):
 
     def fit(self, data: Training, fitting: Fitting) -> Arrays:
         history = data.history
-        counted = liked(history.rating, data.scale) | (not self.liked_only)
+        counted = liked(history.rating, data.scale if self.liked_only else None)
         if not (data.timed and self.half_lives):
             return {"score": np.log(np.bincount(history.item[counted], minlength=data.n_items) + 0.5, dtype=np.float32)}
         ages = (present(data) - history.time).clip(min=0)
         # Twice the mean age of an item's events, since the age of its first would be thrown by one preview.
-        lives = 2 * np.bincount(history.item, ages, data.n_items) / data.item_sizes.clip(min=1)
+        lifetimes = 2 * np.bincount(history.item, ages, data.n_items) / data.item_sizes.clip(min=1)
         shares = np.maximum(sorted(self.half_lives, reverse=True), min(1, MIN_EVENTS / len(history)))
-        spans = span_of_newest(data, shares)
-        weight = counted * _weights(data, faded(ages, spans[0]))
-        counts = np.array([np.bincount(history.item, weight * faded(ages, span), data.n_items) for span in spans])
-        seen = 1 - (1 - LEAST_SEEN) * faded(lives, spans[:, None])
+        half_lives = span_of_newest(data, shares)
+        weight = counted * _weights(data, decay(ages, half_lives[0]))
+        counts = np.array([np.bincount(history.item, weight * decay(ages, h), data.n_items) for h in half_lives])
+        seen = 1 - (1 - MIN_EXPOSURE) * decay(lifetimes, half_lives[:, None])
         traffic = counts.sum(axis=1, keepdims=True) / (counts[0].sum() or 1)
         rate = counts[0] / seen[0] + 0.5
         for count, exposure in zip(counts[1:], (traffic * seen)[1:], strict=True):
@@ -68,14 +70,42 @@ class Popular(CompactRanker):
         return {"score": Shared(state["score"], len(query))}
 
 
-def _weights(data: Training, freshness: Array) -> Array:
-    """Some events say little of what others will take.
+def _weights(data: Training, recency: Floats) -> Floats:
+    """A weight for each entry, which is lower where it says little of what others will take.
 
-    Those are a user's first day, which is often a campaign or a catching up; a spree, since each user gets one list
-    however much they take; and, unless lists may repeat, those of an item's regulars.
+    That is so on a user's first day, which is often a campaign or a catching up; in a binge, since each user gets one
+    list however much they take; and, unless lists may repeat, where a user takes the item again and again.
     """
     history = data.history
-    settled = history.time - history.time[history.indptr[:-1][history.user]] > DAY
-    pace = np.bincount(history.user, freshness, data.n_users)
-    weights = np.where(settled, 1, FIRST_DAY) / np.sqrt(1 + pace / SPREE)[history.user]
+    after_first_day = history.time - history.time[history.indptr[:-1][history.user]] > DAY
+    recent_events = np.bincount(history.user, recency, data.n_users)
+    weights = np.where(after_first_day, 1, FIRST_DAY) / np.sqrt(1 + recent_events / BINGE)[history.user]
     return weights if data.repeats else weights / history.count**2
+
+
+class PopularItems(NamedTuple):
+    """The head of a catalogue: its most popular items, for methods whose cost grows quickly with their number."""
+
+    items: Indices  # int32, the most popular first
+    place: Indices  # int32: each item's position among them, or -1
+
+    @classmethod
+    def of(cls, history: History, weights: Floats, limit: int) -> Self:
+        """From 1 to `limit` items, by the sum of their entries' weights."""
+        totals = np.bincount(history.item, weights, history.n_items)
+        items = np.argsort(-totals, kind="stable")[: np.clip(np.count_nonzero(totals), 1, limit)].astype(np.int32)
+        place = np.full(history.n_items, -1, np.int32)
+        place[items] = np.arange(len(items))
+        return cls(items, place)
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, Array]) -> Self:
+        return cls(arrays["head.items"], arrays["head.place"])
+
+    def arrays(self) -> Arrays:
+        return nest("head", self._asdict())
+
+    def restrict(self, history: History) -> History:
+        """Only the entries of these items, with each item renumbered to its position."""
+        kept = history.where(self.place[history.item] >= 0)
+        return replace(kept, item=self.place[kept.item], n_items=len(self.items))

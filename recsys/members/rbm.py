@@ -1,31 +1,52 @@
 """A restricted Boltzmann machine over rating levels (Salakhutdinov, Mnih and Hinton 2007).
 
-Each user is a case, with a softmax visible unit for each item that they rated; item-sided, the roles are swapped.
+Each user is a training case, with a softmax visible unit for each item that they rated; item-sided, the roles swap.
 
     p(v_i = k | h) ∝ exp(b_ik + t_k + A_ik · B h)        E[h | v] = f(c + Bᵀ (Σ A_i,v_i + Σ D_j))
 
 Binary hidden units are ±1, so f is tanh; Gaussian ones have variance 1, and f is the identity. B is the identity unless
 the machine is factored, and D, summed over all that was seen, is 0 unless it is conditional. A prediction is one
 mean-field step. Beyond the paper, t tilts the levels by the case's baseline bias, and the weights are smoothed across
-levels and averaged over the later epochs.
+levels and averaged over the later epochs. B h, a case's input to the visible units, is called its field.
 """
 
+# The kernels' random numbers come from Numba's own generator, which has NumPy's old interface.
+# ruff: noqa: NPY002
+
 from collections.abc import Callable, Sequence
-from typing import ClassVar, Literal, Self
+from typing import ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 from pydantic import Field
 from scipy import linalg
 
-from recsys.arrays import Array, Arrays, nest, unnest
+from recsys.arrays import Array, Arrays, Floats, Indices, nest, unnest
 from recsys.core.events import History
 from recsys.errors import RecsysError
-from recsys.kernels.boltzmann import Cases, Machine, contrast, hidden_fields, level_chances, regress
 from recsys.kernels.grouping import group
-from recsys.kernels.parallel import in_parallel
+from recsys.kernels.parallel import in_parallel, kernel
 from recsys.members.baseline import BIASES
 from recsys.members.contract import Cost, Fitting, ProbabilisticRater, Span
 from recsys.members.inputs import Pairs, Query, Scale, Shape, Training
+
+
+class Cases(NamedTuple):
+    """The users, or the items, as training cases. Case c has the entries `indptr[c]:indptr[c + 1]`."""
+
+    indptr: Indices
+    unit: Indices  # the visible unit: the item of a user's entry, or the user of an item's
+    level: Indices  # -1 for an entry that has no rating
+    tilt: Floats  # t, as cases by levels
+
+
+class Machine(NamedTuple):
+    """The parameters, in float32. The width is the rank if factored, else the number of hidden units."""
+
+    weights: Floats  # A: units by levels by width
+    visible_bias: Floats  # b: units by levels
+    conditioning: Floats  # D: units by width; no rows unless conditional
+    hidden_bias: Floats  # c
+    mixing: Floats  # B: width by hidden units; no rows unless factored, and then it stands for the identity
 
 
 class Rbm(ProbabilisticRater):
@@ -48,9 +69,9 @@ class Rbm(ProbabilisticRater):
     learning_rate: float = Field(0.004, gt=0)
     """The size of the update after each case."""
     penalty: float = Field(8, ge=0)
-    """How strongly each unit's weights are drawn to the mean of all units."""
+    """How strongly each unit's weights are shrunk toward the mean of all units."""
     smoothing: float = Field(200, ge=0)
-    """How strongly they are drawn to a straight line across the levels."""
+    """How strongly they are shrunk toward a straight line across the levels."""
 
     user_arrays = ("biases.user_bias", "weights", "visible_bias")  # the last two exist only if it is item-sided
     space: ClassVar = {"learning_rate": Span(0.001, 0.01), "penalty": Span(1.0, 50.0), "smoothing": Span(30.0, 1000.0)}
@@ -58,7 +79,8 @@ class Rbm(ProbabilisticRater):
 
     def cost(self, shape: Shape) -> Cost:
         cases, units = (shape.users, shape.items) if self.side == "user" else (shape.items, shape.users)
-        width, steps, biases = self.rank or self.hidden, (1 + self.steps) / 2, BIASES.cost(shape)
+        width, biases = self.rank or self.hidden, BIASES.cost(shape)
+        steps = (1 + self.steps) / 2  # on average over the epochs
         weights = units * shape.levels * width
         per_rating = 1.4e-9 * (0.6 * width + steps * shape.levels * (10 + 0.2 * width))
         per_case = 1e-9 * steps * self.hidden * (40 + (self.rank or 0))
@@ -87,30 +109,33 @@ class Rbm(ProbabilisticRater):
         state |= {"weights": machine.weights, "visible_bias": machine.visible_bias, "typical": machine.weights.mean(0)}
         return state | {"fields": self._fields(machine, cases), "tilt": items, "rates": self._rates(cases)}
 
-    def _tilt(self, biases: Array, scale: Scale) -> Array:
-        """Adding b (r − μ) / σ² to each level's log chance moves the mean rating by about b."""
-        levels = scale.standard(scale.levels).clip(-3, 3)
-        return np.outer(self.biased * biases / scale.spread, levels).astype(np.float32)
+    def _tilt(self, biases: Floats, scale: Scale) -> Floats:
+        """t for each bias b: adding b (r − μ) / σ² to each level's log probability moves the mean by about b."""
+        strength = 1 if self.biased else 0
+        return np.outer(strength * biases / scale.spread, scale.standard(scale.levels).clip(-3, 3)).astype(np.float32)
 
-    def _rates(self, cases: Cases) -> Array:
-        """Gaussian units do not saturate, so a case with many entries would overshoot at the full rate."""
-        return (1 / (1 / self.learning_rate + 5 * self.gaussian * np.diff(cases.indptr))).astype(np.float32)
+    def _rates(self, cases: Cases) -> Floats:
+        """Each case's learning rate. Gaussian units do not saturate, so a long case would overshoot at the full one."""
+        damping = 5 if self.gaussian else 0
+        return (1 / (1 / self.learning_rate + damping * np.diff(cases.indptr))).astype(np.float32)
 
-    def _train(self, cases: Cases, visible_bias: Array, scale: Scale, fitting: Fitting) -> Machine:
+    def _train(self, cases: Cases, visible_bias: Floats, scale: Scale, fitting: Fitting) -> Machine:
         rng, width = np.random.default_rng(fitting.seed), self.rank or self.hidden
         machine = Machine(
             0.01 * rng.standard_normal((*visible_bias.shape, width), np.float32),
             visible_bias,
-            np.zeros((len(visible_bias) * self.conditional, width), np.float32),
+            np.zeros((len(visible_bias) if self.conditional else 0, width), np.float32),
             np.zeros(self.hidden, np.float32),
             self.hidden**-0.5 * rng.standard_normal((self.rank or 0, self.hidden), np.float32),
         )
-        present, rates, decay = np.flatnonzero(np.diff(cases.indptr)), self._rates(cases), self._decay(scale)
-        share, n_ratings = min(0.005, 20 / len(present)), np.count_nonzero(cases.level >= 0)
+        nonempty = np.flatnonzero(np.diff(cases.indptr))
+        rates, share = self._rates(cases), min(0.005, 20 / len(nonempty))
+        decay, n_ratings = self._decay(scale), np.count_nonzero(cases.level >= 0)
 
         def epoch(number: int) -> None:
-            steps, order = 1 + number * self.steps // self.epochs, rng.permutation(present)
-            loss = contrast(machine, cases, order, steps, self.gaussian, rates, share, rng.integers(2**31))
+            steps = 1 + number * self.steps // self.epochs
+            order, seed = rng.permutation(nonempty), rng.integers(2**31)
+            loss = contrastive_divergence(machine, cases, order, steps, self.gaussian, rates, share, seed)
             if not np.isfinite(loss):
                 raise RecsysError(f"The RBM diverged. Set learning_rate below {self.learning_rate}.")
             fitting.record("reconstruction_log_loss", loss / n_ratings)
@@ -120,7 +145,7 @@ class Rbm(ProbabilisticRater):
         self._average(epoch, machine)
         return machine
 
-    def _decay(self, scale: Scale) -> Array:
+    def _decay(self, scale: Scale) -> Floats:
         """What both penalties do to a unit's weights in one epoch, as a matrix over the levels."""
         identity = np.eye(len(scale.levels))
         bends = np.diff(np.diff(identity, axis=0) / np.diff(scale.levels)[:, None], axis=0)
@@ -129,7 +154,7 @@ class Rbm(ProbabilisticRater):
         penalties = self.penalty * identity + self.smoothing * bends.T @ bends
         return linalg.expm(-self.learning_rate * penalties).astype(np.float32)
 
-    def _average(self, epoch: Callable[[int], None], parameters: Sequence[Array]) -> None:
+    def _average(self, epoch: Callable[[int], None], parameters: Sequence[Floats]) -> None:
         """Run the epochs, and leave the parameters at their mean over the later half (Polyak and Juditsky 1992)."""
         totals, skipped = [np.zeros_like(array) for array in parameters], self.epochs // 2
         for number in range(self.epochs):
@@ -140,54 +165,239 @@ class Rbm(ProbabilisticRater):
         for total, array in zip(totals, parameters, strict=True):
             np.divide(total, self.epochs - skipped, out=array)
 
-    def _fields(self, machine: Machine, cases: Cases) -> Array:
+    def _fields(self, machine: Machine, cases: Cases) -> Floats:
         fields = np.empty((len(cases.tilt), machine.weights.shape[2]), np.float32)
         in_parallel(hidden_fields, len(fields), machine, cases, self.gaussian, fields)
         return fields
 
-    def distribution(self, state: Arrays, query: Query, pairs: Pairs) -> Array:
+    def distribution(self, state: Arrays, query: Query, pairs: Pairs) -> Floats:
         scale = query.rating_scale
-        users = self._tilt(BIASES.user_biases(unnest("biases", state), query), scale)
+        user_tilt = self._tilt(BIASES.user_biases(unnest("biases", state), query), scale)
         if self.side == "user":
             machine = Machine(**unnest("machine", state))
-            fields = self._fields(machine, Cases(*_by_user(query.history, scale), users))
-            return _chances(machine.weights, machine.visible_bias, fields, users, pairs.row, pairs.item)
-        fresh, items = query.trained < 0, (state["fields"], state["tilt"])
-        fitted = (state["weights"], state["visible_bias"])
-        chances = _chances(*fitted, *items, pairs.item, query.trained.clip(0)[pairs.row])
-        if (new := fresh[pairs.row]).any():
-            folded = self._fold_in(state, query.history.take(np.flatnonzero(fresh)).rated, users[fresh], scale)
-            place = np.cumsum(fresh, dtype=np.int32) - 1
-            chances[new] = _chances(*folded, *items, pairs.item[new], place[pairs.row[new]])
-        return chances
+            fields = self._fields(machine, Cases(*_by_user(query.history, scale), user_tilt))
+            return _probabilities((machine.weights, machine.visible_bias), (fields, user_tilt), pairs.row, pairs.item)
+        users, items = (state["weights"], state["visible_bias"]), (state["fields"], state["tilt"])
+        probabilities = _probabilities(users, items, pairs.item, query.trained.clip(0)[pairs.row])
+        new = query.unfitted[pairs.row]
+        if new.any():
+            rows = np.flatnonzero(query.unfitted)
+            users = self._fold_in(state, query.history.take(rows).rated, user_tilt[rows], scale)
+            position = np.cumsum(query.unfitted, dtype=np.int32) - 1
+            probabilities[new] = _probabilities(users, items, pairs.item[new], position[pairs.row[new]])
+        return probabilities
 
-    def _fold_in(self, state: Arrays, rated: History, tilt: Array, scale: Scale) -> tuple[Array, Array]:
+    def _fold_in(self, state: Arrays, rated: History, tilt: Floats, scale: Scale) -> tuple[Floats, Floats]:
         """Item-sided, a new user is a new visible unit. It is trained as the others were, but with h fixed."""
         weights, bias = np.tile(state["typical"], (rated.n_users, 1, 1)), state["prior"] + tilt
-        given, decay = (_by_user(rated, scale), state["fields"], state["tilt"], state["rates"]), self._decay(scale)
+        entries, decay = _by_user(rated, scale), self._decay(scale)
+        items = (state["fields"], state["tilt"], state["rates"])
 
         def epoch(number: int) -> None:
-            in_parallel(regress, len(weights), weights, bias, *given)
+            in_parallel(fit_new_units, len(weights), weights, bias, entries, items)
             _shrink(weights, state["typical"], decay)
 
         self._average(epoch, (weights, bias))
         return weights, bias
 
 
-def _by_user(history: History, scale: Scale) -> tuple[Array, Array, Array]:
+def _by_user(history: History, scale: Scale) -> tuple[Indices, Indices, Indices]:
     return history.indptr, history.item, np.where(np.isnan(history.rating), np.int32(-1), scale.level(history.rating))
 
 
-def _by_item(history: History, scale: Scale) -> tuple[Array, Array, Array]:
-    (indptr, order), (_, _, levels) = group(history.item, history.n_items), _by_user(history, scale)
+def _by_item(history: History, scale: Scale) -> tuple[Indices, Indices, Indices]:
+    indptr, order = group(history.item, history.n_items)
+    _, _, levels = _by_user(history, scale)
     return indptr, history.user[order], levels[order]
 
 
-def _shrink(weights: Array, typical: Array, decay: Array) -> None:
-    np.add(decay @ weights, typical - decay @ typical, out=weights)
+def _shrink(weights: Floats, mean: Floats, decay: Floats) -> None:
+    np.add(decay @ weights, mean - decay @ mean, out=weights)
 
 
-def _chances(weights: Array, bias: Array, fields: Array, tilt: Array, case: Array, unit: Array) -> Array:
-    chances = np.empty((len(case), bias.shape[1]), np.float32)
-    in_parallel(level_chances, len(case), weights, bias, fields, tilt, case, unit, chances, grain=4096)
-    return chances
+def _probabilities(units: tuple[Floats, Floats], cases: tuple[Floats, Floats], case: Indices, unit: Indices) -> Floats:
+    """Pairs by levels: p(v | h), from the units' weights and biases, and the cases' fields and tilts."""
+    probabilities = np.empty((len(case), units[1].shape[1]), np.float32)
+    in_parallel(level_probabilities, len(case), *units, *cases, case, unit, probabilities, grain=4096)
+    return probabilities
+
+
+@kernel
+def hidden_fields(start: int, stop: int, machine: Machine, cases: Cases, gaussian: bool, fields: Array) -> None:
+    """B h for each case, at the mean of h."""
+    seen, pooled = np.empty(fields.shape[1], np.float32), np.empty(fields.shape[1], np.float32)
+    hidden = np.empty(len(machine.hidden_bias), np.float32)
+    for case in range(start, stop):
+        first, last = cases.indptr[case], cases.indptr[case + 1]
+        _condition(machine.conditioning, cases.unit[first:last], seen)
+        _hidden_means(machine, cases.unit[first:last], cases.level[first:last], seen, gaussian, pooled, hidden)
+        _project(machine.mixing, hidden, fields[case])
+
+
+@kernel
+def level_probabilities(
+    start: int, stop: int, weights: Array, bias: Array, fields: Array, tilt: Array, case: Array, unit: Array, out: Array
+) -> None:
+    """p(v | h) for pairs of a case and a unit."""
+    for pair in range(start, stop):
+        _softmax(weights, bias, unit[pair], fields[case[pair]], tilt[case[pair]], out[pair])
+
+
+@kernel
+def contrastive_divergence(
+    machine: Machine, cases: Cases, order: Array, steps: int, gaussian: bool, rates: Array, share: float, seed: int
+) -> float:
+    """One epoch, with an update after each case. Returns the summed log loss of the reconstructions.
+
+    Each case has its own learning rate, of which B, being moved by every case, gets only a share.
+    """
+    np.random.seed(seed)
+    weights, visible_bias, conditioning, hidden_bias, mixing = machine
+    n_levels, width = weights.shape[1:]
+    data_hidden, hidden = np.empty(len(hidden_bias), np.float32), np.empty(len(hidden_bias), np.float32)
+    data_pooled, pooled = np.empty(width, np.float32), np.empty(width, np.float32)
+    data_field, field, seen = np.empty(width, np.float32), np.empty(width, np.float32), np.empty(width, np.float32)
+    probs, sampled = np.empty(n_levels, np.float32), np.empty(len(weights), np.int32)
+    loss = 0.0
+    for case in order:
+        first, last = cases.indptr[case], cases.indptr[case + 1]
+        units, levels, tilt, rate = cases.unit[first:last], cases.level[first:last], cases.tilt[case], rates[case]
+        _condition(conditioning, units, seen)
+        _hidden_means(machine, units, levels, seen, gaussian, data_pooled, data_hidden)
+        for step in range(steps):
+            _sample_hidden(hidden if step else data_hidden, gaussian, hidden)
+            _project(mixing, hidden, field)
+            for entry in range(len(units)):
+                sampled[entry] = -1
+                if levels[entry] >= 0:
+                    _softmax(weights, visible_bias, units[entry], field, tilt, probs)
+                    sampled[entry] = _sample_level(probs)
+                    if step == 0:
+                        loss -= np.log(probs[levels[entry]] + np.float32(1e-9))
+            _hidden_means(machine, units, sampled, seen, gaussian, pooled, hidden)
+        _project(mixing, data_hidden, data_field)
+        _project(mixing, hidden, field)
+        _lower_energy(machine, units, levels, data_pooled, data_hidden, data_field, rate, share)
+        _lower_energy(machine, units, sampled, pooled, hidden, field, -rate, share)
+    return loss
+
+
+@kernel
+def fit_new_units(
+    start: int, stop: int, weights: Array, bias: Array, entries: tuple[Array, ...], fixed: tuple[Array, ...]
+) -> None:
+    """One pass up the gradient of log p(v | h) for new units, with h fixed. `entries` has each unit's cases."""
+    indptr, cases, levels = entries
+    fields, tilt, rates = fixed
+    probs = np.empty(weights.shape[1], np.float32)
+    for unit in range(start, stop):
+        for entry in range(indptr[unit], indptr[unit + 1]):
+            case = cases[entry]
+            _softmax(weights, bias, np.int32(unit), fields[case], tilt[case], probs)
+            probs[levels[entry]] -= 1
+            for level in range(len(probs)):
+                step = rates[case] * probs[level]
+                bias[unit, level] -= step
+                for c in range(weights.shape[2]):
+                    weights[unit, level, c] -= step * fields[case, c]
+
+
+@kernel
+def _lower_energy(
+    machine: Machine, units: Array, levels: Array, pooled: Array, hidden: Array, field: Array, rate: float, share: float
+) -> None:
+    """Lower the energy of one configuration."""
+    weights, visible_bias, conditioning, hidden_bias, mixing = machine
+    for entry in range(len(units)):
+        unit, level = units[entry], levels[entry]
+        if level >= 0:
+            visible_bias[unit, level] += rate
+            for c in range(len(field)):
+                weights[unit, level, c] += rate * field[c]
+        if len(conditioning):
+            for c in range(len(field)):
+                conditioning[unit, c] += rate * field[c]
+    for j in range(len(hidden)):
+        hidden_bias[j] += rate * hidden[j]
+    for c in range(len(mixing)):
+        step = np.float32(share * rate * pooled[c])
+        for j in range(len(hidden)):
+            mixing[c, j] += step * hidden[j]
+
+
+@kernel
+def _condition(conditioning: Array, units: Array, seen: Array) -> None:
+    """Set `seen` to Σ D over these units."""
+    for c in range(len(seen)):
+        seen[c] = 0
+    if len(conditioning):
+        for unit in units:
+            for c in range(len(seen)):
+                seen[c] += conditioning[unit, c]
+
+
+@kernel
+def _hidden_means(
+    machine: Machine, units: Array, levels: Array, seen: Array, gaussian: bool, pooled: Array, hidden: Array
+) -> None:
+    """Set `hidden` to the mean of h given v, and `pooled` to Σ A + Σ D."""
+    weights, _, _, bias, mixing = machine
+    for c in range(len(pooled)):
+        pooled[c] = seen[c]
+    for entry in range(len(units)):
+        unit, level = units[entry], levels[entry]
+        if level >= 0:
+            for c in range(len(pooled)):
+                pooled[c] += weights[unit, level, c]
+    for j in range(len(hidden)):
+        hidden[j] = bias[j] if len(mixing) else bias[j] + pooled[j]
+    for c in range(len(mixing)):
+        for j in range(len(hidden)):
+            hidden[j] += pooled[c] * mixing[c, j]
+    if not gaussian:
+        for j in range(len(hidden)):
+            hidden[j] = np.tanh(hidden[j])
+
+
+@kernel
+def _sample_hidden(means: Array, gaussian: bool, hidden: Array) -> None:
+    for j in range(len(hidden)):
+        if gaussian:
+            hidden[j] = means[j] + np.random.standard_normal()
+        else:
+            hidden[j] = 1 if 2 * np.random.random() - 1 < means[j] else -1
+
+
+@kernel
+def _project(mixing: Array, hidden: Array, field: Array) -> None:
+    for c in range(len(field)):
+        total = np.float32(0)
+        if len(mixing):
+            for j in range(len(hidden)):
+                total += mixing[c, j] * hidden[j]
+        field[c] = total if len(mixing) else hidden[c]
+
+
+@kernel
+def _softmax(weights: Array, bias: Array, unit: int, field: Array, tilt: Array, probs: Array) -> None:
+    top, total = np.float32(-np.inf), np.float32(0)
+    for level in range(len(probs)):
+        logit = bias[unit, level] + tilt[level]
+        for c in range(len(field)):
+            logit += weights[unit, level, c] * field[c]
+        probs[level] = logit
+        top = max(top, logit)
+    for level in range(len(probs)):
+        probs[level] = np.exp(probs[level] - top)
+        total += probs[level]
+    for level in range(len(probs)):
+        probs[level] /= total
+
+
+@kernel
+def _sample_level(probs: Array) -> int:
+    rest, level = np.float32(np.random.random()), 0
+    for lower in range(len(probs) - 1):
+        rest -= probs[lower]
+        level += rest > 0  # a count, since a branch here could not be predicted
+    return level

@@ -1,9 +1,10 @@
-"""What tends to follow a user's last few events.
+"""Item-to-item transitions: what tends to follow a user's last few events.
 
     f(i, j)     = Σ 2^(−gap / g) over the users who took i and then liked j, with `gap` events between the two
     score(u, j) = Σ 2^(−steps back / h) · f(i, j) / √((n_i + λ)(n_j + λ)) over the user's items i
 
-n counts an item's users. Events of one moment have no order: each follows every other, and they share their weights.
+n counts an item's users. The events of a basket, which have one timestamp, have no order: each follows every other,
+and they share their weights.
 """
 
 from typing import ClassVar, Self
@@ -12,16 +13,16 @@ import numpy as np
 from pydantic import Field
 from scipy import sparse
 
-from recsys.arrays import Array, Arrays, offsets, pack, unpack
+from recsys.arrays import Arrays, Floats, Indices, offsets, pack, unpack
 from recsys.core.events import History
 from recsys.kernels.similarity import Measure, strongest
 from recsys.members.contract import CompactRanker, Cost, Fitting, Span
 from recsys.members.inputs import Query, Shape, Training, liked
-from recsys.members.parts.recency import faded, moments, steps_back
+from recsys.members.parts.recency import baskets, decay, newest_entry, steps_back
 from recsys.members.signals import Signal, Sparse
 
 HALF_LIVES = 4  # beyond so many, an event is too far away to count
-MAX_MOMENT = 200  # a moment with more events is a bulk import, and tells of no sequence
+MAX_BASKET = 200  # a basket with more events is a bulk import, and tells of no sequence
 
 
 class Sequence(CompactRanker):
@@ -32,7 +33,7 @@ class Sequence(CompactRanker):
     """h: after this many newer events, one of the user's counts half."""
 
     shrinkage: float = Field(50.0, ge=0)
-    """λ: how far what follows a rare item is doubted."""
+    """λ: how strongly the transitions of rare items are shrunk."""
 
     followers: int = Field(200, ge=1)
     """How many followers are kept for each item."""
@@ -61,24 +62,24 @@ class Sequence(CompactRanker):
         history = data.history
         if len(history) > self.max_events:
             history = history.where(history.time >= np.partition(history.time, -self.max_events)[-self.max_events])
-        start, stop = moments(history)
-        history = history.where(stop - start <= MAX_MOMENT)
-        edges = np.append(np.unique(moments(history)[0]), len(history))
+        start, stop = baskets(history)
+        history = history.where(stop - start <= MAX_BASKET)
+        edges = np.append(np.unique(baskets(history)[0]), len(history))
         damping = 1 / np.sqrt(np.bincount(history.item, minlength=data.n_items)[history.item] + self.shrinkage)
 
-        def by_moment(values: Array) -> sparse.csr_array:
+        def by_basket(values: Floats) -> sparse.csr_array:
             entries = values.astype(np.float32), history.item, edges.astype(np.int32)
             return sparse.csr_array(entries, (len(edges) - 1, data.n_items))
 
-        followers = by_moment(damping * (liked(history.rating, data.scale) | (not self.liked_only)))
-        ahead = self._nearness(history, edges) @ followers
-        follows = strongest(by_moment(damping).T.tocsr(), ahead, Measure(), self.followers + 1)
-        follows.data *= follows.indices != np.repeat(np.arange(data.n_items), np.diff(follows.indptr))
+        followers = by_basket(damping * liked(history.rating, data.scale if self.liked_only else None))
+        ahead = self._transitions(history, edges) @ followers
+        follows = strongest(by_basket(damping).T.tocsr(), ahead, Measure(), self.followers + 1)
+        follows.data[follows.indices == np.repeat(np.arange(data.n_items), np.diff(follows.indptr))] = 0  # itself
         follows.eliminate_zeros()
         return pack("follows", follows)
 
-    def _nearness(self, history: History, edges: Array) -> sparse.csr_array:
-        """Moments by moments: the weight of a pair of their events, at the mean gap over all orders within each."""
+    def _transitions(self, history: History, edges: Indices) -> sparse.csr_array:
+        """Baskets by baskets: the weight of a pair of their events, at the mean gap over all orders within each."""
         start, stop = edges[:-1], edges[1:]
         horizon = np.minimum(stop + self.reach * HALF_LIVES, history.indptr[1:][history.user[start]])
         counts = np.searchsorted(start, horizon) - np.arange(len(start))
@@ -86,17 +87,17 @@ class Sequence(CompactRanker):
         earlier = np.repeat(np.arange(len(start), dtype=np.int32), counts)
         later = earlier + np.arange(indptr[-1], dtype=np.int32) - indptr[earlier]
         middle = (start + stop) / 2
-        weights = faded(middle[later] - middle[earlier] - 1, self.reach)
-        weights[indptr[:-1]] = faded((stop - start - 2) / 3, self.reach) / 2
+        weights = decay(middle[later] - middle[earlier] - 1, self.reach)
+        weights[indptr[:-1]] = decay((stop - start - 2) / 3, self.reach) / 2
         return sparse.csr_array((weights, later, indptr), (len(start), len(start)))
 
     def signals(self, state: Arrays, query: Query) -> dict[str, Signal]:
         history, follows = query.history, unpack("follows", state)
         steps = steps_back(history)
-        steps -= steps[history.indptr[1:][history.user] - 1]
+        steps -= steps[newest_entry(history)]
         near = steps < self.half_life * HALF_LIVES
         views = {
-            "score": history.where(near).matrix(faded(steps[near], self.half_life)),
+            "score": history.where(near).matrix(decay(steps[near], self.half_life)),
             "last": history.where(steps == 0).matrix(),
         }
         return {name: Sparse(weights @ follows) for name, weights in views.items()}

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from pydantic import Field
 
-from recsys.arrays import Array, Arrays
+from recsys.arrays import Arrays, Floats
 from recsys.core.events import History
 from recsys.errors import RecsysError
 from recsys.kernels.factors import Factors, fold_in, predict_pairs
@@ -46,9 +46,9 @@ class Svd(Rater):
     def fit(self, data: Training, fitting: Fitting) -> Arrays:
         from surprise import SVD
 
-        return export(data, self._descend(SVD, data, fitting.seed))
+        return export_factors(data, self._fit_surprise(SVD, data, fitting.seed))
 
-    def _descend(self, algorithm: Any, data: Training, seed: int, seen: History | None = None) -> Any:
+    def _fit_surprise(self, algorithm: Any, data: Training, seed: int, seen: History | None = None) -> Any:
         from recsys.members.parts.trainset import ArrayTrainset
 
         rated, scale = data.history.rated, data.rating_scale
@@ -64,18 +64,20 @@ class Svd(Rater):
             raise RecsysError(f"Gradient descent diverged. Set learning_rate below {self.learning_rate}.")
         return fitted
 
-    def predict(self, state: Arrays, query: Query, pairs: Pairs) -> Array:
-        spread, fitted = query.rating_scale.spread, Factors.from_arrays("users", state)
-        users = fitted.select(query.trained, query.history, lambda history: self._fold_in(state, history, spread))
+    def predict(self, state: Arrays, query: Query, pairs: Pairs) -> Floats:
+        users = Factors.from_arrays("users", state).select(
+            query.trained, lambda rows: self._fold_in(state, query.history.take(rows), query.rating_scale.spread)
+        )
         return predict_pairs(users, Factors.from_arrays("items", state), pairs.row, pairs.item)
 
     def _fold_in(self, state: Arrays, history: History, spread: float) -> Factors:
-        penalty = descent_penalty(history.rated.sizes, self.penalty, self.learning_rate, self.epochs)
-        return fold_in(history.rated, Factors.from_arrays("items", state), penalty * spread**2, penalty)
+        rated, items = history.rated, Factors.from_arrays("items", state)
+        penalty = descent_penalty(rated.sizes, self.penalty, self.learning_rate, self.epochs)
+        return fold_in((rated.indptr, rated.item, rated.rating), items, penalty * spread**2, penalty)
 
 
-def export(data: Training, fitted: Any, implied: Array | float = 0.0) -> Arrays:
-    """On the ratings' scale, without the random start of those who have no ratings. `implied` adds to each p_u."""
+def export_factors(data: Training, fitted: Any, implied: Floats | float = 0.0) -> Arrays:
+    """Surprise's factors on the ratings' scale, with zeros for whoever has no ratings. `implied` adds to each p_u."""
     rated, scale = data.history.rated, data.rating_scale
     known_items = np.bincount(rated.item, minlength=data.n_items) > 0
     users = Factors.of(fitted.pu * (rated.sizes > 0)[:, None] + implied, scale.spread * fitted.bu)

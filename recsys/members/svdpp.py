@@ -10,12 +10,13 @@ from typing import ClassVar, Self
 import numpy as np
 from pydantic import Field
 
-from recsys.arrays import Array, Arrays
+from recsys.arrays import Arrays, Floats
 from recsys.core.events import History
 from recsys.kernels.factors import Factors, predict_pairs
 from recsys.members.contract import Cost, Fitting, Span
 from recsys.members.inputs import Shape, Training
-from recsys.members.svd import Svd, export
+from recsys.members.parts.recency import newest_entry
+from recsys.members.svd import Svd, export_factors
 
 
 class SvdPlusPlus(Svd):
@@ -45,23 +46,24 @@ class SvdPlusPlus(Svd):
         from surprise import SVDpp
 
         seen = self._seen(data.history)
-        fitted = self._descend(partial(SVDpp, cache_ratings=True), data, fitting.seed, seen)
+        fitted = self._fit_surprise(partial(SVDpp, cache_ratings=True), data, fitting.seed, seen)
         learned = np.bincount(seen.item, data.history.rated.sizes[seen.user], data.n_items) > 0
         feedback = (fitted.yj * learned[:, None]).astype(np.float32)
-        return export(data, fitted, _implied(seen, feedback)) | {"feedback": feedback}
+        return export_factors(data, fitted, _implied(seen, feedback)) | {"feedback": feedback}
 
     def _seen(self, history: History) -> History:
-        newer = history.indptr[1:][history.user] - 1 - np.arange(len(history))
+        newer = newest_entry(history) - np.arange(len(history))
         return history.where(newer < (self.recent or history.n_items))
 
     def _fold_in(self, state: Arrays, history: History, spread: float) -> Factors:
         """N(u) gives its part of the user's vector outright; p_u and b_u are fitted to what that part leaves."""
-        rated, vectors = history.rated, state["items.vectors"]
-        implied = Factors.of(_implied(self._seen(history), state["feedback"]), np.zeros(history.n_users))
-        explained = predict_pairs(implied, Factors.of(vectors, np.zeros(len(vectors))), rated.user, rated.item)
+        rated = history.rated
+        implied = Factors.of(_implied(self._seen(history), state["feedback"]))
+        explained = predict_pairs(implied, Factors.of(state["items.vectors"]), rated.user, rated.item)
         own = super()._fold_in(state, replace(rated, rating=rated.rating - explained), spread)
         return Factors(own.vectors + implied.vectors, own.bias)
 
 
-def _implied(seen: History, feedback: Array) -> Array:
+def _implied(seen: History, feedback: Floats) -> Floats:
+    """Σ y_j / √|N(u)| for each user."""
     return seen.matrix(seen.sizes[seen.user] ** -0.5) @ feedback

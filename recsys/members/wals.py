@@ -10,11 +10,11 @@ from typing import ClassVar, Self
 import numpy as np
 from pydantic import Field
 
-from recsys.arrays import Array, Arrays
+from recsys.arrays import Arrays, Floats
 from recsys.core.events import History
 from recsys.kernels.factors import Factors, predict_pairs
 from recsys.kernels.grouping import group
-from recsys.kernels.regressions import Belief, Entries, plain, regress
+from recsys.kernels.regressions import Entries, GaussianPrior, regress
 from recsys.kernels.simd import padded
 from recsys.members.contract import Cost, Fitting, Rater, Span
 from recsys.members.inputs import Pairs, Query, Scale, Shape, Training
@@ -48,32 +48,34 @@ class Wals(Rater):
 
     def fit(self, data: Training, fitting: Fitting) -> Arrays:
         rated, scale = data.history.rated, data.rating_scale
-        by_user, (indptr, order) = self._entries(rated, scale), group(rated.item, data.n_items)
+        by_user = self._entries(rated, scale)
+        indptr, order = group(rated.item, data.n_items)
         confidence = by_user.confidence[order] if self.weighted else None
-        by_item = plain(indptr, rated.user[order], by_user.target[order], confidence)
-        start = np.random.default_rng(fitting.seed).normal(0, 0.1, (data.n_users, self.rank))
-        users = Factors.of(start, np.zeros(data.n_users))
+        by_item = Entries.of(indptr, rated.user[order], by_user.target[order], confidence)
+        users = Factors.of(np.random.default_rng(fitting.seed).normal(0, 0.1, (data.n_users, self.rank)))
         for _ in range(self.sweeps):
             items, _ = self._solve(by_item, users)
             users, error = self._solve(by_user, items)
             fitting.record("rmse", scale.spread * np.sqrt(error / len(rated)))
         return users.arrays("users") | items.arrays("items")
 
-    def predict(self, state: Arrays, query: Query, pairs: Pairs) -> Array:
+    def predict(self, state: Arrays, query: Query, pairs: Pairs) -> Floats:
         scale, items = query.rating_scale, Factors.from_arrays("items", state)
         users = Factors.from_arrays("users", state).select(
-            query.trained, query.history, lambda history: self._solve(self._entries(history.rated, scale), items)[0]
+            query.trained, lambda rows: self._solve(self._entries(query.history.take(rows).rated, scale), items)[0]
         )
         return scale.mean + scale.spread * predict_pairs(users, items, pairs.row, pairs.item)
 
     def _entries(self, rated: History, scale: Scale) -> Entries:
         confidence = rated.weight.clip(min=0) if self.weighted else None
-        return plain(rated.indptr, rated.item, scale.standard(rated.rating), confidence)
+        return Entries.of(rated.indptr, rated.item, scale.standard(rated.rating), confidence)
 
     def _solve(self, entries: Entries, others: Factors) -> tuple[Factors, float]:
-        """One side given the other, and the weighted squared error. Less trust in a row is a greater penalty."""
+        """One side's factors given the other's, and the weighted squared error. A row's precision is 1 / λ."""
         ones = np.ones(len(others.bias), np.float32)
-        trust = np.diff(entries.indptr).clip(min=1) ** -self.growth / self.penalty
-        belief = Belief(np.zeros((len(trust), self.rank + 1), np.float32), np.diag([1] * self.rank + [BIAS_SHARE]))
-        own, _, error = regress(entries, np.column_stack([others.vectors, ones, others.bias]), belief, trust, ones)
+        precision = np.diff(entries.indptr).clip(min=1) ** -self.growth / self.penalty
+        mean = np.zeros((len(precision), self.rank + 1), np.float32)
+        prior = GaussianPrior(mean, np.diag([1] * self.rank + [BIAS_SHARE]))
+        design = np.column_stack([others.vectors, ones, others.bias])
+        own, _, error = regress(entries, design, prior, precision, ones)
         return Factors.of(own[:, :-1], own[:, -1]), float(error.sum())

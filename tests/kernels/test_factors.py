@@ -22,7 +22,7 @@ def test_a_pair_scores_its_biases_plus_the_dot_product(rank):
 def test_folding_in_solves_each_users_ridge_regression(rank):
     history = training_of(planted(users=20)).history
     items, penalty = random_factors(history.n_items, rank), 1.0 + np.arange(history.n_users)
-    users = fold_in(history, items, penalty, 0.5)
+    users = fold_in((history.indptr, history.item, history.rating), items, penalty, 0.5)
     for user in range(history.n_users):
         own = history.user == user
         design = np.column_stack([items.vectors[history.item[own]], np.ones(own.sum())])
@@ -32,8 +32,7 @@ def test_folding_in_solves_each_users_ridge_regression(rank):
 
 
 def test_only_users_who_were_not_fitted_on_are_folded_in():
-    history = training_of(planted(users=3)).history.take(np.arange(3))
     fitted = Factors.of(np.array([[1], [2], [3]]), np.array([10, 20, 30]))
-    users = fitted.select(np.array([2, -1, 0]), history, lambda fresh: Factors.of(np.zeros((1, 1)), fresh.sizes))
+    users = fitted.select(np.array([2, -1, 0]), lambda rows: Factors.of(np.zeros((1, 1)), 24 + rows))
     assert users.vectors.tolist() == [[3], [0], [1]]
     assert users.bias.tolist() == [30, 25, 10]

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from planted import SEED
 
 from recsys.arrays import offsets
-from recsys.kernels.regressions import Belief, Entries, Shake, evaluate, plain, regress
+from recsys.kernels.regressions import Entries, GaussianPrior, Sampling, dot_products, regress
 
 
 def problem(rng, sizes, free, fixed):
@@ -20,20 +20,21 @@ def problem(rng, sizes, free, fixed):
         rng.random(n, np.float32),
     )
     half = rng.normal(size=(free, free))
-    belief = Belief(rng.normal(size=(len(sizes), free)), half @ half.T + np.eye(free))
+    prior = GaussianPrior(rng.normal(size=(len(sizes), free)), half @ half.T + np.eye(free))
     others = rng.standard_normal((9, columns), np.float32)
-    return entries, others, belief, rng.uniform(0.5, 2, len(sizes)), rng.uniform(0.5, 2, 9)
+    return entries, others, prior, rng.uniform(0.5, 2, len(sizes)), rng.uniform(0.5, 2, 9)
 
 
-def textbook(row, entries, others, belief, trust, others_trust):
+def textbook(row, entries, others, prior, row_precision, other_precision):
     """The posterior's mean and precision, and the weighted squared error of any vector."""
-    own, free = slice(*entries.indptr[row : row + 2]), belief.mean.shape[1]
+    own, free = slice(*entries.indptr[row : row + 2]), prior.mean.shape[1]
     design = others[entries.other[own]].astype(float)
-    design[:, entries.varying] *= entries.context[own]
+    design[:, entries.varying] *= entries.covariates[own]
     design, target = design[:, :free], entries.target[own] - design[:, free:].sum(axis=1)
-    weight = others_trust[entries.other[own]] * entries.confidence[own]
-    precision = belief.precision + trust[row] * (design.T * weight) @ design
-    mean = np.linalg.solve(precision, belief.precision @ belief.mean[row] + trust[row] * design.T @ (weight * target))
+    weight = other_precision[entries.other[own]] * entries.confidence[own]
+    precision = prior.precision + row_precision[row] * (design.T * weight) @ design
+    right_side = prior.precision @ prior.mean[row] + row_precision[row] * design.T @ (weight * target)
+    mean = np.linalg.solve(precision, right_side)
     return mean, precision, lambda vector: weight @ np.square(target - design @ vector)
 
 
@@ -42,7 +43,7 @@ def test_means_draws_and_errors_are_those_of_the_textbook(sizes, free, fixed):
     rng = np.random.default_rng(SEED)
     given = problem(rng, sizes, free, fixed)
     noise, previous = rng.standard_normal((2, len(sizes), free), np.float32)
-    solved = regress(*given, Shake(noise, previous, 0.6))
+    solved = regress(*given, Sampling(noise, previous, 0.6))
     for row in range(len(sizes)):
         mean, precision, error = textbook(row, *given)
         draw = mean + 0.8 * np.linalg.solve(np.linalg.cholesky(precision).T, noise[row]) - 0.6 * (previous[row] - mean)
@@ -53,15 +54,15 @@ def test_means_draws_and_errors_are_those_of_the_textbook(sizes, free, fixed):
 
 def test_one_column_by_hand():
     """Targets 2 and 4 on a column of ones, and a prior worth one row at 0: 6 / 3 = 2, which misses by 0 and 2."""
-    entries = plain(np.array([0, 2]), np.int32([0, 0]), np.float32([2, 4]))
-    solved = regress(entries, np.ones((1, 1)), Belief(np.zeros((1, 1)), np.eye(1)), np.ones(1), np.ones(1))
+    entries = Entries.of(np.array([0, 2]), np.int32([0, 0]), np.float32([2, 4]))
+    solved = regress(entries, np.ones((1, 1)), GaussianPrior(np.zeros((1, 1)), np.eye(1)), np.ones(1), np.ones(1))
     np.testing.assert_allclose([solved.mean[0, 0], solved.draw[0, 0], solved.error[0]], [2, 2, 4], rtol=1e-6)
 
 
-@pytest.mark.parametrize(("steady", "varying"), [(1, 0), (8, 0), (19, 3)])
-def test_the_context_multiplies_the_last_columns(steady, varying):
+@pytest.mark.parametrize(("static", "varying"), [(1, 0), (8, 0), (19, 3)])
+def test_the_covariates_multiply_the_last_columns(static, varying):
     rng = np.random.default_rng(SEED)
-    users, items = rng.standard_normal((2, 6, steady + varying), np.float32)
-    (user, item), context = rng.integers(6, size=(2, 30), dtype=np.int32), rng.random((30, varying), np.float32)
-    expected = (users[user] * items[item] * np.hstack([np.ones((30, steady)), context])).sum(axis=1)
-    np.testing.assert_allclose(evaluate(users, items, user, item, context), expected, atol=1e-5)
+    users, items = rng.standard_normal((2, 6, static + varying), np.float32)
+    (user, item), covariates = rng.integers(6, size=(2, 30), dtype=np.int32), rng.random((30, varying), np.float32)
+    expected = (users[user] * items[item] * np.hstack([np.ones((30, static)), covariates])).sum(axis=1)
+    np.testing.assert_allclose(dot_products(users, items, user, item, covariates), expected, atol=1e-5)

@@ -6,7 +6,7 @@ from planted import SEED, ask, dataset_of, planted, training_of
 from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax, softmax
 
-from recsys.members.bayesnet import GENEROSITY_PRECISION, BayesNet
+from recsys.members.bayesnet import USER_PRECISION, BayesNet
 from recsys.members.contract import Fitting
 
 
@@ -20,19 +20,19 @@ def network():
     user, item = np.nonzero(table)
     training, method = (
         training_of(dataset_of(user, item, table[user, item])),
-        BayesNet(generosity=False, penalty=15, shrinkage=5),  # chance gains 6 in one of so many questions
+        BayesNet(generosity=False, penalty=15, shrinkage=5),  # by luck, one of so many splits gains 6
     )
     return table, training, method, method.fit(training, Fitting(SEED))
 
 
-def questions_of(state, item):
+def splits_of(state, item):
     """As (parent item, lowest rating, highest rating), on a scale of 1 to 5."""
     return {(state["candidates"][parent], low + 1, high) for parent, low, high in state["questions"][item] if high}
 
 
 def test_planted_parents_and_thresholds_are_found_and_no_others(network):
     *_, state = network
-    assert [questions_of(state, item) for item in range(10)] == [set()] * 8 + [{(2, 4, 5), (5, 3, 5)}, {(3, 1, 5)}]
+    assert [splits_of(state, item) for item in range(10)] == [set()] * 8 + [{(2, 4, 5), (5, 3, 5)}, {(3, 1, 5)}]
 
 
 def test_predictions_follow_the_planted_dependency(network):
@@ -48,7 +48,7 @@ def test_the_graph_has_no_cycle():
     state = BayesNet(penalty=0).fit(training, Fitting(SEED))
     edges = np.zeros((training.n_items,) * 2, bool)
     for item in range(training.n_items):
-        edges[item, [parent for parent, *_ in questions_of(state, item)]] = True
+        edges[item, [parent for parent, *_ in splits_of(state, item)]] = True
     assert edges.sum() > training.n_items
     assert not np.linalg.matrix_power(edges, training.n_items).any()
 
@@ -66,20 +66,20 @@ def test_a_walk_down_a_tree_gives_the_odds_worked_by_hand():
     np.testing.assert_allclose(found[:, 1], [4 / 7, 1 / 4, 1 / 4], rtol=1e-5)
 
 
-def test_generosity_is_the_most_probable_tilt():
+def test_the_users_bias_is_the_most_probable_tilt():
     training, method = training_of(planted()), BayesNet(penalty=1e9, shrinkage=1e9)
     state, scale = method.fit(training, Fitting(SEED)), training.scale
     z, history = (scale.levels - scale.mean) / scale.spread, training.history.take(np.array([3]))
 
     def loss(tilt):
-        chances = log_softmax(state["log_shares"][history.item] + tilt * z.astype(float), axis=1)
-        return GENEROSITY_PRECISION * tilt**2 / 2 - chances[range(len(history)), history.rating.astype(int) - 1].sum()
+        log_probs = log_softmax(state["log_shares"][history.item] + tilt * z.astype(float), axis=1)
+        return USER_PRECISION * tilt**2 / 2 - log_probs[range(len(history)), history.rating.astype(int) - 1].sum()
 
     expected = softmax(state["log_shares"][0] + minimize_scalar(loss).x * z)
     np.testing.assert_allclose(method.distribution(state, *ask(training, [3], [0]))[0], expected, rtol=1e-3)
 
 
-def test_each_root_question_is_the_best_of_an_exhaustive_search():
+def test_each_root_split_is_the_best_of_an_exhaustive_search():
     training = training_of(planted(users=150, items=12, each=8))
     state = BayesNet(depth=1, penalty=0, shrinkage=5, generosity=False).fit(training, Fitting(SEED))
     scale, table = training.scale, training.history.matrix(training.history.rating).toarray()
@@ -92,5 +92,5 @@ def test_each_root_question_is_the_best_of_an_exhaustive_search():
         for parent, (low, high) in product(state["candidates"][:place], ranges):
             yes = (low <= rows[:, parent]) & (rows[:, parent] <= high)
             gains[parent, low, high] = sum(slope[side].sum() ** 2 / (side.sum() * variance + 5) for side in (yes, ~yes))
-        (chosen,) = questions_of(state, item)
+        (chosen,) = splits_of(state, item)
         assert gains[chosen] == pytest.approx(max(gains.values()), rel=1e-4)

@@ -6,11 +6,10 @@ import pytest
 from planted import SEED, START, ask, dataset_of, planted, training_of
 
 from recsys.core.events import DAY, Events, History
-from recsys.kernels.timeline import SPANS
+from recsys.kernels.timeline import TIME_SCALES
 from recsys.members.bpmf import TIMELESS, Bpmf
 from recsys.members.contract import Fitting
-from recsys.members.parts.gibbs import wishart
-from recsys.members.parts.posterior import Posterior
+from recsys.members.parts.gibbs import Posterior, wishart
 
 USERS, ITEMS, EACH, NOISE = 240, 60, 40, 0.3
 RNG = np.random.default_rng(SEED)
@@ -60,17 +59,17 @@ def test_planted_drift_is_recovered(setting, signal):
     assert miss(but(**setting), signal) < 0.5 * miss(PLAIN, signal)
 
 
-def test_planted_moods_are_recovered_at_about_their_span():
-    sitting = np.arange(len(USER)) // 8
-    time = START + 30 * DAY * (sitting % 5) + 20.0 * (np.arange(len(USER)) % 8)
-    signal = 0.3 * np.random.default_rng(SEED + 2).normal(size=len(USER))[sitting]
+def test_planted_session_biases_are_recovered_at_about_their_time_scale():
+    session = np.arange(len(USER)) // 8
+    time = START + 30 * DAY * (session % 5) + 20.0 * (np.arange(len(USER)) % 8)
+    signal = 0.3 * np.random.default_rng(SEED + 2).normal(size=len(USER))[session]
     assert miss(but(moods=True), signal, time) < 0.6 * miss(PLAIN, signal, time)
     variance = but(moods=True).fit(training_of(dataset_of(USER, ITEM, noisy(signal), time)), Fitting(SEED))["moods"]
-    assert variance[(SPANS > 160) & (SPANS < 30 * DAY)].sum() > 0.85 * variance.sum()
+    assert variance[(TIME_SCALES > 160) & (TIME_SCALES < 30 * DAY)].sum() > 0.85 * variance.sum()
 
 
 @pytest.mark.parametrize(("setting", "owner"), [("user_noise", USER), ("item_noise", ITEM)])
-def test_the_noisy_are_trusted_less(setting, owner):
+def test_noisy_users_and_items_count_for_less(setting, owner):
     signal, noise = (P[USER] * Q[ITEM]).sum(axis=1) / 3, np.where(owner % 2, 0.1, 1.0)
     assert miss(but(**{setting: 0.5}), signal, noise=noise) < 0.9 * miss(but(**{setting: 0}), signal, noise=noise)
 
@@ -107,7 +106,7 @@ def test_features_serve_those_who_have_no_events(side):
     assert rmse_on(PLAIN, dataset, ~new, new) < 0.8 * rmse_on(but(features=0), dataset, ~new, new)
 
 
-def test_a_stranger_is_taken_to_be_like_the_items_own_raters():
+def test_an_unknown_user_is_taken_to_be_like_the_items_own_raters():
     """The kind give 5 and the harsh give 1, each to their own half of the items."""
     user, item = np.nonzero(np.arange(400)[:, None] % 2 == np.arange(10) % 2)
     training = training_of(dataset_of(user, item, 1 + 4 * (user % 2)))
@@ -128,7 +127,7 @@ def test_new_users_are_folded_in_nearly_as_well_as_if_trained_on():
 
 
 def test_the_stored_columns_restore_the_mean_of_the_products():
-    """Ten sweeps: two of burn-in, then one for each stretch."""
+    """Ten sweeps: two of burn-in, then one for each batch."""
     rng, rated = np.random.default_rng(SEED), History.of(Events.of(np.arange(30), np.arange(30) % 20), 30, 20)
     users, items = rng.standard_normal((10, 30, 2), np.float32), rng.standard_normal((10, 20, 2), np.float32)
     posterior = Posterior(sweeps=10, factors=2, rank=14, rated=rated)

@@ -33,7 +33,7 @@ def test_item_vectors_are_those_of_an_exact_svd_of_the_booleans():
 
 
 def test_two_camps_who_disagree_on_everything_are_told_apart():
-    """Every user and item has a mean of 3, which nobody ever gives. A newcomer could be in either camp."""
+    """Every user and item has a mean of 3, which nobody ever gives. An unknown user could be in either camp."""
     user, item = np.indices((120, 30)).reshape(2, -1)
     loves, asked = (user + item) % 2 == 0, np.random.default_rng(SEED).random(len(user)) < 0.3
     training, method = training_of(dataset_of(user, item, np.where(loves, 5, 1)), ~asked), Classifier(rank=8)

@@ -20,8 +20,8 @@ def classes():
 def test_two_ratings_weigh_two_classes_as_worked_by_hand(tempering, first_class):
     """Each rating favours the first class 4 to 1, so the odds are 16^β to the prior's 3."""
     training = training_of(dataset_of([0, 0, 1], [0, 1, 2], [5, 5, 1]))
-    chances = np.tile(np.float32([[0.2, 0.8], [0.8, 0.2]])[:, None], (4, 1, 1, 1))
-    state = {"log_chances": np.log(chances), "log_sizes": np.log(np.float32([[0.25, 0.75]]))}
+    table = np.tile(np.float32([[0.2, 0.8], [0.8, 0.2]])[:, None], (4, 1, 1, 1))
+    state = {"log_chances": np.log(table), "log_sizes": np.log(np.float32([[0.25, 0.75]]))}
     found = Clusters(tempering=tempering).distribution(state, *ask(training, [0, 2], [2, 2]))
     high = [0.8 * share + 0.2 * (1 - share) for share in (first_class, 0.25)]
     np.testing.assert_allclose(found[:, 1], high, rtol=1e-5)
@@ -37,9 +37,9 @@ def test_planted_classes_are_recovered_with_their_sizes_and_ratings(classes):
     names = found[[0, 60, 180]]
     assert found.tolist() == names[kind].tolist()
     np.testing.assert_allclose(np.exp(state["log_sizes"][0, names]), [1 / 6, 2 / 6, 3 / 6], atol=0.01)
-    chances = np.exp(state["log_chances"][:30, :, 0][:, :, names])
-    assert (chances.argmax(axis=1).T + 1).tolist() == usual.tolist()
-    assert chances.max(axis=1).mean() == pytest.approx(0.8 + 0.2 / 5, abs=0.03)
+    table = np.exp(state["log_chances"][:30, :, 0][:, :, names])
+    assert (table.argmax(axis=1).T + 1).tolist() == usual.tolist()
+    assert table.max(axis=1).mean() == pytest.approx(0.8 + 0.2 / 5, abs=0.03)
 
 
 def test_the_mixture_agrees_with_a_slow_reference(classes):
@@ -47,10 +47,10 @@ def test_the_mixture_agrees_with_a_slow_reference(classes):
     state = method.fit(training, Fitting(SEED))
     users, items = [5, 300, 5, 100], [7, 7, 0, 29]
     for user, item, found in zip(users, items, method.distribution(state, *ask(training, users, items)), strict=True):
-        history, chances = training.history.take(np.array([user])), np.exp(state["log_chances"].astype(float))
-        likelihood = np.prod([chances[j, int(r) - 1] for j, r in zip(history.item, history.rating, strict=True)], 0)
+        history, table = training.history.take(np.array([user])), np.exp(state["log_chances"].astype(float))
+        likelihood = np.prod([table[j, int(r) - 1] for j, r in zip(history.item, history.rating, strict=True)], 0)
         odds = np.exp(state["log_sizes"]) * likelihood ** (len(history) ** -method.tempering)
-        runs = [chances[item, :, run] @ odds[run] / odds[run].sum() for run in range(2)]
+        runs = [table[item, :, run] @ odds[run] / odds[run].sum() for run in range(2)]
         np.testing.assert_allclose(found, np.mean(runs, axis=0), rtol=1e-4)
 
 

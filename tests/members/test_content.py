@@ -5,10 +5,9 @@ import pytest
 from planted import SEED, ask, dataset_of, planted, training_of
 from scipy import sparse
 
-from recsys.members.content import Content
+from recsys.members.content import Content, RegressionPrior
 from recsys.members.contract import Fitting
-from recsys.members.parts.embedding import Embedding
-from recsys.members.parts.feature_prior import Prior
+from recsys.members.parts.traits import Embedding
 
 NEW_USERS, NEW_ITEMS = np.arange(20), np.arange(8)
 
@@ -70,7 +69,7 @@ def test_the_penalty_on_tastes_is_the_planted_ratio_of_noise_to_their_variance(s
     tastes, y = rng.normal(0, spread, (4000, 4)), rng.normal(0, 0.5, (301, 4))
     user, item = np.nonzero(rng.random((4000, 300)) < 0.2)
     rating = rng.normal(size=4000)[user] + (tastes[user] * y[item]).sum(axis=1) + rng.normal(size=len(user))
-    prior = Prior.of(training_of(dataset_of(user, item, rating)).history, np.zeros((4001, 0)), y)
+    prior = RegressionPrior.of(training_of(dataset_of(user, item, rating)).history, np.zeros((4001, 0)), y)
     assert prior.penalty == pytest.approx(1 / spread**2, rel=0.15)
 
 

@@ -12,8 +12,8 @@ def related(dataset, **settings):
     return unpack("related", Cooccurrence(**settings).fit(training_of(dataset), Fitting(SEED))).toarray()
 
 
-def test_relatedness_is_the_excess_over_chance():
-    """All four users have item 2. Two have items 0 and 1, where chance gives 2 · 2 / 4 = 1."""
+def test_relatedness_is_the_excess_over_independence():
+    """All four users have item 2. Two have items 0 and 1, where independence gives 2 · 2 / 4 = 1."""
     found = related(dataset_of([0, 0, 1, 1, 0, 1, 2, 3], [0, 1, 0, 1, 2, 2, 2, 2]), shrinkage=3)
     np.testing.assert_allclose(found[:3, :3], [[0, 1 / 5, 0], [1 / 5, 0, 0], [0, 0, 0]], rtol=1e-6)
 
@@ -31,7 +31,7 @@ def test_the_strongest_relations_are_those_of_a_dense_calculation_whatever_the_b
     np.testing.assert_allclose(np.sort(found)[:, -5:], np.sort(expected)[:, -5:], atol=1e-6)
 
 
-def test_a_long_history_is_cut_into_even_stretches_by_time():
+def test_a_long_history_is_cut_into_even_windows_by_time():
     training = training_of(dataset_of([0] * 7 + [1], [*range(7), 0], time=np.arange(8, 0, -1)))
     stretches = Cooccurrence(stretch=3).stretches(training).items.toarray()
     assert [np.flatnonzero(row).tolist() for row in stretches] == [[4, 5, 6], [2, 3], [0, 1], [0]]
@@ -43,7 +43,7 @@ def test_without_time_the_order_of_a_sorted_file_relates_nothing():
     assert found.max() < 0.2
 
 
-def test_one_large_basket_does_not_fade():
+def test_one_large_basket_does_not_decay():
     user, item = np.r_[[0] * 200, 1, 1, 2], np.r_[range(200), 0, 200, 201]
     training, method = training_of(dataset_of(user, item, time=np.full(203, 1e9))), Cooccurrence(shrinkage=0)
     state = method.fit(training, Fitting(SEED))

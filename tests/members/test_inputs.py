@@ -5,7 +5,7 @@ from planted import dataset_of, training_of
 from recsys.core.events import Events
 from recsys.members.inputs import Scale
 
-TRAINING = training_of(dataset_of([0, 0, 2], [0, 1, 1], [1, 5, 3]))  # user 1 has no events, and 3 is the stranger
+TRAINING = training_of(dataset_of([0, 0, 2], [0, 1, 1], [1, 5, 3]))  # user 1 has no events, and 3 is the unknown id
 
 
 def test_only_users_whose_very_history_was_fitted_on_count_as_trained():

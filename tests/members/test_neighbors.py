@@ -60,9 +60,9 @@ def test_with_nothing_pruned_it_equals_surprise(based, similarity):
     peer = KNNWithMeans(sim_options={"name": similarity, "user_based": based == "user"}, verbose=False)
     method = Neighbors(**GROUPLENS | {"based": based, "similarity": similarity}, keep=None, min_overlap=1, k=40)
     expected, found = surprises(peer, TRAINING), ours(method, TRAINING)
-    voted = np.array([[peer.predict(u, i).details["actual_k"] > 0 for i in range(20)] for u in range(30)])
-    assert voted.mean() > 0.9
-    np.testing.assert_allclose(found[voted], expected[voted], atol=1e-4)
+    has_neighbors = np.array([[peer.predict(u, i).details["actual_k"] > 0 for i in range(20)] for u in range(30)])
+    assert has_neighbors.mean() > 0.9
+    np.testing.assert_allclose(found[has_neighbors], expected[has_neighbors], atol=1e-4)
 
 
 @pytest.mark.parametrize("based", ["user", "item"])

@@ -30,18 +30,18 @@ def steady(days, each, item, last=100):
     return np.full(days * each, item), START + DAY * np.linspace(last - days, last, days * each)
 
 
-def strangers(*runs):
+def one_off_users(*runs):
     item, time = map(np.concatenate, zip(*runs, strict=True))
     return dataset_of(np.arange(len(item)), item, time=time)
 
 
 def test_a_launch_is_judged_by_its_rate_before_its_count_catches_up():
-    dataset = strangers(steady(100, 20, 0), steady(4, 35, 1))
+    dataset = one_off_users(steady(100, 20, 0), steady(4, 35, 1))
     assert scores(dataset, half_lives=(0.15,)).argmax() == 1
 
 
 def test_shrinkage_decides_how_soon_a_surge_is_believed():
-    dataset = strangers(steady(100, 200, 0), steady(100, 100, 1), steady(1, 300, 1))
+    dataset = one_off_users(steady(100, 200, 0), steady(100, 100, 1), steady(1, 300, 1))
     assert scores(dataset).argmax() == 1
     assert scores(dataset, shrinkage=1e4, half_lives=(0.005, 0.5)).argmax() == 0
 
@@ -60,7 +60,7 @@ def test_a_new_hit_overtakes_an_old_bestseller_at_any_pace(unit):
 
 
 def test_one_event_from_a_year_later_does_not_bring_back_an_old_bestseller():
-    dataset = strangers(steady(80, 200, 0, last=80), steady(20, 200, 1), steady(1, 1, 2, last=465))
+    dataset = one_off_users(steady(80, 200, 0, last=80), steady(20, 200, 1), steady(1, 1, 2, last=465))
     assert scores(dataset).argmax() == 1
 
 
@@ -70,7 +70,7 @@ def test_low_ratings_count_only_if_asked_for():
     assert scores(dataset, liked_only=False).argmax() == 0
 
 
-def test_regulars_count_only_where_lists_may_repeat():
+def test_repeat_users_count_only_where_lists_may_repeat():
     dataset = dataset_of([0, 0, 1, 1, 2], [0, 0, 0, 0, 1], time=np.full(5, START))
     assert scores(dataset).argmax() == 1
     assert scores(dataset, repeats=True).argmax() == 0

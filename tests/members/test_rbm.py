@@ -48,10 +48,10 @@ def test_an_item_sided_machine_finds_the_taste_of_a_user_that_it_never_saw():
 
 @pytest.mark.parametrize("conditional", [False, True])
 def test_only_a_conditional_machine_reads_a_taste_from_unrated_events(conditional):
-    method, stranger = Rbm(side="user", conditional=conditional), np.array([TRAINING.n_users - 1])
+    method, unknown = Rbm(side="user", conditional=conditional), np.array([TRAINING.n_users - 1])
     state, (_, pairs) = method.fit(TRAINING, Fitting(SEED)), ask(TRAINING, [0] * 80, range(80))
-    seen = TRAINING.query(stranger, Events.of(np.zeros(10), np.arange(1, 41, 4)))
-    gain = method.predict(state, seen, pairs) - method.predict(state, TRAINING.query(stranger), pairs)
+    seen = TRAINING.query(unknown, Events.of(np.zeros(10), np.arange(1, 41, 4)))
+    gain = method.predict(state, seen, pairs) - method.predict(state, TRAINING.query(unknown), pairs)
     assert gain[1::4].mean() > 0.1 if conditional else not gain.any()
 
 

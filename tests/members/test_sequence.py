@@ -26,14 +26,14 @@ def test_scores_match_a_hand_calculation():
 
 
 @pytest.mark.parametrize("method", [Sequence(), Neural(factors=16, hidden=16, window=8)], ids=["sequence", "neural"])
-def test_the_next_step_of_a_walk_is_foreseen(method):
+def test_the_next_step_of_a_walk_is_predicted(method):
     dataset, first = walks()
     found = scores(method, dataset)
     found[dataset.events.user, dataset.events.item] = -np.inf
     assert (found[:, :30].argmax(axis=1) == (first + 8) % 30).mean() > 0.9
 
 
-def test_the_order_of_rows_within_a_moment_does_not_matter():
+def test_the_order_of_rows_within_a_basket_does_not_matter():
     events = walks(users=40)[0].events
     orders = np.arange(len(events)), np.random.default_rng(SEED).permutation(len(events))
     datasets = (dataset_of(events.user[rows], events.item[rows], time=events.time[rows] // 3) for rows in orders)

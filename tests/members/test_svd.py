@@ -38,7 +38,7 @@ def test_batch_scores_equal_surprises_own_for_known_and_unknown_alike(method, al
     trainset.all_ratings = ArrayTrainset(history, standard, seed=SEED).all_ratings
     peer = algorithm(n_factors=5, n_epochs=25, lr_all=0.02, reg_all=0.03, init_std_dev=0.1, random_state=SEED)
     peer.fit(trainset)
-    by_user.pop(history.n_users - 1, None)  # SVD++ looks every code up, which would make the stranger known
+    by_user.pop(history.n_users - 1, None)  # SVD++ looks every code up, which would make the unknown id known
     users, items = np.indices((history.n_users, history.n_items)).reshape(2, -1)
     expected = scale.mean + scale.spread * np.array(list(map(peer.estimate, users, items)))
     found = method.predict(method.fit(TRAINING, Fitting(SEED)), *ask(TRAINING, users, items))

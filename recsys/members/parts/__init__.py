@@ -1,1 +1,1 @@
-"""Pieces that methods share, or that would crowd a method's own file."""
+"""Building blocks of the methods: those that several share, and those with a job of their own."""

@@ -2,44 +2,49 @@
 
 import numpy as np
 
-from recsys.arrays import Array
+from recsys.arrays import Floats, Indices
 from recsys.core.events import History
 from recsys.members.inputs import Training
 
-MAX_PROBES = 1_000_000
+MAX_PROBES = 1_000_000  # the most events that quantiles of time are estimated from
 
 
 def present(data: Training) -> float:
-    """The moment from which ages count: the end of training, unless a few stragglers came long after the rest."""
-    earlier, later = np.quantile(_probes(data), [0.95, 0.999], method="higher")
+    """The time from which ages count: the end of training, unless a few late events came long after the rest."""
+    earlier, later = np.quantile(_sampled_times(data), [0.95, 0.999], method="higher")
     return float(min(data.now, 2 * later - earlier))
 
 
-def span_of_newest(data: Training, shares: Array | float) -> Array:
-    """The seconds in which these shares of the events, the newest, came about. Never 0."""
-    ages = (present(data) - _probes(data)).clip(min=0)
+def span_of_newest(data: Training, shares: Floats | float) -> Floats:
+    """For each share, the number of seconds that the newest such share of the events spans. It is never 0."""
+    ages = (present(data) - _sampled_times(data)).clip(min=0)
     shortest = ages.min(where=ages > 0, initial=ages.max() or 1) / 2
     return np.asarray(np.maximum(np.quantile(ages, shares), shortest))
 
 
-def _probes(data: Training) -> Array:
+def _sampled_times(data: Training) -> Floats:
     return data.history.time[:: len(data.history) // MAX_PROBES + 1]
 
 
-def faded(ages: Array, half_life: Array | float) -> Array:
-    """1 for what is new, or newer than new, and half as much for each half-life. Never small enough to underflow."""
+def decay(ages: Floats, half_life: Floats | float) -> Floats:
+    """The weights 2^(−age / half-life). A negative age counts as 0, and no weight is small enough to underflow."""
     return np.exp2(-(ages / half_life).astype(np.float32).clip(0, 40))
 
 
-def moments(history: History) -> tuple[Array, Array]:
-    """For each entry, where the run of its user's entries with the same time starts and stops."""
+def newest_entry(history: History) -> Indices:
+    """For each entry, the index of its user's newest entry."""
+    return history.indptr[1:][history.user] - 1
+
+
+def baskets(history: History) -> tuple[Indices, Indices]:
+    """For each entry, where its basket starts and stops. A basket is the entries of one user with one timestamp."""
     begins = np.diff(history.time, prepend=np.nan) != 0
     begins[history.indptr[:-1][history.sizes > 0]] = True
-    edges, run = np.append(np.flatnonzero(begins), len(history)), np.cumsum(begins) - 1
-    return edges[run], edges[run + 1]
+    edges, basket = np.append(np.flatnonzero(begins), len(history)), np.cumsum(begins) - 1
+    return edges[basket], edges[basket + 1]
 
 
-def steps_back(history: History) -> Array:
-    """How many of the user's entries are newer than each. Those of one moment have no order, and share the mean."""
-    start, stop = moments(history)
-    return (history.indptr[1:][history.user] - 1 - (start + stop - 1) / 2).astype(np.float32)
+def steps_back(history: History) -> Floats:
+    """How many of the user's entries are newer than each. Those of one basket have no order, and share the mean."""
+    start, stop = baskets(history)
+    return (newest_entry(history) - (start + stop - 1) / 2).astype(np.float32)

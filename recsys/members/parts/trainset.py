@@ -1,4 +1,4 @@
-"""Our arrays, as Surprise reads them. It imports Surprise, so members import it only when they fit.
+"""A Surprise trainset backed by our arrays. This module imports Surprise, so members import it only when they fit.
 
 Surprise's own trainset holds two Python tuples for each rating. This one makes them as they are read.
 """
@@ -9,12 +9,12 @@ import numpy as np
 from scipy import sparse
 from surprise import Trainset
 
-from recsys.arrays import Array
+from recsys.arrays import Floats
 from recsys.core.events import History
 
 
 class Rows(Mapping[int, list[tuple[int, float]]]):
-    """The (column, value) pairs of each row of a matrix."""
+    """A sparse matrix as Surprise reads one: the (column, value) pairs of each row."""
 
     def __init__(self, matrix: sparse.csr_array) -> None:
         self.indptr, self.columns, self.entries = matrix.indptr.data, matrix.indices.data, matrix.data.data
@@ -31,9 +31,12 @@ class Rows(Mapping[int, list[tuple[int, float]]]):
 
 
 class ArrayTrainset(Trainset):
-    """Inner ids are our codes. `seen` replaces the users' lists, from which SVD++ takes its implicit feedback."""
+    """A trainset whose inner ids are our codes, with one of `ratings` for each entry of `rated`.
 
-    def __init__(self, rated: History, ratings: Array, seed: int, seen: History | None = None) -> None:
+    `seed` shuffles the ratings. `seen` replaces the users' lists, from which SVD++ takes its implicit feedback.
+    """
+
+    def __init__(self, rated: History, ratings: Floats, seed: int, seen: History | None = None) -> None:
         by_user = rated.matrix(ratings)
         users, items = Rows(by_user if seen is None else seen.matrix()), Rows(by_user.T.tocsr())
         super().__init__(users, items, rated.n_users, rated.n_items, len(rated), (ratings.min(), ratings.max()), {}, {})
@@ -42,7 +45,7 @@ class ArrayTrainset(Trainset):
         self.shuffled = [column[order].data for column in (rated.user, rated.item, ratings)]
 
     def all_ratings(self) -> Iterator[tuple[int, int, float]]:
-        """In random order: gradient descent that takes one user after another leans toward the last of them."""
+        """The ratings in random order: gradient descent that takes one user after another leans toward the last."""
         users, items, ratings = self.shuffled
         return zip(users, items, ratings, strict=True)
 

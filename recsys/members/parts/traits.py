@@ -1,7 +1,8 @@
-"""What is known of a user or an item apart from the ratings' values, as a few blocks of orthonormal columns.
+"""Embeddings of side information: what is known of a user or an item apart from the ratings' values.
 
-A prior mean that is linear in whom or what a row touched is the implicit feedback of SVD++ (Koren 2008). With
-orthonormal columns, such a map is drawn exactly and at once, where one weight for each item would mix slowly.
+`content` embeds features alone. `bpmf` embeds features, implicit feedback and activity, and makes its prior means
+linear in them; for implicit feedback that is the idea of SVD++ (Koren 2008). With orthonormal columns, such a map is
+drawn exactly and at once, where one weight for each item would mix slowly.
 """
 
 from typing import Literal, NamedTuple, Self
@@ -9,43 +10,75 @@ from typing import Literal, NamedTuple, Self
 import numpy as np
 from scipy import linalg, sparse
 
-from recsys.arrays import Array, Arrays, nest, offsets, unnest
+from recsys.arrays import Arrays, Floats, Indices, Mask, nest, offsets, unnest
 from recsys.core.events import History
 from recsys.members.inputs import Training
-from recsys.members.parts.embedding import Embedding
 
-KNOTS = np.linspace(0, 1, 4)
-POWER_STEPS = 3
+KNOTS = np.linspace(0, 1, 4)  # the quantiles at which the curves of activity bend
+POWER_ITERATIONS = 3
 
 
-class Block(NamedTuple):
-    """Principal components of some columns, scaled to be orthonormal over the rows that have ratings."""
+class Embedding(NamedTuple):
+    """An affine map from sparse rows to short dense vectors."""
 
-    embedding: Embedding
-    columns: Array
-    strength: Array  # each component's prior variance, with a mean of 1
+    directions: Floats  # columns by dimensions
+    centre: Floats
 
     @classmethod
-    def of(cls, matrix: sparse.csr_array, rank: int, steepness: float, rng: np.random.Generator) -> Self:
-        """With a `steepness` of 1, the prior is that of a ridge regression on the matrix itself."""
-        described = (np.diff(matrix.indptr) > 0).astype(np.float32)
-        middle = described @ matrix / max(described.sum(), 1)
-        width = matrix.shape[1]
-        basis = np.eye(width, dtype=np.float32) if width <= rank else rng.standard_normal((width, rank), np.float32)
-        for _ in range(POWER_STEPS * (width > rank)):
-            basis = linalg.qr(matrix.T @ Embedding(basis, middle @ basis)(matrix), mode="economic")[0]
-        columns = Embedding(basis, middle @ basis)(matrix)
-        energy, turn = np.linalg.eigh((columns.T @ columns).astype(float))
-        kept = energy > 1e-5 * np.square(matrix.data).sum()
-        turn, strength = (turn[:, kept] / np.sqrt(energy[kept])).astype(np.float32), energy[kept] ** steepness
-        embedding = Embedding(basis @ turn, middle @ basis @ turn)
-        return cls(embedding, columns @ turn, strength * len(strength) / strength.sum())
+    def of(cls, features: sparse.csr_array, events: Indices, rank: int, seed: int) -> Self:
+        """The map under which the features of an event's user, or item, have mean 0 and a total variance of 1.
+
+        `events` counts those of each row. More than `rank` columns are reduced by a truncated SVD.
+        """
+        from sklearn.utils.extmath import randomized_svd
+
+        columns = features.shape[1]
+        directions = randomized_svd(features, rank, random_state=seed)[2].T if columns > rank else np.eye(columns)
+        vectors = features @ directions
+        weight = events * nonempty(features)
+        weight = weight / max(weight.sum(), 1)
+        centre = weight @ vectors
+        spread = np.sqrt(weight @ np.square(vectors - centre).sum(axis=1))
+        varies = spread > 1e-5 * np.linalg.norm(centre)
+        factor = 1 / spread if varies else 0
+        return cls(np.ascontiguousarray(factor * directions, np.float32), (factor * centre).astype(np.float32))
+
+    def __call__(self, matrix: sparse.csr_array) -> Floats:
+        """Embed each row. An empty row is taken to be average, and gets zeros."""
+        return (matrix @ self.directions - self.centre) * nonempty(matrix)[:, None]
+
+
+class Components(NamedTuple):
+    """Principal components of a sparse matrix, scaled to be orthonormal over its rows."""
+
+    embedding: Embedding  # from a row to its components
+    columns: Floats  # rows by components
+    strength: Floats  # each component's prior variance, with a mean of 1
+
+    @classmethod
+    def of(cls, matrix: sparse.csr_array, rank: int, power: float, rng: np.random.Generator) -> Self:
+        """Strengths are eigenvalues to this power. At 1, the prior is that of a ridge regression on the matrix."""
+        used = nonempty(matrix).astype(np.float32)
+        mean, width = used @ matrix / max(used.sum(), 1), matrix.shape[1]
+        if width <= rank:
+            basis = np.eye(width, dtype=np.float32)
+        else:
+            basis = rng.standard_normal((width, rank), np.float32)
+            for _ in range(POWER_ITERATIONS):
+                basis = linalg.qr(matrix.T @ Embedding(basis, mean @ basis)(matrix), mode="economic")[0]
+        columns = Embedding(basis, mean @ basis)(matrix)
+        eigenvalues, eigenvectors = np.linalg.eigh((columns.T @ columns).astype(float))
+        kept = eigenvalues > 1e-5 * np.square(matrix.data).sum()
+        whitening = (eigenvectors[:, kept] / np.sqrt(eigenvalues[kept])).astype(np.float32)
+        strength = eigenvalues[kept] ** power
+        embedding = Embedding(basis @ whitening, mean @ basis @ whitening)
+        return cls(embedding, columns @ whitening, strength * len(strength) / strength.sum())
 
 
 class Traits(NamedTuple):
-    """Those of one side. `ages` has a row for each user or item, with the age of each event at what it touched."""
+    """The side information of some users, or items, in three blocks: "touched", "activity" and "features"."""
 
-    ages: sparse.csr_array
+    ages: sparse.csr_array  # users by items, or the reverse: the age of each event, rated or not
     features: sparse.csr_array
 
     @classmethod
@@ -57,73 +90,86 @@ class Traits(NamedTuple):
         users = cls.of_history(data.history, data.now, data.user_features)
         return users if side == "users" else cls(users.ages.T.tocsr(), data.item_features)
 
-    def learn(self, implicit: int, features: int, rng: np.random.Generator) -> tuple[Arrays, dict[str, Block]]:
-        """What to measure any row by, and the blocks of these rows, each with at most so many columns."""
+    def learn(self, implicit: int, features: int, rng: np.random.Generator) -> tuple[Arrays, dict[str, Components]]:
+        """The statistics that scale the blocks, and at most so many components of each block that has any."""
         counts = np.bincount(self.ages.indices, minlength=self.ages.shape[1])
-        knots = np.quantile(self._habits(), KNOTS, axis=1).T.copy()
-        gauges = {"rarity": counts.clip(min=1).astype(np.float32) ** -0.25, "knots": knots}
-        wishes = {"touched": (implicit, 1.5), "activity": (implicit, 0.0), "features": (features, 1.0)}
-        blocks = {name: Block.of(self._matrix(name, gauges), *wish, rng) for name, wish in wishes.items() if wish[0]}
-        return gauges, {name: block for name, block in blocks.items() if len(block.strength)}
+        knots = np.quantile(self._activity(), KNOTS, axis=1).T.copy()
+        statistics = {"rarity": counts.clip(min=1).astype(np.float32) ** -0.25, "knots": knots}
+        blocks = {
+            name: Components.of(self._block(name, statistics), rank, power, rng)
+            for name, rank, power in [("touched", implicit, 1.5), ("activity", implicit, 0), ("features", features, 1)]
+            if rank
+        }
+        return statistics, {name: block for name, block in blocks.items() if len(block.strength)}
 
-    def expected(self, prior: Arrays) -> Array:
-        """Each row's prior mean, from what `Population.prior` gave."""
+    def prior_mean(self, prior: Arrays) -> Floats:
+        """Each row's prior mean, given the arrays from `PriorDesign.export`."""
         mean = np.tile(prior["centre"], (self.ages.shape[0], 1))
         for name, directions in unnest("directions", prior).items():
-            part = Embedding(directions, prior[f"middle.{name}"])(self._matrix(name, prior))
-            mean += part * (np.diff(self.ages.indptr) == 0)[:, None] if name == "implied" else part
+            part = Embedding(directions, prior[f"middle.{name}"])(self._block(name, prior))
+            if name == "implied":
+                part = part * ~nonempty(self.ages)[:, None]
+            mean += part
         return mean
 
-    def _matrix(self, name: str, gauges: Arrays) -> sparse.csr_array:
-        if name in ("features", "implied"):
-            return self.features
-        return self._touched(gauges["rarity"]) if name == "touched" else self._activity(gauges["knots"])
+    def _block(self, name: str, statistics: Arrays) -> sparse.csr_array:
+        if name == "touched":
+            return self._implicit_feedback(statistics["rarity"])
+        if name == "activity":
+            return self._activity_splines(statistics["knots"])
+        return self.features
 
-    def _touched(self, rarity: Array) -> sparse.csr_array:
-        """Rows of unit length, in which the rare counts for more."""
+    def _implicit_feedback(self, rarity: Floats) -> sparse.csr_array:
+        """What each row has events with, at unit length. A rare column counts for more."""
         ages = self.ages
         matrix = sparse.csr_array((rarity[ages.indices], ages.indices, ages.indptr), ages.shape)
         matrix.data /= np.repeat(np.sqrt(matrix @ rarity), np.diff(ages.indptr))
         return matrix
 
-    def _activity(self, knots: Array) -> sparse.csr_array:
-        """How much and how lately, as piecewise linear curves that stay level beyond what was seen."""
+    def _activity_splines(self, knots: Floats) -> sparse.csr_array:
+        """Each measure of activity in a basis of piecewise linear curves, which stay level beyond what was seen."""
         peaks = np.eye(len(KNOTS))
-        hats = [np.interp(habit, at, peak) for habit, at in zip(self._habits(), knots, strict=True) for peak in peaks]
-        return sparse.csr_array((np.stack(hats, axis=1) * (np.diff(self.ages.indptr) > 0)[:, None]).astype(np.float32))
+        hats = [np.interp(x, at, peak) for x, at in zip(self._activity(), knots, strict=True) for peak in peaks]
+        return sparse.csr_array((np.stack(hats, axis=1) * nonempty(self.ages)[:, None]).astype(np.float32))
 
-    def _habits(self) -> Array:
+    def _activity(self) -> Floats:
         """Each row's log number of events, and their mean age."""
         sizes = np.diff(self.ages.indptr).clip(min=1)
         return np.stack([np.log(sizes), self.ages @ np.ones(self.ages.shape[1], np.float32) / sizes])
 
 
-class Population(NamedTuple):
-    """One side of a fit."""
+class PriorDesign(NamedTuple):
+    """What the prior means of the users, or of the items, are regressed on during a fit."""
 
-    rows: Array  # the codes that have ratings
-    gauges: Arrays
-    blocks: dict[str, Block]
-    idle: Traits  # a row for every code, with events only for those that have no ratings
+    rows: Indices  # the codes that have ratings
+    statistics: Arrays
+    blocks: dict[str, Components]  # of those rows
+    unrated: Traits  # a row for every code, with events only for those that have no ratings
 
     @classmethod
-    def of(cls, traits: Traits, rows: Array, implicit: int, features: int, rng: np.random.Generator) -> Self:
-        ages = traits.ages
-        unrated = np.isin(np.arange(ages.shape[0]), rows, invert=True)
-        rest, indptr = ages[unrated], offsets(np.diff(ages.indptr) * unrated)
-        idle = Traits(sparse.csr_array((rest.data, rest.indices, indptr), ages.shape), traits.features)
-        return cls(rows, *Traits(ages[rows], traits.features[rows]).learn(implicit, features, rng), idle)
+    def of(cls, side: Traits, rows: Indices, implicit: int, features: int, rng: np.random.Generator) -> Self:
+        ages = side.ages
+        is_unrated = np.isin(np.arange(ages.shape[0]), rows, invert=True)
+        rest, indptr = ages[is_unrated], offsets(np.diff(ages.indptr) * is_unrated)
+        unrated = Traits(sparse.csr_array((rest.data, rest.indices, indptr), ages.shape), side.features)
+        return cls(rows, *Traits(ages[rows], side.features[rows]).learn(implicit, features, rng), unrated)
 
-    def prior(self, centre: Array, weights: Arrays) -> Arrays:
-        """The gauges, and for each block the map from its original columns straight to its part of the prior mean.
+    def export(self, centre: Floats, weights: Arrays) -> Arrays:
+        """The statistics, and for each block the map from its original columns straight to its part of the prior mean.
 
-        Events explain much that features could. For rows without events, `implied` gives that part back to them.
+        Events explain much that features could. For rows without events, the map "implied" gives that part back.
         """
         parts = {name: (block.embedding, weights[name]) for name, block in self.blocks.items()}
-        if (features := self.blocks.get("features")) and len(parts) > 1:
+        features = self.blocks.get("features")
+        if features and len(parts) > 1:
             rest = sum(block.columns @ weights[name] for name, block in self.blocks.items() if block is not features)
             shrinkage = 1 - len(features.strength) / len(self.rows)
             parts["implied"] = features.embedding, shrinkage * features.columns.T @ rest
         directions = {name: embedding.directions @ part for name, (embedding, part) in parts.items()}
-        middles = {name: embedding.centre @ part for name, (embedding, part) in parts.items()}
-        return self.gauges | nest("directions", directions) | nest("middle", middles) | {"centre": centre}
+        centres = {name: embedding.centre @ part for name, (embedding, part) in parts.items()}
+        return self.statistics | nest("directions", directions) | nest("middle", centres) | {"centre": centre}
+
+
+def nonempty(matrix: sparse.csr_array) -> Mask:
+    """The rows that have at least one entry."""
+    return np.diff(matrix.indptr) > 0

@@ -7,7 +7,7 @@ import pytest
 from planted import SEED
 from scipy.special import softmax
 
-from recsys.kernels.boltzmann import Cases, Machine, contrast, hidden_fields, level_chances, regress
+from recsys.members.rbm import Cases, Machine, contrastive_divergence, fit_new_units, hidden_fields, level_probabilities
 
 TILT = np.float32([[-0.3, 0, 0.3]])
 CASE = Cases(np.array([0, 3]), np.int32([0, 1, 2]), np.int32([2, -1, 0]), TILT)  # unit 1 was seen but not rated
@@ -67,19 +67,21 @@ def test_the_hidden_means_are_those_of_the_exact_posterior(exact):
     np.testing.assert_allclose(fields[0], machine.mixing @ means if len(machine.mixing) else means, atol=1e-4)
 
 
-def test_the_chances_of_the_levels_are_those_of_the_joint_distribution(exact):
-    machine, hidden, chances = exact.machine, exact.states[5], np.empty((1, 3), np.float32)
+def test_the_probabilities_of_the_levels_are_those_of_the_joint_distribution(exact):
+    machine, hidden, found = exact.machine, exact.states[5], np.empty((1, 3), np.float32)
     field = np.float32([machine.mixing @ hidden if len(machine.mixing) else hidden])
-    level_chances(0, 1, machine.weights, machine.visible_bias, field, TILT, np.int32([0]), np.int32([2]), chances)
+    level_probabilities(0, 1, machine.weights, machine.visible_bias, field, TILT, np.int32([0]), np.int32([2]), found)
     joint = softmax([exact.log_weights(machine, levels)[5] for levels in VISIBLE]).reshape(3, 3)
-    np.testing.assert_allclose(chances[0], joint.sum(axis=0), atol=1e-5)
+    np.testing.assert_allclose(found[0], joint.sum(axis=0), atol=1e-5)
 
 
 def test_long_chains_climb_the_exact_gradient_of_the_likelihood(exact):
     rate, repeats, runs, moved = 1e-4, 50, 1200, 0
     for seed in range(SEED * runs, (SEED + 1) * runs):
         machine = Machine(*(array.copy() for array in exact.machine))
-        contrast(machine, CASE, np.zeros(repeats, np.int64), 15, exact.gaussian, np.float32([rate]), 1.0, seed)
+        contrastive_divergence(
+            machine, CASE, np.zeros(repeats, np.int64), 15, exact.gaussian, np.float32([rate]), 1.0, seed
+        )
         moved += np.concatenate([(new - old).ravel() for new, old in zip(machine, exact.machine, strict=True)])
     gradient = exact.gradient()
     assert np.abs(gradient).max() > 0.4
@@ -91,6 +93,6 @@ def test_a_new_unit_steps_toward_its_observed_level():
     weights, bias = np.zeros((1, 3, 2), np.float32), np.zeros((1, 3), np.float32)
     entries = np.array([0, 1]), np.int32([1]), np.int32([2])
     fields, tilt, rates = np.float32([[9, 9], [1, -2]]), np.zeros((2, 3), np.float32), np.float32([9, 0.3])
-    regress(0, 1, weights, bias, entries, fields, tilt, rates)
+    fit_new_units(0, 1, weights, bias, entries, (fields, tilt, rates))
     np.testing.assert_allclose(bias[0], [-0.1, -0.1, 0.2], atol=1e-6)
     np.testing.assert_allclose(weights[0], [[-0.1, 0.2], [-0.1, 0.2], [0.2, -0.4]], atol=1e-6)
