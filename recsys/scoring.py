@@ -13,34 +13,36 @@ from recsys.config import DEFAULT_PATH, Config
 from recsys.data.history import history_settings
 from recsys.data.io.sources import is_read_from
 from recsys.data.requests import read_history, read_ids, read_pairs
-from recsys.data.schema.remembered import Schema
 from recsys.errors import RecsysError
 from recsys.model.recommender import Recommender
 from recsys.system.home import home
 from recsys.system.secrets import redact
-from recsys.tracking.embedded import look_up
+from recsys.tracking.lineage import Lineage
 from recsys.tracking.packaging import unpack
+from recsys.tracking.registry import CHAMPION, Registry
 from recsys.tracking.version import Version
 
-MODELS = ("artifacts", "cache")  # the folders of the home that hold models and downloaded data
-TRAINING_SOURCES = ("data", "item_features", "user_features")
+READ_FOLDERS = ("artifacts", "cache")  # the folders of the home that hold models and downloaded data
+TRAINING_SOURCES = ("data", "item_features", "user_features")  # the settings that name what a retrain reads
 
 
 @dataclass(frozen=True)
 class Scorer:
-    """The version is resolved once, so a promotion meanwhile changes nothing."""
+    """Scores with one registered version. It is resolved once, so a promotion meanwhile changes nothing.
+
+    Args:
+        config: It names the model, and sets the filters and the excluded users and items.
+        reference: The version's number or alias.
+        history: A table of fresh events to fold in.
+    """
 
     config: Config
-    reference: str = "champion"
+    reference: str = CHAMPION
     history: str | None = None
 
     @cached_property
     def version(self) -> Version:
-        if row := look_up(self.config.model, self.reference):
-            return Version(*row)
-        from recsys.tracking.registry import Registry
-
-        return Registry(self.config.model).require(self.reference)
+        return Registry(self.config.model).resolve(self.reference)
 
     @cached_property
     def model(self) -> Recommender:
@@ -55,12 +57,14 @@ class Scorer:
             inputs: The command's own files, other than the history and the filters.
 
         Raises:
-            RecsysError: The command, the config, the champion or the version that scores reads `out`.
+            RecsysError: If the command, the config, the champion or the version that scores reads `out`.
         """
+        champion = self if self.reference == CHAMPION else Scorer(self.config)
+        in_home = [str(home() / name) for name in READ_FOLDERS]
         readers = {
             "the config": [str(config_file or DEFAULT_PATH), *_sources(Config.load(config_file))],
-            "this command": [*inputs, self.history, *_sources(self.config), *(str(home() / one) for one in MODELS)],
-            "the champion": Scorer(self.config)._training_sources(),
+            "this command": [*inputs, self.history, *_sources(self.config), *in_home],
+            "the champion": champion._training_sources(),
             f"version {self.version.number}": self._training_sources(),
         }
         for reader, sources in readers.items():
@@ -72,66 +76,69 @@ class Scorer:
                     )
 
     def predict(self, source: str) -> pd.DataFrame:
-        """Every pair keeps its row, but an excluded user or item is answered as an unknown one."""
-        model, excluded, pairs = self.model, self.config.input, read_pairs(source, self.config.input, self._schema)
-        hidden = {"user_id": excluded.exclude_users, "item_id": excluded.exclude_items}
-        masked = pairs.assign(**{name: pairs[name].mask(pairs[name].isin(ids)) for name, ids in hidden.items() if ids})
-        return model.predict(masked, self._fresh).assign(user_id=pairs["user_id"], item_id=pairs["item_id"])
+        """Predict a rating for every row of a table of pairs. An excluded user or item counts as an unknown id."""
+        model, settings = self.model, self.config.input
+        pairs = read_pairs(source, settings, self._lineage.data_schema if self._lineage else None)
+        excluded = {"user_id": settings.exclude_users, "item_id": settings.exclude_items}
+        masked = {name: pairs[name].mask(pairs[name].isin(ids)) for name, ids in excluded.items() if ids}
+        predictions = model.predict(pairs.assign(**masked), self._fresh_events)
+        return predictions.assign(user_id=pairs["user_id"], item_id=pairs["item_id"])
 
     def recommend(self, users: pd.Series) -> Iterator[pd.DataFrame]:
+        """The users' lists, in batches."""
         return self.model.recommend_batches(users, **self.list_options())
 
     def user_ids(self, source: str | None) -> pd.Series:
-        """The distinct users in a file, or everyone, less the excluded."""
+        """The distinct users in a table or, with no table, all that are known. The excluded are left out."""
         if source:
             users = read_ids(source, self.config.input, need="user_id")["user_id"]
         else:
-            users = self.model.everyone(self._fresh)
+            users = self.model.everyone(self._fresh_events)
         return users[~users.isin(self.config.input.exclude_users)].drop_duplicates()
 
     def list_options(self) -> dict[str, Any]:
-        """The arguments of `Recommender.recommend`, but for the users."""
-        return {"history": self._fresh, **self._filters()}
+        """The keyword arguments of `Recommender.recommend`, other than the users."""
+        return {"history": self._fresh_events, **self._filters()}
 
     def similar(self, item: str | None) -> Iterator[pd.DataFrame]:
+        """The items that are related to one item or, with none, to each; in batches."""
         self._require_not_excluded(item=item)
         for batch in self.model.similar_batches(None if item is None else [item], **self._filters()):
             yield batch[~batch["item_id"].isin(self.config.input.exclude_items)]
 
     def explain(self, user: str, item: str) -> pd.DataFrame:
+        """The events in a user's history that raise an item's score."""
         self._require_not_excluded(user, item)
-        events = self.model.explain(user, item, self._fresh)
+        events = self.model.explain(user, item, self._fresh_events)
         return events[~events["item_id"].isin(self.config.input.exclude_items)]
 
     @cached_property
-    def _fresh(self) -> pd.DataFrame | None:
-        if not self.history:
-            return None
-        return read_history(self.history, history_settings(self.model.about, self.config.input), self._schema)
-
-    @cached_property
-    def _schema(self) -> Schema | None:
-        """How the version's events were read, which settles what a short file leaves open."""
+    def _lineage(self) -> Lineage | None:
+        """None if the version or its lineage is lost. Its `data_schema` settles what a short table leaves open."""
         with suppress(RecsysError):
-            return self.version.lineage().data_schema
+            return self.version.lineage()
         return None
 
+    @cached_property
+    def _fresh_events(self) -> pd.DataFrame | None:
+        if not self.history:
+            return None
+        settings = history_settings(self.model.about, self.config.input)
+        return read_history(self.history, settings, self._lineage.data_schema if self._lineage else None)
+
     def _training_sources(self) -> list[str | None]:
-        """What the version learned from, which a retrain reads again. Empty if the version or its lineage is lost."""
-        with suppress(RecsysError):
-            settings = self.version.lineage().settings
-            return [settings.get(name) for name in TRAINING_SOURCES]
-        return []
+        """What the version learned from, which a retrain reads again."""
+        return [self._lineage.settings.get(name) for name in TRAINING_SOURCES] if self._lineage else []
 
     def _filters(self) -> dict[str, Any]:
         scoring, settings, items = self.config.scoring, self.config.input, self.model.items.ids
-        denials = [read_ids(scoring.deny, settings, items=items)] if scoring.deny else []
+        denied = [read_ids(scoring.deny, settings, items=items)] if scoring.deny else []
         if settings.exclude_items:
-            denials.append(pd.DataFrame({"item_id": settings.exclude_items}, dtype="str"))
+            denied.append(pd.DataFrame({"item_id": settings.exclude_items}, dtype="str"))
         return {
             "k": scoring.k,
             "allow": read_ids(scoring.allow, settings, "item_id", items) if scoring.allow else None,
-            "deny": pd.concat(denials, ignore_index=True) if denials else None,
+            "deny": pd.concat(denied, ignore_index=True) if denied else None,
             "where": scoring.where or None,
         }
 
@@ -141,5 +148,6 @@ class Scorer:
 
 
 def _sources(config: Config) -> list[str | None]:
+    """Every table or file that a config names as input."""
     filters = config.scoring.users, config.scoring.allow, config.scoring.deny
     return [*(getattr(config, name) for name in TRAINING_SOURCES), *filters, *map(str, config.checks.suites)]

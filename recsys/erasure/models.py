@@ -11,20 +11,25 @@ A kill in step 1 leaves the old model. After that it leaves the new one, and the
 
 import json
 import re
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import numpy as np
+
+from recsys.arrays import Floats, Indices, Mask
+from recsys.core.events import History
 from recsys.data.schema.row_filter import IdFilter
-from recsys.erasure.files import Files
 from recsys.erasure.forgotten import hashed_ids
-from recsys.erasure.profiles import profile_without_users
 from recsys.model.folder import MANIFEST, STANDBY, USERS, IncompleteModelError, Stored, copy_without_users, user_ids
 from recsys.tracking import lineage, packaging
-from recsys.validation.profile import Profile
+from recsys.tracking.client import Files, put_text
+from recsys.validation.profile import IdSketch, PairSketch, Profile, Ratings, Times
 
 MLMODEL = "MLmodel"
-OWN_FOLDER, STANDBY_FOLDER = f"data/{packaging.MODEL}", f"data/{STANDBY}{packaging.MODEL}"
+OWN_FOLDER = f"data/{packaging.MODEL}"  # where a packaged model keeps the recommender's files
+STANDBY_FOLDER = f"data/{STANDBY}{packaging.MODEL}"
 
 
 def erase_from_model(model: Files, users: IdFilter, scratch: Path) -> bool:
@@ -47,10 +52,11 @@ def erase_from_model(model: Files, users: IdFilter, scratch: Path) -> bool:
             _replace_own_folder(model, model.fetch(STANDBY_FOLDER, work), work)
         model.delete(STANDBY_FOLDER)
         _hash_exclusions(model, work)
-        ids = user_ids(model.fetch(f"{OWN_FOLDER}/{USERS}", work))
-        if not (erased := users(ids)).any():
+        erased = users(user_ids(model.fetch(f"{OWN_FOLDER}/{USERS}", work)))
+        if not erased.any():
             return False
-        source, draft = model.fetch(OWN_FOLDER, work), work / "draft"
+        source = model.fetch(OWN_FOLDER, work)
+        draft = work / "draft"
         before = Stored.load(source)
         copy_without_users(source, draft, erased)
         if origin := _read_lineage(model, work):
@@ -66,7 +72,7 @@ def erase_from_model(model: Files, users: IdFilter, scratch: Path) -> bool:
 
 
 def _replace_own_folder(model: Files, standby: Path, scratch: Path) -> None:
-    """Steps 2 and 3. `standby` is a local folder with the standby's files."""
+    """Replace the model's own files with those in the local folder `standby`: steps 2 and 3 of the rewrite."""
     _point_at(model, STANDBY_FOLDER, scratch)
     for name in _manifest_last(standby):
         model.put(name if name == lineage.FILE else f"{OWN_FOLDER}/{name}", standby / name)
@@ -76,8 +82,10 @@ def _replace_own_folder(model: Files, standby: Path, scratch: Path) -> None:
 
 
 def _point_at(model: Files, folder: str, scratch: Path) -> None:
-    if (file := model.fetch(MLMODEL, scratch)).exists():
-        model.write(MLMODEL, re.sub(r"(?m)^( +data: ).*$", rf"\g<1>{folder}", file.read_text("utf-8")), scratch)
+    """Make `MLmodel` name the folder that MLflow is to load."""
+    file = model.fetch(MLMODEL, scratch)
+    if file.exists():
+        put_text(model, MLMODEL, re.sub(r"(?m)^( +data: ).*$", rf"\g<1>{folder}", file.read_text("utf-8")), scratch)
 
 
 def _manifest_last(folder: Path) -> list[str]:
@@ -86,11 +94,10 @@ def _manifest_last(folder: Path) -> list[str]:
 
 
 def _read_lineage(model: Files, scratch: Path) -> dict[str, Any] | None:
-    """As plain JSON, so that what is written back has the fields of the release that made it."""
+    """The model's lineage as plain JSON, so that what is written back has the fields of the release that made it."""
+    file = model.fetch(lineage.FILE, scratch)
     try:
-        return json.loads(model.fetch(lineage.FILE, scratch).read_bytes())
-    except FileNotFoundError:
-        return None
+        return json.loads(file.read_bytes()) if file.exists() else None
     except ValueError as error:
         raise IncompleteModelError(str(model), f"{lineage.FILE}: {error}") from error
 
@@ -98,6 +105,79 @@ def _read_lineage(model: Files, scratch: Path) -> dict[str, Any] | None:
 def _hash_exclusions(model: Files, scratch: Path) -> None:
     if origin := _read_lineage(model, scratch):
         excluded = origin["settings"].get("input", {}).get("exclude_users", [])
-        if (hashed := hashed_ids(excluded)) != excluded:
+        hashed = hashed_ids(excluded)
+        if hashed != excluded:
             origin["settings"]["input"]["exclude_users"] = hashed
-            model.write(lineage.FILE, json.dumps(origin), scratch)
+            put_text(model, lineage.FILE, json.dumps(origin), scratch)
+
+
+def profile_without_users(profile: Profile, model: Stored, erased: Mask) -> Profile:
+    """The profile that a version keeps of its data, as it would be without some users.
+
+    Its sketches hold hashes of users, with their events. Its counts matter too: the next retrain's data lacks these
+    users, and must not look as if it had lost rows. A model's histories have only the latest time of a repeated pair,
+    and no dislikes or returns. Where the data has these, the counts are estimates.
+
+    Args:
+        profile: That of the data that the model was fitted on.
+        model: The model, with the users still in it.
+        erased: A mask over the model's user ids.
+    """
+    history = model.fitted.training.history
+    theirs = history.take(np.flatnonzero(erased))
+    theirs = replace(theirs, count=theirs.count * (profile.events / max(1, history.count.sum(dtype=float))))
+    remaining = history.take(np.flatnonzero(~erased))
+    user_hashes = model.users.hashes[erased].astype(np.uint32)
+    item_hashes = model.catalogue.items.hashes.astype(np.uint32)
+    events = max(1, profile.events - round(float(theirs.count.sum(dtype=float))))
+    changes = {
+        "events": events,
+        "ratings": _ratings_without(profile, events, theirs, remaining),
+        "times": _times_without(profile.times, theirs) if profile.times else None,
+        "users": _users_without(profile.users, user_hashes, int(np.count_nonzero(theirs.sizes))),
+        "items": _items_without(profile.items, item_hashes[theirs.item], theirs.count),
+        "pairs": _pairs_without(profile.pairs, user_hashes),
+    }
+    return profile.model_copy(update=changes)
+
+
+def _ratings_without(profile: Profile, events: int, theirs: History, remaining: History) -> Ratings | None:
+    ratings = profile.ratings
+    if ratings is None:
+        return None
+    if not len(theirs.rated):
+        return ratings.model_copy(update={"share": min(1.0, ratings.share * profile.events / events)})
+    if not len(remaining.rated):
+        return None
+    share = np.clip((ratings.share * profile.events - len(theirs.rated)) / events, len(remaining.rated) / events, 1)
+    percentiles = np.quantile(remaining.rated.rating, np.linspace(0, 1, len(ratings.percentiles)), method="lower")
+    return ratings.model_copy(update={"share": float(share), "percentiles": percentiles.tolist()})
+
+
+def _times_without(times: Times, theirs: History) -> Times:
+    last_mark = (np.searchsorted(times.marks, theirs.time, "right") - 1).clip(min=0)
+    since = np.bincount(last_mark, theirs.count, len(times.marks))[::-1].cumsum()[::-1]
+    remaining = (times.events_since - since).clip(min=0).round().astype(int)
+    return times.model_copy(update={"events_since": remaining.tolist()})
+
+
+def _users_without(sketch: IdSketch, hashes: Indices, with_events: int) -> IdSketch:
+    events = np.where(np.isin(sketch.hashes, hashes), 0, sketch.events)
+    return _with_events(sketch, events).model_copy(update={"distinct": max(0, sketch.distinct - with_events)})
+
+
+def _items_without(sketch: IdSketch, hashes: Indices, counts: Floats) -> IdSketch:
+    sketched = np.isin(hashes, sketch.hashes)
+    removed = np.bincount(np.searchsorted(sketch.hashes, hashes[sketched]), counts[sketched], len(sketch.hashes))
+    return _with_events(sketch, sketch.events - removed.round().astype(int))
+
+
+def _with_events(sketch: IdSketch, events: Indices) -> IdSketch:
+    kept = events > 0
+    return sketch.model_copy(update={"hashes": np.array(sketch.hashes)[kept].tolist(), "events": events[kept].tolist()})
+
+
+def _pairs_without(sketch: PairSketch, hashes: Indices) -> PairSketch:
+    kept = np.flatnonzero(~np.isin(sketch.user, hashes))
+    columns = {name: column for name, column in sketch if isinstance(column, list)}
+    return sketch.model_copy(update={name: [column[row] for row in kept] for name, column in columns.items()})

@@ -1,1 +1,1 @@
-"""The machine and the process: the home folder, limits, child processes, secrets and error messages."""
+"""The machine and the process: the home folder, files, limits, child processes, secrets and error messages."""

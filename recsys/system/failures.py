@@ -8,11 +8,12 @@ from recsys.errors import RecsysError
 from recsys.system.home import home, tracking_uri
 from recsys.system.secrets import redact
 
-# SQLite, DuckDB and NumPy say so in words only.
+# SQLite, DuckDB and NumPy report a full disk in words, with no errno.
 _DISK_FULL = re.compile(r"database or disk is full|No space left on device|\d+ requested and \d+ written")
 
 
 def explain(error: BaseException) -> str:
+    """A message for the user that names the remedy, with any password masked."""
     causes = list(_causes(error))
     if any(map(is_disk_full, causes)):
         return (
@@ -41,6 +42,7 @@ def is_disk_full(error: BaseException) -> bool:
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    """The error and those that led to it, as a traceback would chain them."""
     while error:
         yield error
         error = error.__cause__ or (None if error.__suppress_context__ else error.__context__)

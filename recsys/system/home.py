@@ -1,4 +1,4 @@
-"""Where state lives, and the environment in which Prefect and MLflow are reached."""
+"""The home, the one folder that holds all state, and the environment in which Prefect and MLflow are reached."""
 
 import os
 import stat
@@ -7,12 +7,11 @@ from pathlib import Path
 from urllib.parse import quote
 
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
+PROXY_VARIABLES = ("http_proxy", "https_proxy", "all_proxy")
 
 
 def has_proxy() -> bool:
-    return any(
-        value for name, value in os.environ.items() if name.lower() in ("http_proxy", "https_proxy", "all_proxy")
-    )
+    return any(value for name, value in os.environ.items() if name.lower() in PROXY_VARIABLES)
 
 
 def bypass_proxy(*hosts: str) -> None:
@@ -20,7 +19,7 @@ def bypass_proxy(*hosts: str) -> None:
     exempt = os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")
     if has_proxy() and exempt != "*":
         names = dict.fromkeys(filter(None, [*exempt.split(","), *LOOPBACK, *hosts]))
-        os.environ.update(dict.fromkeys(("no_proxy", "NO_PROXY"), ",".join(names)))
+        os.environ["no_proxy"] = os.environ["NO_PROXY"] = ",".join(names)
 
 
 def home() -> Path:
@@ -34,8 +33,8 @@ def folder(*names: str) -> Path:
     path.mkdir(parents=True, exist_ok=True)
     make_private(home())
     make_private(home().joinpath(*names[:1]))
-    if not (ignore := home() / ".gitignore").exists():
-        ignore.write_text("*\n")
+    if not (home() / ".gitignore").exists():
+        (home() / ".gitignore").write_text("*\n")
     return path
 
 
@@ -48,7 +47,7 @@ def make_private(path: Path) -> None:
 
 
 def sqlite_url(path: Path, driver: str = "sqlite") -> str:
-    """A database file as SQLAlchemy takes it, which decodes the path."""
+    """SQLAlchemy's URL for a database file. The path is escaped, because SQLAlchemy decodes it."""
     return f"{driver}:///{quote(os.fsencode(path))}"
 
 

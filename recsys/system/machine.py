@@ -10,7 +10,7 @@ import psutil
 CGROUP = Path("/sys/fs/cgroup")
 
 
-def _limit(*files: str) -> list[int]:
+def _cgroup_limit(*files: str) -> list[int]:
     """The numbers in a cgroup's limit files; none where there is no such limit."""
     paths = [CGROUP / file for file in files]
     words = [word for path in paths if path.exists() for word in path.read_text().split()]
@@ -19,15 +19,16 @@ def _limit(*files: str) -> list[int]:
 
 @cache
 def cores() -> int:
-    """Cores to compute on. `OMP_NUM_THREADS` lowers it, which is how members that run side by side get their share."""
+    """The number of cores to compute on. Members that are fitted side by side get their share by `OMP_NUM_THREADS`."""
     limits = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
-    if quota := _limit("cpu.max") or _limit("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"):
+    if quota := _cgroup_limit("cpu.max") or _cgroup_limit("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"):
         limits.append(math.ceil(quota[0] / quota[1]))
-    if (asked := os.environ.get("OMP_NUM_THREADS", "")).isdigit():
-        limits.append(int(asked))
+    if os.environ.get("OMP_NUM_THREADS", "").isdigit():
+        limits.append(int(os.environ["OMP_NUM_THREADS"]))
     return max(1, min(limits))
 
 
 def memory() -> int:
-    """Bytes of memory in all."""
-    return min([psutil.virtual_memory().total, *_limit("memory.max"), *_limit("memory/memory.limit_in_bytes")])
+    """The bytes of memory that the machine or container has, whether free or not."""
+    limits = _cgroup_limit("memory.max") or _cgroup_limit("memory/memory.limit_in_bytes")  # cgroup v2, or v1
+    return min([psutil.virtual_memory().total, *limits])

@@ -1,4 +1,4 @@
-"""Passwords come from the environment, and stay out of all that is shown or stored."""
+"""Taking passwords from the environment, and keeping them out of all that is shown or stored."""
 
 import os
 import re
@@ -9,10 +9,13 @@ from recsys.errors import RecsysError
 MASK = "***"
 
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
+_USER = r"://[^\s:/]{0,256}:"
 # A password runs to the URL's last @, since people do not escape the @, / or # in one.
-_USER, _PASSWORD = r"://[^\s:/]{0,256}:", r"\S{1,2048}|(?!\d+\b)[^@\n]{1,256}"
+_PASSWORD = r"\S{1,2048}|(?!\d+\b)[^@\n]{1,256}"
 _KEY = r"(?i:(?:password|passwd|pwd|secret|token|signature|credential|[?&]sig|(?:access|api|secret)[_-]?key)(?:=|%3D))"
-_VALUE, _NAME = r"[^\s&;#]", r"\$\{\w+\}"
+_VALUE = r"[^\s&;#]"
+_NAME = r"\$\{\w+\}"
+# In both of these, the second group is the secret.
 _IN_AUTHORITY = re.compile(f"({_USER})({_NAME}|{_PASSWORD})(?=@)")
 _IN_PARAMETER = re.compile(f"({_KEY})({_VALUE}+)")
 
@@ -44,7 +47,8 @@ def hide_password(source: str, name: str) -> str:
     for pattern, kind in ((_IN_AUTHORITY, "PASSWORD"), (_IN_PARAMETER, "SECRET")):
         for place, found in reversed(list(enumerate(pattern.finditer(source)))):
             if not _VARIABLE.fullmatch(found[2]):
-                os.environ[variable := f"RECSYS_{name.upper()}_{kind}{place or ''}"] = unquote(found[2])
+                variable = f"RECSYS_{name.upper()}_{kind}{place or ''}"
+                os.environ[variable] = unquote(found[2])
                 source = f"{source[: found.start(2)]}${{{variable}}}{source[found.end(2) :]}"
     return source
 

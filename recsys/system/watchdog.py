@@ -15,7 +15,7 @@ def spawn(module: str, *arguments: str, **options: Any) -> "subprocess.Popen[byt
 
 
 def exit_with_parent() -> None:
-    """End this process and its children once the parent's end of our input closes, as it does even on SIGKILL."""
+    """End this process and its children when the parent ends. That closes our standard input, even on SIGKILL."""
 
     def watch() -> None:
         os.read(sys.stdin.fileno(), 1)

@@ -1,1 +1,1 @@
-"""Runs and model versions in MLflow."""
+"""Runs and model versions in MLflow, and the packaged form of a model."""

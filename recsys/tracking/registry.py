@@ -1,69 +1,102 @@
-"""The versions of a model, and which of them is the champion."""
+"""The versions of a model, and which of them is the champion.
 
+MLflow's registry is the one source of truth. So that scoring need not import MLflow, the home keeps an index of what
+the registry last answered. The index counts only for as long as MLflow's database has not been written to.
+"""
+
+import json
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from filelock import FileLock
-from mlflow.exceptions import MlflowException
 
 from recsys.errors import RecsysError
-from recsys.system.home import folder, tracking_uri
-from recsys.tracking.client import client, delete_files, every_page, location
-from recsys.tracking.embedded import is_empty
+from recsys.system.files import replace_file
+from recsys.system.home import folder, home, tracking_uri
+from recsys.tracking.client import client, delete_files, every_page, make_store_private, suppress_missing
+from recsys.tracking.embedded import database_stamp, is_empty, is_read_only
 from recsys.tracking.lineage import Lineage
 from recsys.tracking.version import Version
 
-CHAMPION, CHALLENGER = "champion", "challenger"
-HOLD, PREDECESSOR, SAMPLE = "hold", "predecessor", "sample"
+CHAMPION = "champion"  # the alias of the version that serves
+CHALLENGER = "challenger"  # the alias of the newest version that the gate refused
+HOLD = "hold"  # a model's tag: why nothing is promoted
+PREDECESSOR = "predecessor"  # a version's tag: the number of the champion that it replaced
+SAMPLE = "sample"  # a version's tag: it learned from the generated sample
+INDEX = "registry.json"  # in the home's cache
 
 
 @dataclass(frozen=True)
 class Registry:
+    """One registered model. A `reference` to a version of it is a number or an alias."""
+
     name: str
 
     def find(self, reference: str | int = CHAMPION) -> Version | None:
-        """By number or alias. A command resolves the alias once, and so sees one version throughout."""
-        number = str(reference) if str(reference).isdigit() else self.aliases().get(str(reference).lstrip("@"))
-        entry = self._get(client().get_model_version, str(number)) if number and not is_empty() else None
-        return Version.of(entry) if entry else None
+        """The version that a reference names now, or None if there is none."""
+        number = reference if str(reference).isdigit() else self.aliases().get(str(reference).lstrip("@"))
+        if number and not is_empty():
+            with suppress_missing():
+                entry = client().get_model_version(self.name, str(number))
+                return Version.from_mlflow(entry)
+        return None
 
     def require(self, reference: str | int = CHAMPION) -> Version:
+        """The version that a reference names now.
+
+        Raises:
+            RecsysError: If there is none. The message lists those that there are.
+        """
         if version := self.find(reference):
             return version
-        if not (numbers := [str(version.number) for version in self.versions()]):
+        numbers = [str(version.number) for version in self.versions()]
+        if not numbers:
             raise RecsysError(f"There is no model {self.name!r} at {tracking_uri()} yet. Run `recsys retrain DATA`.")
         choices = ", ".join([*self.aliases(), *numbers[:10]])
         raise RecsysError(f"The model {self.name!r} has no version {str(reference)!r}. Choose from {choices}.")
 
+    def resolve(self, reference: str = CHAMPION) -> Version:
+        """What `require` gives, but without importing MLflow if the index is current."""
+        make_store_private()
+        uri = f"models:/{self.name}/{reference}" if reference.isdigit() else f"models:/{self.name}@{reference}"
+        if version := _read_index().get(uri):
+            return version
+        refresh_index()
+        return self.require(reference)
+
     def versions(self) -> list[Version]:
-        """The newest first."""
+        """Every version, the newest first."""
         entries = [] if is_empty() else every_page(client().search_model_versions, f"name = '{self.name}'")
-        return sorted(map(Version.of, entries), key=lambda version: -version.number)
+        return sorted(map(Version.from_mlflow, entries), key=lambda version: -version.number)
 
     def aliases(self) -> dict[str, int]:
+        """The number of the version that each alias names."""
         model = self._model()
         return {alias: int(number) for alias, number in model.aliases.items()} if model else {}
 
     def hold(self) -> str | None:
-        """Why no challenger is being promoted, if so."""
+        """The reason why promotion is held, or None if it is not."""
         model = self._model()
         return model.tags.get(HOLD) if model else None
 
     @contextmanager
     def lock(self) -> Iterator[None]:
-        """Held while the champion changes. It dies with its holder."""
+        """Keep others from changing the model's versions during the block, and then refresh the index."""
         with FileLock(folder("locks") / f"model-{self.name}.lock", is_singleton=True):
             yield
+        refresh_index()
 
     def register(self, run_id: str, source: str, description: str, is_sample: bool) -> Version:
+        """Add a version with no alias, whose files are those at the URI `source`."""
         if not self._model():
             about = "A recommender. Load `@champion`; give it pairs for ratings, or users for lists."
             client().create_registered_model(self.name, description=about)
         tags = {SAMPLE: "true"} if is_sample else {}
-        return Version.of(client().create_model_version(self.name, source, run_id, tags, description=description))
+        entry = client().create_model_version(self.name, source, run_id, tags, description=description)
+        return Version.from_mlflow(entry)
 
     def tag(self, version: Version, **tags: str) -> None:
         for key, value in tags.items():
@@ -75,8 +108,9 @@ class Registry:
     def promote(self, reference: str | int) -> Version:
         """Make a version the champion, and lift any hold."""
         with self.lock():
-            version, aliases = self.require(reference), self.aliases()
-            if aliases.get(CHAMPION, version.number) != version.number:
+            version = self.require(reference)
+            aliases = self.aliases()
+            if CHAMPION in aliases and aliases[CHAMPION] != version.number:
                 self.tag(version, **{PREDECESSOR: str(aliases[CHAMPION])})
             self.alias(version, CHAMPION)
             if CHALLENGER in aliases and aliases[CHALLENGER] <= version.number:
@@ -85,8 +119,12 @@ class Registry:
                 client().delete_registered_model_tag(self.name, HOLD)
             return version
 
-    def rollback(self, vet: Callable[[Version], None]) -> Version:
-        """Return to the champion's predecessor, and hold promotion so that tonight's retrain does not undo it."""
+    def rollback(self, check: Callable[[Version], None]) -> Version:
+        """Return to the champion's predecessor, and hold promotion so that tonight's retrain does not undo it.
+
+        Raises:
+            RecsysError: If there is no predecessor that may serve. `check` is given it first, and may raise too.
+        """
         with self.lock():
             champion = self.require()
             earlier = self.find(champion.tags[PREDECESSOR]) if PREDECESSOR in champion.tags else None
@@ -96,59 +134,37 @@ class Registry:
                 )
             if SAMPLE in earlier.tags and SAMPLE not in champion.tags:
                 raise RecsysError(f"Version {earlier.number} learned from the sample, which never replaces real data.")
-            vet(earlier)
+            check(earlier)
             reason = f"version {champion.number} was rolled back on {datetime.now(UTC):%Y-%m-%d}"
             client().set_registered_model_tag(self.name, HOLD, reason)
             self.alias(earlier, CHAMPION)
             return earlier
 
     def prune(self, keep: int) -> list[int]:
-        """Delete all but the newest versions, sparing any with an alias and the champion's predecessor.
+        """Delete all but the newest `keep` versions, and return the numbers of those deleted.
 
-        Files stay for as long as any other version uses them, under any name: a copy shares its original's.
+        A version with an alias stays, as does the champion's predecessor. Files stay for as long as any other version
+        uses them, under any name: a copy shares its original's.
         """
         with self.lock():
             champion = self.find()
-            spared = {*self.aliases().values(), int(champion.tags.get(PREDECESSOR, 0)) if champion else 0}
-            doomed = [version for version in self.versions()[keep:] if version.number not in spared]
-            in_use = self._files_in_use(without=doomed) if doomed else set()
-            for version in doomed:
+            spared = set(self.aliases().values())
+            if champion and PREDECESSOR in champion.tags:
+                spared.add(int(champion.tags[PREDECESSOR]))
+            old = {version.uri: version for version in self.versions()[keep:] if version.number not in spared}
+            in_use = {version.source for version in _all_versions() if version.uri not in old} if old else set()
+            for version in old.values():
                 if not any(_overlap(version.source, other) for other in in_use):
                     delete_files(version.source)  # deleting a version frees no files
                 client().delete_model_version(self.name, str(version.number))
-            return [version.number for version in doomed]
-
-    def _files_in_use(self, without: list[Version]) -> set[str]:
-        """The locations of every other version in the whole registry."""
-        left_out = {(version.name, version.number) for version in without}
-        locations = set()
-        for entry in every_page(client().search_model_versions):
-            if (entry.name, int(entry.version)) not in left_out:
-                with _unless_missing():  # someone else's version may name a run that is gone
-                    locations.add(location(entry))
-        return locations
+            return [version.number for version in old.values()]
 
     def _model(self) -> Any:
-        return None if is_empty() else self._get(client().get_registered_model)
-
-    def _get(self, getter: Any, *arguments: str) -> Any:
-        with _unless_missing():
-            return getter(self.name, *arguments)
+        """MLflow's `RegisteredModel`, or None before the first version."""
+        if not is_empty():
+            with suppress_missing():
+                return client().get_registered_model(self.name)
         return None
-
-
-@contextmanager
-def _unless_missing() -> Iterator[None]:
-    try:
-        yield
-    except MlflowException as error:
-        if error.error_code != "RESOURCE_DOES_NOT_EXIST":
-            raise
-
-
-def _overlap(one: str, other: str) -> bool:
-    """Whether two folders are the same, or one holds the other."""
-    return f"{one}/".startswith(f"{other}/") or f"{other}/".startswith(f"{one}/")
 
 
 class Champion(NamedTuple):
@@ -164,11 +180,49 @@ def find_champion(model: str, ignore_damaged: bool = False) -> Champion | None:
     Raises:
         RecsysError: If the champion's files are lost or damaged. With `ignore_damaged`, that gives None instead.
     """
-    if (version := Registry(model).find()) is None:
-        return None
+    version = Registry(model).find()
     try:
-        return Champion(version, version.lineage())
+        return Champion(version, version.lineage()) if version else None
     except RecsysError:
         if not ignore_damaged:
             raise
         return None
+
+
+def refresh_index() -> None:
+    """Write down every version and alias of the embedded store, unless the index is current."""
+    if database_stamp() is None or is_read_only() or _read_index():
+        return
+    with suppress(Exception):  # the index only saves time, so a failure here must not stop a command
+        connection = client()  # before the stamp is taken, since the first connection may write
+        stamp = database_stamp()  # before the registry is read, so that a write meanwhile outdates the index
+        versions = {version.uri: version for version in _all_versions()}
+        for model in every_page(connection.search_registered_models):
+            for alias, number in model.aliases.items():
+                if version := versions.get(f"models:/{model.name}/{number}"):
+                    versions[f"models:/{model.name}@{alias}"] = version
+        with FileLock(folder("locks") / "index.lock"):
+            draft = folder("cache") / f"{INDEX}.draft"
+            draft.write_text(json.dumps({"stamp": stamp, "versions": versions}))
+            replace_file(draft.with_name(INDEX), draft)
+
+
+def _read_index() -> dict[str, Version]:
+    """The versions by their `models:/` URIs. Empty if the index is outdated, missing or damaged."""
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        index = json.loads((home() / "cache" / INDEX).read_bytes())
+        if index["stamp"] is not None and index["stamp"] == database_stamp():
+            return {uri: Version(*fields) for uri, fields in index["versions"].items()}
+    return {}
+
+
+def _all_versions() -> Iterator[Version]:
+    """The versions of every model in the registry."""
+    for entry in every_page(client().search_model_versions):
+        with suppress_missing():  # someone else's version may name a run that is gone
+            yield Version.from_mlflow(entry)
+
+
+def _overlap(one: str, other: str) -> bool:
+    """Whether two folders are the same, or one holds the other."""
+    return f"{one}/".startswith(f"{other}/") or f"{other}/".startswith(f"{one}/")

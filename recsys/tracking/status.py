@@ -1,7 +1,7 @@
-"""How a model is doing."""
+"""What `recsys status` reports: the champion, the last retrains, disk use and any problems."""
 
 from collections.abc import Iterator
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from fsspec.implementations.local import LocalFileSystem
@@ -13,15 +13,16 @@ from recsys.tracking.runs import PastRun, past_runs
 from recsys.tracking.version import Version
 from recsys.validation.staleness import staleness
 
-RUNS = 5
+RUNS_SHOWN = 5
 
 
 def status(config: Config) -> dict[str, Any]:
-    """As JSON. `problems` lists what should wake somebody up."""
-    registry, now = Registry(config.model), datetime.now(UTC)
-    champion, runs = registry.find(), past_runs(config.model, RUNS)
+    """The JSON that `recsys status --json` prints. Anything in its `problems` makes `--check` fail."""
+    registry = Registry(config.model)
+    champion = registry.find()
+    runs = past_runs(config.model, RUNS_SHOWN)
     if champion:
-        about, problems = _champion(champion, config, now)
+        about, problems = _describe_champion(champion, config)
     else:
         about, problems = None, ["There is no champion yet. Run `recsys retrain DATA`."]
     return {
@@ -38,14 +39,16 @@ def status(config: Config) -> dict[str, Any]:
     }
 
 
-def _champion(version: Version, config: Config, now: datetime) -> tuple[dict[str, Any], list[str]]:
+def _describe_champion(version: Version, config: Config) -> tuple[dict[str, Any], list[str]]:
+    """The champion's facts, and any reasons why it is stale."""
+    now = datetime.now(UTC)
     lineage = version.lineage()
     about = {
         "version": version.number,
         "members": lineage.members,
         "metrics": lineage.metrics,
         "trained_at": version.created.isoformat(),
-        "age_days": (now - version.created).total_seconds() / 86_400,
+        "age_days": (now - version.created) / timedelta(days=1),
         "source": lineage.source,
         "fingerprint": lineage.fingerprint,
         "preset": lineage.recipe.preset,
@@ -56,7 +59,7 @@ def _champion(version: Version, config: Config, now: datetime) -> tuple[dict[str
 
 
 def _run_problems(runs: list[PastRun], champion: Version | None) -> Iterator[str]:
-    """What the newest run that has ended saw, unless that is what the champion's own profile and age now tell."""
+    """The problems of the last retrain that ended. If it gave the champion, the champion's staleness covers them."""
     last = next((run for run in runs if run.outcome != "running"), None)
     if last is None or (champion and last.version == champion.number):
         return
@@ -67,6 +70,5 @@ def _run_problems(runs: list[PastRun], champion: Version | None) -> Iterator[str
 
 
 def _disk_use() -> dict[str, int]:
-    """By folder or file of the home."""
-    parts = sorted(home().glob("[!.]*"))
-    return {part.name: LocalFileSystem().du(str(part), on_error="omit") for part in parts}
+    """The bytes in each folder or file at the top of the home."""
+    return {part.name: LocalFileSystem().du(str(part), on_error="omit") for part in sorted(home().glob("[!.]*"))}

@@ -1,4 +1,4 @@
-"""One registered version, and its files. Using those on this machine does not import MLflow."""
+"""One registered version of a model, and its files."""
 
 import shutil
 from datetime import UTC, datetime
@@ -12,26 +12,36 @@ from pydantic import ValidationError
 from recsys.errors import RecsysError
 from recsys.system.home import folder
 from recsys.tracking import lineage
+from recsys.tracking.client import client, files_at
 from recsys.tracking.embedded import local_path
 from recsys.tracking.lineage import Lineage
 
-CACHED_MODELS = 3
+CACHED_MODELS = 3  # the most versions that a home keeps of those that it downloads
 REMEDY = "Restore its files, `recsys promote` another version, or start afresh: `recsys retrain DATA --accept-change`."
 
 
 class Version(NamedTuple):
+    """A numbered version of a registered model."""
+
     name: str
     number: int
     run_id: str
     source: str  # the URI of its files
     created_ms: int
-    tags: dict[str, str] = {}
+    tags: dict[str, str]
 
     @classmethod
-    def of(cls, entry: Any) -> Self:
-        from recsys.tracking.client import location
-
-        return cls(entry.name, int(entry.version), entry.run_id, location(entry), entry.creation_timestamp, entry.tags)
+    def from_mlflow(cls, entry: Any) -> Self:
+        """Convert MLflow's `ModelVersion`, whose `source` may only name another version or a run, as a copy's does."""
+        uri = entry.source
+        if uri.startswith("models:"):
+            uri = client().get_model_version_download_uri(entry.name, entry.version)
+        if uri.startswith("runs:"):
+            run_id, _, within = uri.removeprefix("runs:").lstrip("/").partition("/")
+            uri = f"{client().get_run(run_id).info.artifact_uri}/{within}"
+        path = local_path(uri)
+        source = path.as_uri() if path else uri.rstrip("/")
+        return cls(entry.name, int(entry.version), entry.run_id, source, entry.creation_timestamp, entry.tags)
 
     @property
     def created(self) -> datetime:
@@ -41,29 +51,30 @@ class Version(NamedTuple):
     def uri(self) -> str:
         return f"models:/{self.name}/{self.number}"
 
-    def files(self) -> Any:
-        from recsys.tracking.client import files
-
-        return files(self.source)
-
     def folder(self) -> Path:
-        """The model's folder: where it lies or, from a server, a cached copy."""
+        """The packaged model's folder: where it lies or, from a server, a cached copy."""
         if path := local_path(self.source):
             return path
         cache = folder("cache", "models")
         copy = cache / self.run_id
-        with FileLock(folder("locks") / "models.lock"):
+        with downloads_lock():
             if not copy.exists():
-                for old in sorted(cache.iterdir(), key=lambda path: -path.stat().st_mtime)[CACHED_MODELS - 1 :]:
+                last_used_first = sorted(cache.iterdir(), key=lambda path: -path.stat().st_mtime)
+                for old in last_used_first[CACHED_MODELS - 1 :]:
                     shutil.rmtree(old)
                 with TemporaryDirectory(dir=cache) as scratch:
-                    (draft := Path(scratch, "model")).mkdir()
-                    Path(self.files().download_artifacts("", str(draft))).rename(copy)
+                    files_at(self.source).fetch("", Path(scratch)).rename(copy)
             copy.touch()
         return copy
 
     def lineage(self) -> Lineage:
-        if (stored := self._read(lineage.FILE)) is None:
+        """Read where the version came from, without fetching its model.
+
+        Raises:
+            RecsysError: If the lineage is missing or damaged.
+        """
+        stored = files_at(self.source).read(lineage.FILE)
+        if stored is None:
             raise RecsysError(f"The files of version {self.number} are missing from {self.source}. {REMEDY}")
         try:
             return Lineage.model_validate_json(stored)
@@ -73,12 +84,7 @@ class Version(NamedTuple):
                 f"another release. {REMEDY}"
             ) from error
 
-    def _read(self, name: str) -> bytes | None:
-        """One file at the top of the model's folder, without fetching the rest. None if it is missing."""
-        if path := local_path(self.source):
-            return (path / name).read_bytes() if (path / name).exists() else None
-        files = self.files()
-        if name not in {file.path for file in files.list_artifacts(None)}:
-            return None
-        with TemporaryDirectory() as scratch:
-            return Path(files.download_artifacts(name, scratch)).read_bytes()
+
+def downloads_lock() -> FileLock:
+    """The lock on the home's cached copies of a server's versions."""
+    return FileLock(folder("locks") / "models.lock")

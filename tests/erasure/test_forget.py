@@ -16,8 +16,10 @@ from projects import EVENTS, SERVER
 from shop import model_of, shop_data
 
 from recsys.core.ids import Vocabulary
+from recsys.data.settings import InputSettings
 from recsys.erasure import forget as erasure
 from recsys.erasure import forgotten as forgotten_module
+from recsys.erasure.forget import requested_ids
 from recsys.errors import RecsysError
 from recsys.tracking.client import client
 from recsys.tracking.embedded import copy_database
@@ -79,7 +81,7 @@ def test_no_trace_of_a_forgotten_user_is_left_in_the_home(project, shared_home, 
     held = {"users.arrow", "lineage.json", "config.json", "report.html", "recsys.html", "recsys.csv", "mlflow.db"}
     assert traces(project.home, *gone) >= held | {"mlflow-1.db", "storage"}
     assert traces(project.home / "prefect", ANN) & {"prefect.db", "prefect.db-wal"}
-    before = lists(project, [CY, "stranger"])
+    before = lists(project, [CY, "unknown"])
 
     result = project.run(
         "forget", ANN, "--users", project.export(pd.DataFrame({"user_id": [BOB, shown, "x"]}), "u.csv")
@@ -91,7 +93,7 @@ def test_no_trace_of_a_forgotten_user_is_left_in_the_home(project, shared_home, 
     assert traces(project.home, *gone) == set()
     assert not list(project.home.glob("store/*"))
     assert CY in (project.home / "set-aside/recsys.csv").read_text()
-    assert lists(project, [CY, ANN]).to_dict() == {CY: before[CY], ANN: before["stranger"]}
+    assert lists(project, [CY, ANN]).to_dict() == {CY: before[CY], ANN: before["unknown"]}
 
     project.configure("")
     assert project.retrain(None).outcome == "promoted"
@@ -186,3 +188,29 @@ def test_what_forget_cannot_rewrite_is_named(project):
     output = project.run("forget", ANN).output
     for phrase in ("own.db", "models:/outside/1", "source data", "exports", "backups", "next retrain"):
         assert phrase in output.partition("Not reached:")[2]
+
+
+def requested(tmp_path, text, *named):
+    (tmp_path / "users.csv").write_text(text)
+    return requested_ids(list(named), str(tmp_path / "users.csv"), InputSettings()).to_pylist()
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("ann\nbob\n", ["ann", "bob"]),
+        ("asked,user_id\n2024-03-01,007\n2024-03-02,7.0\n", ["007", "7"]),
+        ("user_id\n12|345\n12|346\n", ["12|345", "12|346"]),
+    ],
+)
+def test_a_file_is_a_list_of_ids_or_a_table(tmp_path, text, expected):
+    assert requested(tmp_path, text) == expected
+
+
+def test_typed_ids_are_normalised_as_those_of_events_are(tmp_path):
+    assert requested(tmp_path, "42\n", " 42 ", "42.0", "042", "") == ["42", "042"]
+
+
+def test_lines_that_may_be_several_fields_are_refused(tmp_path):
+    with pytest.raises(RecsysError, match="Nobody was forgotten"):
+        requested(tmp_path, "12,345\n13,346\n")

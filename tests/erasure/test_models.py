@@ -3,21 +3,29 @@ import shutil
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
+from planted import SEED, training_of
 from shop import USERS, model_of, shop, shop_data
 
+from recsys.blending.fitted import FittedMembers
+from recsys.config import CheckSettings
+from recsys.data.read import read_dataset
 from recsys.data.schema.interpret import excluding
-from recsys.erasure.files import LocalFiles
-from recsys.erasure.models import OWN_FOLDER, erase_from_model
+from recsys.data.synthetic import generate
+from recsys.erasure.models import OWN_FOLDER, erase_from_model, profile_without_users
 from recsys.model import folder as stored
 from recsys.model.recommender import Recommender
+from recsys.tracking.client import LocalFiles
 from recsys.tracking.packaging import unpack
+from recsys.validation.checks import validate
+from recsys.validation.profile import profile
 
 GONE = ["u0", "u333", "u699"]
-OTHERS = ["u1", "u334", "u698", "stranger"]
+OTHERS = ["u1", "u334", "u698", "unknown"]
 MLMODEL = f"flavors:\n  python_function:\n    code: code\n    data: {OWN_FOLDER}\n"
 
 
@@ -92,7 +100,7 @@ def test_dislikes_go_with_their_user(tmp_path):
     erase_from_model(LocalFiles(tmp_path), excluding(USERS[:1]), tmp_path)
     after = unpack(tmp_path)
     assert after.fitted.training.rejected.nnz == disliked.sum() - 1
-    assert len(after.recommend(USERS[:1], k=90)) == len(after.recommend(["stranger"], k=90))
+    assert len(after.recommend(USERS[:1], k=90)) == len(after.recommend(["unknown"], k=90))
     pd.testing.assert_frame_equal(after.recommend(USERS[1:], k=80), before, atol=1e-4)
 
 
@@ -100,8 +108,8 @@ class Killed(BaseException):
     pass
 
 
-class Mortal(LocalFiles):
-    """It is killed before its n-th change. One array stands for them all."""
+class KilledFiles(LocalFiles):
+    """A folder whose writer is killed before its n-th change. Of the arrays, only one counts as a change."""
 
     def __init__(self, root, changes):
         super().__init__(root)
@@ -138,7 +146,7 @@ def test_a_kill_at_any_point_leaves_a_whole_model_and_the_next_try_finishes(smal
     for changes in count():
         folder = shutil.copytree(small, tmp_path / str(changes))
         try:
-            erase_from_model(Mortal(folder, changes), excluding(["42"]), tmp_path)
+            erase_from_model(KilledFiles(folder, changes), excluding(["42"]), tmp_path)
             break
         except Killed:
             model = unpack(folder)
@@ -152,14 +160,53 @@ def test_a_kill_at_any_point_leaves_a_whole_model_and_the_next_try_finishes(smal
 
 
 def test_a_load_that_an_erasure_overtakes_gives_the_new_model(small, tmp_path, monkeypatch):
-    load_panel = stored._load_members
+    load_members = stored._load_members
 
     def overtaken(*arguments):
         monkeypatch.undo()
         erase_from_model(LocalFiles(small), excluding(["42"]), tmp_path)
-        return load_panel(*arguments)
+        return load_members(*arguments)
 
-    monkeypatch.setattr(stored, "_load_panel", overtaken)
+    monkeypatch.setattr(stored, "_load_members", overtaken)
     model = unpack(small)
     assert "42" not in model.users.ids.to_pylist()
     assert model.fitted.training.n_users == model.users.size
+
+
+EVENTS = generate(6000, users=200, items=150, seed=SEED).astype({"user_id": str})
+BOT = EVENTS.sample(5000, random_state=SEED).assign(user_id="bot", rating=1)  # it repeats each item many times
+CASES = {
+    "half of the users": (EVENTS, [str(n) for n in range(0, 200, 2)]),
+    "the oldest users": (EVENTS, [str(n) for n in range(100)]),
+    "users who dislike": (
+        EVENTS.drop(columns="rating").assign(event=np.resize(["view", "dislike", "dislike"], len(EVENTS))),
+        [str(n) for n in range(0, 200, 2)],
+    ),
+    "a bot": (pd.concat([EVENTS, BOT]), ["bot"]),
+}
+
+
+def erased_profile(table, users):
+    dataset, reading = read_dataset(table)
+    catalogue, fitted = SimpleNamespace(items=dataset.items), FittedMembers(training_of(dataset), {})
+    model = SimpleNamespace(users=dataset.users, catalogue=catalogue, fitted=fitted)
+    before = profile(dataset, reading)
+    return before, profile_without_users(before, model, excluding(users)(dataset.users.ids))
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_the_next_retrains_data_passes_the_checks_however_much_was_forgotten(case):
+    table, users = CASES[case]
+    before, after = erased_profile(table, users)
+    tonight = read_dataset(table, forgotten=excluding(users))
+    assert validate(*tonight, CheckSettings(), before).drifted
+    assert validate(*tonight, CheckSettings(), after).failures == []
+
+
+def test_the_counts_and_sketches_are_those_of_the_data_without_the_users():
+    table, users = CASES["half of the users"]
+    (before, after), truth = erased_profile(table, users), profile(*read_dataset(table[~table.user_id.isin(users)]))
+    assert (after.events, after.users, after.items.events) == (truth.events, truth.users, truth.items.events)
+    assert set(after.pairs.user) == set(before.pairs.user) & set(truth.users.hashes)
+    times = table.timestamp[~table.user_id.isin(users)].to_numpy()
+    assert after.times.events_since == [np.count_nonzero(times >= mark) for mark in after.times.marks]

@@ -10,7 +10,6 @@ from recsys.data.read import read_dataset
 from recsys.data.synthetic import sample
 from recsys.errors import RecsysError
 from recsys.members import build
-from recsys.tracking.embedded import look_up
 from recsys.training.fitter import Fitter
 from recsys.training.split import Split
 from recsys.training.store import Store
@@ -36,9 +35,6 @@ def test_ten_fresher_cuts_are_all_promoted_and_old_versions_are_deleted(project)
         assert project.retrain(project.export(EVENTS[:rows])).outcome == "promoted"
     assert [version.number for version in project.registry.versions()] == [11, 10, 1]
     assert len(list(project.home.glob("artifacts/**/MLmodel"))) == 3
-    for reference in ("champion", "pinned", "10", "5", "nobody"):
-        found = project.registry.find(reference)
-        assert look_up("recsys", reference) == (found and found[:-1])
     assert 0 < project.runs("retrain")[0].data.metrics["live_rmse"] < 2
 
 

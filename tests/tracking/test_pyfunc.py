@@ -86,6 +86,7 @@ def assert_same(found, expected):
         pairs(["007"], ["002"]).assign(timestamp="2021-01-01 12:00"),
     ],
 )
+@pytest.mark.retrain
 def test_dataframe_json_and_csv_give_the_model_s_own_answers(model, post, asked):
     for frame, expected in (asked, shop().predict(asked)), (asked[["user_id"]], shop().recommend(asked)):
         for found in model.predict(frame), *map(post, as_json(frame)), post(frame.to_csv(index=False)):
@@ -95,6 +96,7 @@ def test_dataframe_json_and_csv_give_the_model_s_own_answers(model, post, asked)
 @pytest.mark.parametrize(
     ("users", "message"), [(["NA", "u9"], "reads NA and null in CSV as missing"), (["08", "42"], "'08' or '8'")]
 )
+@pytest.mark.retrain
 def test_ids_that_csv_loses_are_refused_there_and_answered_elsewhere(model, post, users, message):
     asked = pairs(users, "i5")
     for found in model.predict(asked), post(asked), *map(post, as_json(asked)):
@@ -104,15 +106,18 @@ def test_ids_that_csv_loses_are_refused_there_and_answered_elsewhere(model, post
         post(asked.to_csv(index=False))
 
 
+@pytest.mark.retrain
 def test_parquet_keeps_the_spelling_of_an_unknown_id(post):
     assert post(pairs(["042", "42"], "i5"))["basis"].tolist() == ["unknown user", "personal"]
 
 
+@pytest.mark.retrain
 def test_long_ids_that_became_floats_are_refused(post):
     with pytest.raises(MlflowException, match="lost their last digits"):
         post(f"user_id\n{LONG}\n1.5\n")
 
 
+@pytest.mark.retrain
 def test_marked_rows_are_history_for_the_others(model, post):
     users, asked = pd.DataFrame({"user_id": ["42", "new"]}), pairs(["new", "42"], "i5")
     for frame, expected in [
@@ -128,6 +133,7 @@ def test_the_raw_model_is_the_recommender(model):
     pd.testing.assert_frame_equal(model.get_raw_model().similar("i5"), shop().similar("i5"))
 
 
+@pytest.mark.retrain
 def test_params_set_the_length_and_the_filters(model, post):
     allow, users = ["1", "002", "i5", "i6", "i7", "i9"], pd.DataFrame({"user_id": ["nobody"]})
     params = {"k": 3, "allow": allow, "deny": ["i5"], "where": ["tags=taste 1", "tags=taste 2"]}

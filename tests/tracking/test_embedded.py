@@ -6,7 +6,6 @@ import sqlite3
 import stat
 import subprocess
 import sys
-import time
 from contextlib import closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -15,53 +14,16 @@ import mlflow
 import pytest
 from alembic import command
 from mlflow.store.db.utils import _get_alembic_config
-from servers import eventually
 from shop import shop
 
 from recsys.config import Config
 from recsys.errors import RecsysError
 from recsys.scoring import Scorer
 from recsys.system.home import folder, sqlite_url, tracking_uri
-from recsys.tracking import liveness
 from recsys.tracking.client import client
-from recsys.tracking.packaging import package
 from recsys.tracking.registry import Registry
-from recsys.tracking.runs import past_runs, retrain_run
 
 REGISTRY = Registry("recsys")
-
-
-@pytest.fixture(scope="module")
-def packaged(tmp_path_factory):
-    package(shop(), model := tmp_path_factory.mktemp("packaged") / "model")
-    return model
-
-
-@pytest.fixture
-def enter(tmp_path, shared_home, monkeypatch):
-    """Make a folder the home. One that does not exist yet starts with an empty database."""
-
-    def enter(name):
-        if not (home := tmp_path / name).exists():
-            home.mkdir(parents=True)
-            shutil.copy(shared_home[0] / "mlflow.db", home)
-        monkeypatch.setenv("RECSYS_HOME", str(home))
-        return home
-
-    monkeypatch.chdir(tmp_path)
-    return enter
-
-
-@pytest.fixture
-def add_version(packaged):
-    def add_version():
-        with retrain_run("recsys") as run:
-            run.tag(outcome="promoted")
-            version = REGISTRY.register(run.id, run.upload_model(packaged), "", is_sample=False)
-        REGISTRY.alias(version, "champion")
-        return version
-
-    return add_version
 
 
 def contents(home):
@@ -136,17 +98,6 @@ def test_nothing_is_written_or_deleted_where_others_pointed_the_registry(enter, 
     assert contents(elsewhere) == before
 
 
-@pytest.mark.parametrize("source", ["models:/recsys/1", "runs:/{run}/model", "{path}"])
-def test_files_stay_until_the_last_version_that_uses_them_is_pruned(enter, add_version, source):
-    home, first, other = enter("shop"), add_version(), Registry("staging")
-    add_version()
-    other.register(None, source.format(run=first.run_id, path=first.folder()), "", is_sample=False)
-    assert (REGISTRY.prune(1), models(home)) == ([1], 2)
-    assert Scorer(Config(model="staging"), "1").model.recommend(["u9"]).equals(shop().recommend(["u9"]))
-    client().copy_model_version("models:/recsys/2", "staging")
-    assert (other.prune(1), models(home)) == ([1], 1)
-
-
 def test_a_home_that_others_could_read_is_closed_by_the_next_command(enter, add_version):
     home = enter("shop")
     add_version()
@@ -159,15 +110,6 @@ def test_a_home_that_others_could_read_is_closed_by_the_next_command(enter, add_
 def test_a_folder_that_is_everyones_stays_open_and_what_we_put_in_it_does_not(enter):
     (home := enter("tmp")).chmod(0o1777)
     assert [stat.S_IMODE(path.stat().st_mode) for path in (folder("store"), home)] == [0o700, 0o1777]
-
-
-def test_any_script_may_name_a_kind_of_event(enter):
-    enter("shop")
-    tables = {"hindi": {"खरीद": 4}, "thai": {"ซื้อ": 4}, "tamil": {"வாங்கு": 4}, "long": {"a" * 300: 4}}
-    with retrain_run("recsys") as run:
-        run.log(tables | {"plain": {"add-to-cart": 2}})
-    expected = {name: str(kinds) for name, kinds in tables.items()} | {"plain.add-to-cart": "2"}
-    assert client().get_run(run.id).data.params == expected
 
 
 def revision(database):
@@ -194,6 +136,14 @@ def test_an_older_database_is_backed_up_and_migrated(enter, older):
     assert (revision(backup), revision(older / "mlflow.db")) == (before, current)
 
 
+def test_a_read_only_home_serves_though_it_was_moved_and_is_older(enter, older, monkeypatch):
+    before, access = contents(older), os.access
+    monkeypatch.setattr(os, "access", lambda path, mode: path != older and access(path, mode))  # root ignores modes
+    enter("older")
+    assert Scorer(Config()).version.folder().is_relative_to(older / "artifacts")
+    assert contents(older) == before
+
+
 def test_a_database_that_is_not_ours_or_is_newer_is_left_alone(enter, older, monkeypatch):
     before = contents(older)
     with monkeypatch.context() as patch:
@@ -205,30 +155,3 @@ def test_a_database_that_is_not_ours_or_is_newer_is_left_alone(enter, older, mon
         connection.execute("UPDATE alembic_version SET version_num = 'future'")
     with pytest.raises(RecsysError, match=r"A newer MLflow.*Upgrade MLflow"):
         REGISTRY.aliases()
-
-
-def outcomes():
-    return [run.outcome for run in past_runs("recsys", 5)]
-
-
-def test_a_run_that_died_under_another_host_name_is_not_running(enter):
-    enter("shop")
-    with retrain_run("recsys") as run:
-        tags = {"kind": "retrain", "host": "3f2a9c", "process": str(os.getpid())}
-        client().create_run(run.experiment, start_time=1000, tags=tags)
-        assert outcomes() == ["running", "interrupted"]
-
-
-def test_from_another_home_a_run_is_alive_while_its_heart_beats(enter, monkeypatch):
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", sqlite_url(enter("server") / "mlflow.db"))
-    monkeypatch.setattr(liveness, "HEARTBEAT_SECONDS", 0.05)
-    enter("worker")
-    with retrain_run("recsys") as run:
-        enter("laptop")
-        eventually(lambda: liveness.HEARTBEAT in client().get_run(run.id).data.tags)
-        long_ago = {"kind": "retrain", liveness.HEARTBEAT: str(time.time() - 3600)}
-        just_now = {"kind": "retrain", liveness.HEARTBEAT: str(time.time())}
-        for start, tags in ((2000, long_ago), (1000, just_now)):
-            client().create_run(run.experiment, start_time=start, tags=tags)
-        assert outcomes() == ["running", "interrupted", "running"]
-        enter("worker")
