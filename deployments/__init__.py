@@ -1,1 +1,1 @@
-"""Schedules, and the servers that run them."""
+"""The flows' Prefect deployments and schedules, and the servers that run them."""

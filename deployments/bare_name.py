@@ -10,12 +10,13 @@ from urllib.parse import urlsplit
 
 from prefect.plugins import HookContext, register_hook
 
-from recsys.deployments.network import address_file
+from recsys.deployments.services import address_file
 from recsys.system.home import bypass_proxy
 
 
 @register_hook
 def setup_environment(*, ctx: HookContext) -> None:
+    """Point the `prefect` command at the server of `recsys up`, and complete the names `retrain` and `score`."""
     if Path(sys.argv[0]).stem != "prefect":
         return
     if address_file().exists():

@@ -1,4 +1,4 @@
-"""Watching over a flow run: its name, its parameters' passwords, its failure message and its alerts."""
+"""What surrounds a flow run: its name, its failure message, its alerts, and the masking of its passwords."""
 
 import logging
 import sqlite3
@@ -20,92 +20,31 @@ from recsys.errors import RecsysError
 from recsys.report.summary import Summary
 from recsys.system.failures import explain
 from recsys.system.home import home
-from recsys.system.secrets import HOLDS_PASSWORD, redact
+from recsys.system.secrets import redact
 
 log = logging.getLogger(__name__)
+logging.getLogger("recsys").setLevel(logging.INFO)  # so that a run's progress reaches Prefect's logs
 
-
-# Services refuse a longer message, subject included. The default is Discord's, which any webhook may lead to.
-MAX_CHARACTERS, SHORTER = 2000, {"pager-duty-webhook": 1024, "twilio-sms": 1600}
-MARGIN = 100  # for what a block puts round the subject and the body
-CUT = "\n… The run in Prefect's UI has the rest."
-
-
-def notifier(name: str) -> NotificationBlock:
-    """The block that a name such as `slack-webhook/team` stands for."""
-    try:
-        block = Block.load(name, _sync=True)  # type: ignore[call-arg]
-    except ValueError:
-        block = None
-    if not isinstance(block, NotificationBlock):
-        raise RecsysError(
-            f"`alerts` names {name!r}, which is no notification block on this Prefect server. "
-            "Create it under Blocks in Prefect's UI, and name it as TYPE/NAME, such as slack-webhook/team."
-        )
-    return block
-
-
-def alert(block_names: Sequence[str], subject: str, body: str) -> None:
-    """Tell every block. An alert that cannot be sent is logged, and never hides what it was about."""
-    for name in block_names:
-        try:
-            block = notifier(name)
-            room = SHORTER.get(block.get_block_type_slug(), MAX_CHARACTERS) - MARGIN - len(subject)
-            with block.raise_on_failure():
-                block.notify(_shortened(redact(body), room), subject, _sync=True)  # type: ignore[call-arg, unused-coroutine]
-        except RecsysError as error:
-            log.warning("%s", error)
-        except Exception as error:  # its text would hold the webhook's URL, which is a secret
-            log.warning("The alert to %s was not sent (%s). Check the block.", name, type(error).__name__)
-
-
-def _shortened(text: str, room: int) -> str:
-    """The start of the text. Length is counted in UTF-16, as services count it, so an emoji takes two."""
-    units = text.encode("utf-16-le", "replace")
-    return text if len(units) <= 2 * room else units[: 2 * (room - len(CUT))].decode("utf-16-le", "ignore") + CUT
-
-
-def alert_crash(flow: Flow[Any, Any], flow_run: FlowRun, state: State[Any]) -> None:
-    """A hook for `on_crashed`. The runner calls it when a flow's process was killed and could not speak for itself."""
-    alert(alerts_in(flow_run.parameters.get("config")), f"The {flow.name} flow crashed", state.message or "Killed.")
-
-
-# JSON Schema for one parameter. A failed `const` shows its own text; a failed `pattern` would show the password.
-NO_PASSWORD: dict[str, Any] = {
-    "if": {"type": "string", "pattern": HOLDS_PASSWORD},
-    "then": {"const": "A URL with ${NAME} in place of its password, and NAME exported where `recsys up` runs"},
-}
-
-
-def mask_passwords(runs: Iterable[FlowRun]) -> None:
-    """Mask the passwords in runs that Prefect has stored already. A flow's own arguments are not affected."""
-    changes = {}
-    for run in runs:
-        masked = {name: redact(value) if isinstance(value, str) else value for name, value in run.parameters.items()}
-        if masked != run.parameters:
-            changes[run.id] = masked
-    if not changes:
-        return
-    with get_client(sync_client=True) as client:
-        for run_id, parameters in changes.items():
-            client.update_flow_run(run_id, parameters=parameters)
-    if (database := home() / "prefect" / "prefect.db").is_file():
-        with suppress(RecsysError, sqlite3.OperationalError):  # if it is busy, the old rows are overwritten in time
-            compact_database(database)
-
-
-logging.getLogger("recsys").setLevel(logging.INFO)
+# Chat services refuse a longer message, subject included. The default is Discord's, which any webhook may lead to.
+MAX_CHARACTERS = 2000
+MAX_CHARACTERS_BY_BLOCK = {"pager-duty-webhook": 1024, "twilio-sms": 1600}
+MARKUP_CHARACTERS = 100  # for what a block puts round the subject and the body
+TRUNCATED = "\n… The run in Prefect's UI has the rest."
 
 
 def run_name() -> str:
+    """The current flow run's name in Prefect's UI: the flow and the time, in UTC."""
     return f"{runtime.flow_run.flow_name} {datetime.now(UTC):%Y-%m-%d %H:%M}"
 
 
 @contextmanager
 def supervised(config: str | None) -> Iterator[None]:
-    """Give any failure one plain message, which becomes the run's state, and send it as an alert."""
+    """Wrap a flow's body, so that any failure becomes a `RecsysError` with one plain message.
+
+    The message is the run's state in Prefect, and goes to the `alerts` of the config file at the path `config`.
+    """
     try:
-        if (context := FlowRunContext.get()) and context.flow_run:  # a call from Python is not checked beforehand
+        if (context := FlowRunContext.get()) and context.flow_run:  # only a deployment refuses a password beforehand
             mask_passwords([context.flow_run])
         yield
     except Exception as error:
@@ -115,12 +54,68 @@ def supervised(config: str | None) -> Iterator[None]:
 
 
 def announce(summary: Summary, config: Config) -> Summary:
-    log = get_run_logger()  # for Prefect's UI and the terminal of `up`; `recsys retrain` prints the summary itself
-    log.info("Version %d: %s", summary.version, summary.headline)
+    """Show a retrain's summary in Prefect, alert if the gate refused or was overruled, and return the summary."""
+    run_log = get_run_logger()  # for Prefect's UI and the terminal of `up`; `recsys retrain` prints the summary itself
+    run_log.info("Version %d: %s", summary.version, summary.headline)
     if summary.report:
-        log.info("Report: %s", summary.report)
+        run_log.info("Report: %s", summary.report)
     create_markdown_artifact(summary.markdown(), key="verdict", description=summary.headline)
     if summary.outcome == "refused" or summary.overruled:
         ending = "promoted in spite of a loss" if summary.overruled else "refused"
         alert(config.alerts, f"Version {summary.version} of {summary.model} was {ending}", summary.markdown())
     return summary
+
+
+def alert_crash(flow: Flow[Any, Any], flow_run: FlowRun, state: State[Any]) -> None:
+    """Alert that a flow's process was killed. This is a hook for `on_crashed`, which the runner calls."""
+    alert(alerts_in(flow_run.parameters.get("config")), f"The {flow.name} flow crashed", state.message or "Killed.")
+
+
+def alert(block_names: Sequence[str], subject: str, body: str) -> None:
+    """Send a message to each notification block. A failure is only logged, so it never hides the alert's cause."""
+    for name in block_names:
+        try:
+            if block := notification_block(name):
+                limit = MAX_CHARACTERS_BY_BLOCK.get(block.get_block_type_slug(), MAX_CHARACTERS)
+                text = _truncate(redact(body), limit - MARKUP_CHARACTERS - len(subject))
+                with block.raise_on_failure():
+                    block.notify(text, subject, _sync=True)  # type: ignore[call-arg, unused-coroutine]
+            else:
+                log.warning(
+                    f"`alerts` names {name!r}, which is no notification block on this Prefect server. "
+                    "Create it under Blocks in Prefect's UI, and name it as TYPE/NAME, such as slack-webhook/team."
+                )
+        except Exception as error:  # its text would hold the webhook's URL, which is a secret
+            log.warning("The alert to %s was not sent (%s). Check the block.", name, type(error).__name__)
+
+
+def notification_block(name: str) -> NotificationBlock | None:
+    """The notification block with a name such as `slack-webhook/team`, or None if the Prefect server has none."""
+    try:
+        block = Block.load(name, _sync=True)  # type: ignore[call-arg]
+    except ValueError:
+        return None
+    return block if isinstance(block, NotificationBlock) else None
+
+
+def _truncate(text: str, limit: int) -> str:
+    """Cut a text to a length that is counted in UTF-16, as chat services count it, so an emoji takes two."""
+    encoded = text.encode("utf-16-le", "replace")
+    if len(encoded) <= 2 * limit:
+        return text
+    return encoded[: 2 * (limit - len(TRUNCATED))].decode("utf-16-le", "ignore") + TRUNCATED
+
+
+def mask_passwords(runs: Iterable[FlowRun]) -> None:
+    """Mask the passwords in the parameters that Prefect has stored. A running flow's arguments are not affected."""
+    changed = False
+    for run in runs:
+        masked = {name: redact(value) if isinstance(value, str) else value for name, value in run.parameters.items()}
+        if masked != run.parameters:
+            with get_client(sync_client=True) as client:
+                client.update_flow_run(run.id, parameters=masked)
+            changed = True
+    database = home() / "prefect" / "prefect.db"
+    if changed and database.is_file():
+        with suppress(RecsysError, sqlite3.OperationalError):  # if it is busy, the old rows are overwritten in time
+            compact_database(database)

@@ -19,7 +19,7 @@ from recsys.training.jobs import Job, Outcome, Runner
 from recsys.training.store import Store
 from recsys.training.workspace import mirror
 
-DELAYS = [1, 5, 30]  # seconds before each retry
+RETRY_DELAYS = [1, 5, 30]  # seconds
 
 # The libraries are optional or slow to import, so their errors are known by package and class.
 _LOST_CONNECTION = {
@@ -37,19 +37,18 @@ _LOST_CONNECTION = {
 
 
 def is_transient(error: BaseException | None) -> bool:
-    """Whether a lost connection, a timeout or a server's own fault lies behind an error, even one that hides it."""
+    """Whether an error, or any in its chain of causes, is a lost connection, a timeout or a server's 5xx."""
     while error:
         classes = {(kind.__module__.partition(".")[0], kind.__name__) for kind in type(error).__mro__}
-        if isinstance(error, ConnectionError | TimeoutError | HTTPException) or classes & _LOST_CONNECTION:
-            return True
-        if _http_status(error) >= 500:
+        lost = isinstance(error, ConnectionError | TimeoutError | HTTPException) or classes & _LOST_CONNECTION
+        if lost or _http_status(error) >= 500:
             return True
         error = error.__cause__ or error.__context__
     return False
 
 
 def _http_status(error: BaseException) -> int:
-    """That of urllib's and botocore's errors, else 0. MLflow retries a 5xx itself, and then reports urllib3's error."""
+    """The status in an error of urllib or botocore, else 0. MLflow retries a 5xx, then raises urllib3's error."""
     if isinstance(error, HTTPError):
         return error.code
     response = getattr(error, "response", None)
@@ -60,22 +59,24 @@ def _failed_transiently(task: Task[..., Any], run: TaskRun, state: State[Any]) -
     return isinstance(state.data, BaseException) and is_transient(state.data)
 
 
+# The options of a task that is safe to repeat.
 RETRIES: dict[str, Any] = {
-    "retries": len(DELAYS),
-    "retry_delay_seconds": DELAYS,
+    "retries": len(RETRY_DELAYS),
+    "retry_delay_seconds": RETRY_DELAYS,
     "retry_condition_fn": _failed_transiently,
 }
 
 
 @task(name="fit", task_run_name="fit {job.label}", cache_policy=NO_CACHE, persist_result=False, **RETRIES)
 def fit(job: Job, resources: Resources) -> Outcome:
-    """A fit that fails raises `FitError`, so that its task fails with the traceback. Its siblings go on."""
+    """Run one fitting job. A failure raises `FitError`, so this task shows the traceback while the others go on."""
     with mirror(Store(job.store), resources):
         return jobs.run(job)
 
 
 @contextmanager
 def dask_workers(address: str) -> Iterator[TaskRunner[Any]]:
+    """Connect to the Dask scheduler at an address, and wait for a worker. Raises `RecsysError` if that fails."""
     try:
         from prefect_dask import DaskTaskRunner
     except ImportError:
@@ -90,9 +91,10 @@ def dask_workers(address: str) -> Iterator[TaskRunner[Any]]:
 
 @contextmanager
 def fit_runner(resources: Resources) -> Iterator[Runner]:
+    """Give a function that runs a fitting job as a task: on Dask if `resources.dask` is set, else here."""
     if not resources.dask:
         yield lambda job: fit(job, resources)
         return
     with dask_workers(resources.dask) as workers:
-        flow = copy_context()  # from inside a task, Prefect would send that task's parameters along: all the data
-        yield lambda job: flow.copy().run(workers.submit, fit, {"job": job, "resources": resources}).result()
+        context = copy_context()  # the flow's: from a task's, Prefect would send its parameters along, all the data
+        yield lambda job: context.copy().run(workers.submit, fit, {"job": job, "resources": resources}).result()

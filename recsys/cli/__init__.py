@@ -3,25 +3,24 @@
 import gc
 import os
 import sys
-from typing import NoReturn
 
 import typer
 
 from recsys.cli import operating, scoring, training
 from recsys.cli.options import examples
+from recsys.cli.terminal import say
+from recsys.system.failures import explain
 from recsys.system.home import bypass_proxy
-
-EXAMPLES = examples(
-    "retrain                      # try it on a generated sample",
-    "retrain ratings.csv          # train, blend and register a champion",
-    "recommend --out lists.csv    # ten items for every user",
-    "init ratings.csv             # write a config with a nightly schedule",
-    "up                           # run that schedule, with both UIs",
-)
 
 app = typer.Typer(
     help="A recommender that retrains itself.",
-    epilog=EXAMPLES,
+    epilog=examples(
+        "retrain                      # try it on a generated sample",
+        "retrain ratings.csv          # train, blend and register a champion",
+        "recommend --out lists.csv    # ten items for every user",
+        "init ratings.csv             # write a config with a nightly schedule",
+        "up                           # run that schedule, with both UIs",
+    ),
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -33,6 +32,7 @@ for commands in (training.commands, scoring.commands, operating.commands):
 
 
 def main() -> None:
+    """Run a command. A failure is one line and exit status 1, or a traceback if RECSYS_DEBUG is set."""
     gc.set_threshold(200_000)  # by default, the collector takes a fifth of the time that our libraries need to load
     bypass_proxy()
     try:
@@ -40,14 +40,7 @@ def main() -> None:
     except Exception as error:
         if os.environ.get("RECSYS_DEBUG"):
             raise
-        _fail(error)
+        say(f"Error: {explain(error)}", error=True)
+        sys.exit(1)
     finally:
-        gc.freeze()  # and as long again at exit
-
-
-def _fail(error: Exception) -> NoReturn:
-    from recsys.cli.terminal import say
-    from recsys.system.failures import explain
-
-    say(f"Error: {explain(error)}", error=True)
-    sys.exit(1)
+        gc.freeze()  # or it would take as long again at exit

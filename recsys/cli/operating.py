@@ -1,4 +1,4 @@
-"""`status`, `promote`, `rollback`, `export`, `forget` and `up`."""
+"""The commands that look after a model: `status`, `promote`, `rollback`, `export`, `forget` and `up`."""
 
 import json
 from collections.abc import Callable, Iterator
@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from recsys.cli.options import ConfigFile, Model, Version, examples
-from recsys.cli.terminal import progress, say, show_table
+from recsys.cli.terminal import progress, say, show_facts, show_table
 from recsys.errors import RecsysError
+from recsys.system.home import home
 
 if TYPE_CHECKING:
     from recsys.config import Config
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 
 commands = typer.Typer()
 
-RESCORE = "Lists that were written earlier have not changed. To write them again: `recsys recommend --out FILE`."
+STALE_LISTS = "Lists that were written earlier have not changed. To write them again: `recsys recommend --out FILE`."
 
 
 @commands.command(epilog=examples("status", "status --check || page-someone"))
@@ -56,8 +57,9 @@ def promote(
     """Make a version the champion, and lift any hold."""
     registry = _registry(config, model)
     with _vetting() as vet:
-        vet(chosen := registry.require(version))
-    say(f"Version {registry.promote(chosen.number).number} of {registry.name} is the champion.\n{RESCORE}")
+        chosen = registry.require(version)
+        vet(chosen)
+    say(f"Version {registry.promote(chosen.number).number} of {registry.name} is the champion.\n{STALE_LISTS}")
 
 
 @commands.command(epilog=examples("rollback"))
@@ -67,7 +69,7 @@ def rollback(model: Model = None, config: ConfigFile = None) -> None:
     with _vetting() as vet:
         earlier = registry.rollback(vet)
     say(f"Version {earlier.number} of {registry.name} is the champion again.")
-    say(f"No challenger is promoted until `recsys promote VERSION` or `recsys retrain --accept-change`.\n{RESCORE}")
+    say(f"No challenger is promoted until `recsys promote VERSION` or `recsys retrain --accept-change`.\n{STALE_LISTS}")
 
 
 @commands.command(epilog=examples("export model", "export model --version 7"))
@@ -139,7 +141,7 @@ def _registry(config: Path | None, model: str | None) -> "Registry":
 
 @contextmanager
 def _vetting() -> Iterator[Callable[["Registered"], None]]:
-    """A function that readies a version to be the champion: it must hold no forgotten user, and be able to serve."""
+    """Give a function that erases any forgotten users from a version, and raises if the version cannot serve."""
     from recsys.erasure.forget import versions_kept_clear
     from recsys.gate.integrity import check_service
     from recsys.tracking.packaging import unpack
@@ -156,7 +158,6 @@ def _vetting() -> Iterator[Callable[["Registered"], None]]:
 def _show_erasure(outcome: "Outcome", ids: list[str], config: "Config") -> None:
     from recsys.data.io.table import listed
     from recsys.erasure.forget import beyond_reach
-    from recsys.system.home import home
 
     absent = [user for user in ids if user not in outcome.found]
     say(f"Erased {len(outcome.found):,} user{'' if len(outcome.found) == 1 else 's'} from {home()}.", "bold")
@@ -174,7 +175,7 @@ def _show_erasure(outcome: "Outcome", ids: list[str], config: "Config") -> None:
         "Cached folds and fits": "deleted when the running retrain ends" if outcome.run_in_progress else "deleted",
         "Later retrains": "leave out every user who was named",
     }
-    show_table(["", ""], [[label, fact] for label, fact in facts.items()])
+    show_facts(facts)
     if outcome.run_in_progress:
         say("A retrain is running. It will register no model with these users, and finishes the erasure as it ends.")
     say("\nNot reached:", "bold")
@@ -201,16 +202,16 @@ def _show_status(found: dict[str, Any]) -> None:
             "On its test": ", ".join(
                 f"{name} {metrics[key]:.4f}" for key, (name, _) in COLUMNS.items() if key in metrics
             ),
-            "Predecessor": champion["predecessor"] and f"version {champion['predecessor']}",
+            "Predecessor": f"version {champion['predecessor']}" if champion["predecessor"] else None,
         }
     disk = found["disk_bytes"]
     largest = ", ".join(f"{name} {decimal(disk[name])}" for name in sorted(disk, key=disk.get, reverse=True)[:3])
     facts |= {
-        "Challenger": found["challenger"] and f"version {found['challenger']}",
-        "Hold": found["hold"] and f"{found['hold']}; `recsys promote VERSION` lifts the hold",
-        "Disk": largest and f"{decimal(sum(disk.values()))} ({largest})",
+        "Challenger": f"version {found['challenger']}" if found["challenger"] else None,
+        "Hold": f"{found['hold']}; `recsys promote VERSION` lifts the hold" if found["hold"] else None,
+        "Disk": f"{decimal(sum(disk.values()))} ({largest})" if disk else None,
     }
-    show_table(["", ""], [[label, fact] for label, fact in facts.items() if fact])
+    show_facts(facts)
     if found["runs"]:
         say()
         rows = [

@@ -1,4 +1,4 @@
-"""`predict`, `recommend`, `similar`, `explain` and `evaluate`."""
+"""The commands that use a model: `predict`, `recommend`, `similar`, `explain` and `evaluate`."""
 
 import json
 from collections.abc import Iterable
@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from recsys.cli.options import Allow, ConfigFile, Deny, History, K, Model, Out, Version, Where, examples
-from recsys.cli.terminal import SHORT, progress, say, show_frame, show_table
-from recsys.model.filters import parse_where
+from recsys.cli.options import ConfigFile, Model, Version, examples, option
+from recsys.cli.terminal import progress, say, show_frame, show_table
+from recsys.system.secrets import redact
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -17,6 +17,15 @@ if TYPE_CHECKING:
     from recsys.scoring import Scorer
 
 commands = typer.Typer()
+
+PRINTED_ROWS = 20  # without --out
+
+History = Annotated[str | None, option("--history", "FILE", "Events newer than the model, of known or new users.")]
+Out = Annotated[str | None, option("--out", "FILE", "A .csv or .parquet file. Without it, a short table is printed.")]
+K = Annotated[int | None, option("-k", "N", "The length of each list.  [default: 10]")]
+Allow = Annotated[str | None, option("--allow", "FILE", "List only the items in this table.")]
+Deny = Annotated[str | None, option("--deny", "FILE", "Never list these items, or these users' items.")]
+Where = Annotated[list[str] | None, option("--where", "COLUMN=VALUE", "List only items with this feature value.")]
 
 
 @commands.command(epilog=examples("predict pairs.csv --out predictions.csv", "predict pairs.csv --history today.csv"))
@@ -49,10 +58,9 @@ def recommend(
     config: ConfigFile = None,
 ) -> None:
     """List the best items for each user."""
-    filters = {"k": k, "allow": allow, "deny": deny, "where": parse_where(where or [])}
-    scorer = _scorer(config, model, version, history, out, users, **filters)
-    audience = scorer.user_ids(users)
-    _deliver(scorer.recommend(audience if out else audience[: SHORT + 1]), out, scorer, titled=True)
+    scorer = _scorer(config, model, version, history, out, users, k=k, allow=allow, deny=deny, where=where)
+    user_ids = scorer.user_ids(users)
+    _deliver(scorer.recommend(user_ids if out else user_ids[: PRINTED_ROWS + 1]), out, scorer, add_titles=True)
 
 
 @commands.command(epilog=examples("similar 85123A", "similar -k 20 --out related.csv"))
@@ -68,7 +76,7 @@ def similar(
     config: ConfigFile = None,
 ) -> None:
     """List the items that are related to an item."""
-    scorer = _scorer(config, model, version, None, out, k=k, allow=allow, deny=deny, where=parse_where(where or []))
+    scorer = _scorer(config, model, version, None, out, k=k, allow=allow, deny=deny, where=where)
     _deliver(scorer.similar(item), out, scorer)
 
 
@@ -95,9 +103,7 @@ def explain(
 def evaluate(
     file: Annotated[str, typer.Argument(help="user_id and item_id, with a prediction, a rank or a score.")],
     events: Annotated[str, typer.Option(metavar="FILE", help="What users went on to do.")],
-    earlier: Annotated[
-        str | None, typer.Option(metavar="FILE", help="The events that the system learned from.")
-    ] = None,
+    earlier: Annotated[str | None, option("--earlier", "FILE", "The events that the system learned from.")] = None,
     k: K = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
     model: Model = None,
@@ -132,28 +138,30 @@ def _scorer(
     *inputs: str | None,
     **scoring: Any,
 ) -> "Scorer":
-    """A scorer for a command that writes to `out`, which must be none of the files that are read."""
+    """Make a command's scorer, and refuse an `out` that is one of the files that are read, such as its `inputs`."""
     from recsys.config import Config
+    from recsys.model.filters import parse_where
     from recsys.scoring import Scorer
 
+    scoring["where"] = parse_where(scoring.get("where") or [])
     scorer = Scorer(Config.load(config, model=model, scoring=scoring), version, history)
     if out:
         scorer.require_not_read(out, config, *inputs)
     return scorer
 
 
-def _deliver(batches: "Iterable[pd.DataFrame]", out: str | None, scorer: "Scorer", titled: bool = False) -> None:
+def _deliver(batches: "Iterable[pd.DataFrame]", out: str | None, scorer: "Scorer", add_titles: bool = False) -> None:
+    """Write the results to `out`, or without it print their first rows."""
     from recsys.data.io.write import write_table
-    from recsys.system.secrets import redact
 
     if out:
         with progress("Scoring"):
             rows = write_table(batches, out, scorer.version.uri)
         say(f"Wrote {rows:,} rows from {scorer.version.uri} to {redact(out)}.")
         return
-    first, most = next(iter(batches)), max(SHORT, scorer.config.scoring.k)
-    shown = first[:most].reset_index(drop=True)
-    titles = scorer.model.titles(shown["item_id"]) if titled else None
+    first = next(iter(batches))
+    shown = first[: max(PRINTED_ROWS, scorer.config.scoring.k)].reset_index(drop=True)
+    titles = scorer.model.titles(shown["item_id"]) if add_titles else None
     show_frame(shown if titles is None else shown.assign(title=titles))
-    if len(first) > most:
+    if len(first) > len(shown):
         say("... and more. --out FILE writes them all.", "dim")

@@ -3,7 +3,7 @@
 import logging
 import re
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
@@ -16,17 +16,17 @@ from rich.text import Text
 if TYPE_CHECKING:
     import pandas as pd
 
-SHORT = 20  # rows
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 _NUMBER = re.compile(r"[-+]?[\d,.]*")
 
 
 def say(message: str = "", style: str = "", error: bool = False) -> None:
+    """Print a line in a Rich style, to standard error if it is an `error`."""
     Console(stderr=error, soft_wrap=True).print(_plain(message, style))
 
 
 def show_table(header: Sequence[str], rows: Iterable[Sequence[str]], strong: str | None = None) -> None:
-    """`strong` is the first cell of a row to stress."""
+    """Print a table, with numbers aligned right, and in bold the rows whose first cell is `strong`."""
     rows = list(rows)
     numeric = [all(_NUMBER.fullmatch(row[place]) for row in rows) for place in range(len(header))]
     columns = [
@@ -37,6 +37,11 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[str]], strong: str
     for row in rows:
         table.add_row(*map(_plain, row), style="bold" if row[0] == strong else None)
     Console(width=None if sys.stdout.isatty() else 200).print(table)
+
+
+def show_facts(facts: Mapping[str, str | None]) -> None:
+    """Print labels and their values in two columns, leaving out the empty values."""
+    show_table(["", ""], [[label, fact] for label, fact in facts.items() if fact])
 
 
 def show_frame(frame: "pd.DataFrame") -> None:
@@ -57,12 +62,13 @@ def progress(doing: str = "Starting") -> Iterator[None]:
         def emit(self, record: logging.LogRecord) -> None:
             line = _plain(record.getMessage(), "yellow" if record.levelno > logging.INFO else "dim")
             console.print(line)
-            if not line.plain.startswith(" "):
+            if not line.plain.startswith(" "):  # an indented line is a detail, and any other begins a step
                 clock.update(task, description=line.plain.split()[0])
 
     logger = logging.getLogger("recsys")
     logger.setLevel(logging.INFO)
-    logger.addHandler(handler := Lines())
+    handler = Lines()
+    logger.addHandler(handler)
     try:
         with clock:
             yield
