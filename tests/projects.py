@@ -6,8 +6,8 @@ import shutil
 import signal
 import subprocess
 import sys
+from contextlib import contextmanager
 from functools import partial
-from pathlib import Path
 from unittest.mock import patch
 
 import psutil
@@ -22,6 +22,8 @@ SERVER = ("PREFECT_API_URL", "PREFECT_API_AUTH_STRING", "PREFECT_HOME")
 
 
 class Project:
+    """A folder with a home in it. The methods act on the working folder, which the fixtures make this one."""
+
     def __init__(self, folder):
         from recsys.tracking.registry import Registry
 
@@ -40,7 +42,7 @@ class Project:
         return retrain(data, members=members and list(members), **parameters)
 
     def run(self, *words):
-        """A command, in this process."""
+        """Run a command in this process."""
         from typer.testing import CliRunner
 
         from recsys.cli import app
@@ -48,10 +50,10 @@ class Project:
         return CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False)
 
     def start(self, *words):
-        """A command, as a user starts it. A shell's background job ignores SIGINT, and its children inherit that."""
+        """Start a command as a user does. SIGINT is reset, because a shell's background job inherits it ignored."""
         streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-        heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
-        return subprocess.Popen([*COMMAND, *words], preexec_fn=heed, **streams)
+        reset_sigint = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+        return subprocess.Popen([*COMMAND, *words], preexec_fn=reset_sigint, **streams)
 
     @property
     def aliases(self):
@@ -88,20 +90,43 @@ def shared_home(tmp_path_factory):
     server.__exit__(None, None, None)
 
 
-@pytest.fixture
-def project(tmp_path, shared_home, monkeypatch):
-    yield from open_project(tmp_path, shared_home, monkeypatch)
-
-
-def open_project(folder: Path, shared_home, monkeypatch):
+@contextmanager
+def open_project(folder, shared_home, monkeypatch, copy_of=None):
+    """Work in a folder with events.csv, and a home that is empty or a copy of another."""
     from prefect.settings import temporary_settings
 
-    (home, variables), project = shared_home, Project(folder)
-    project.home.mkdir()
-    shutil.copy(home / "mlflow.db", project.home)
+    empty_home, variables = shared_home
+    project = Project(folder)
+    if copy_of:
+        shutil.copytree(copy_of, project.home)
+    else:
+        project.home.mkdir()
+        shutil.copy(empty_home / "mlflow.db", project.home)
+    project.export()
     monkeypatch.chdir(folder)
     for name, value in {**variables, "RECSYS_HOME": str(project.home)}.items():
         monkeypatch.setenv(name, value)
-    project.export()
     with temporary_settings(variables):
+        yield project
+
+
+@pytest.fixture
+def project(tmp_path, shared_home, monkeypatch):
+    """A project with no model yet."""
+    with open_project(tmp_path, shared_home, monkeypatch) as project:
+        yield project
+
+
+@pytest.fixture(scope="session")
+def retrained_home(tmp_path_factory, shared_home):
+    folder = tmp_path_factory.mktemp("retrained")
+    with pytest.MonkeyPatch.context() as monkeypatch, open_project(folder, shared_home, monkeypatch) as project:
+        project.retrain()
+    return project.home
+
+
+@pytest.fixture
+def retrained(tmp_path, shared_home, retrained_home, monkeypatch):
+    """A project as `project.retrain()` leaves it, copied. Version 1 names the original's events.csv as its source."""
+    with open_project(tmp_path, shared_home, monkeypatch, copy_of=retrained_home) as project:
         yield project

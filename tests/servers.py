@@ -33,8 +33,8 @@ def free_ports(count):
         return [held.enter_context(socket.create_server((LOOPBACK, 0))).getsockname()[1] for _ in range(count)]
 
 
-def eventually(attempt, seconds=180, process=None):
-    """The first true result of a call that may fail or give nothing until a process is ready."""
+def eventually(attempt, seconds=180, process=None, every=0.25):
+    """Repeat a call until it gives a true result, and return that. It gives up early if `process` ends."""
     deadline, failure = time.monotonic() + seconds, None
     while time.monotonic() < deadline and (process is None or process.poll() is None):
         try:
@@ -42,13 +42,13 @@ def eventually(attempt, seconds=180, process=None):
                 return result
         except Exception as error:
             failure = error
-        time.sleep(0.5)
+        time.sleep(every)
     raise TimeoutError(f"{attempt.__name__} never succeeded") from failure
 
 
 @contextmanager
 def running(command, log, ready, stop=signal.SIGTERM, **options):
-    """A server, from when `ready()` holds. Its children end with it, and a failure shows its log."""
+    """Run a server, and enter the block once `ready()` holds. Its children end with it; a failure shows its log."""
     with Path(log).open("w") as output:
         process = subprocess.Popen(
             [str(word) for word in command], stdout=output, stderr=subprocess.STDOUT, start_new_session=True, **options

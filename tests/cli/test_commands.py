@@ -16,18 +16,23 @@ USER = str(EVENTS.user_id[:6000].mode()[0])
 
 @pytest.fixture(scope="class")
 def trained(tmp_path_factory, shared_home):
-    with pytest.MonkeyPatch.context() as monkeypatch:
-        for project in open_project(tmp_path_factory.mktemp("project"), shared_home, monkeypatch):
-            items = pd.DataFrame({"item_id": range(1, 151)})
-            items["title"] = "[bold]Film \x1b[31mnumber " + items.item_id.astype(str)
-            items["parity"] = items.item_id.mod(2).map({0: "even", 1: "odd"})
-            project.retrain(members=["svd", "ease", "popular"], item_features=project.export(items, "items.csv"))
-            yield project
+    folder = tmp_path_factory.mktemp("project")
+    with pytest.MonkeyPatch.context() as monkeypatch, open_project(folder, shared_home, monkeypatch) as project:
+        items = pd.DataFrame({"item_id": range(1, 151)})
+        items["title"] = "[bold]Film \x1b[31mnumber " + items.item_id.astype(str)
+        items["parity"] = items.item_id.mod(2).map({0: "even", 1: "odd"})
+        project.retrain(members=["svd", "ease", "popular"], item_features=project.export(items, "items.csv"))
+        yield project
 
 
 def table(project, *words):
     project.run(*words, "--out", "out.csv")
     return pd.read_csv("out.csv", dtype={"user_id": str, "item_id": str, "similar_item_id": str})
+
+
+def imported(done):
+    """The modules that a process loaded, from what PYTHONPROFILEIMPORTTIME made it print."""
+    return {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
 
 
 class TestWithAChampion:
@@ -108,10 +113,10 @@ class TestWithAChampion:
 
     def test_history_makes_a_new_users_list_personal(self, trained):
         fresh = EVENTS[EVENTS.user_id == int(USER)][:20].assign(user_id="new")
-        users = trained.export(pd.DataFrame({"user_id": ["new", "stranger"]}), "users.csv")
+        users = trained.export(pd.DataFrame({"user_id": ["new", "unknown"]}), "users.csv")
         lists = table(trained, "recommend", "--users", users, "--history", trained.export(fresh, "fresh.csv"))
-        new, stranger = lists.groupby("user_id").item_id.agg(list)
-        assert new != stranger
+        new, unknown = lists.groupby("user_id").item_id.agg(list)
+        assert new != unknown
         assert not set(new) & set(fresh.item_id.astype(str))
 
     def test_printed_titles_stay_text(self, trained):
@@ -145,9 +150,15 @@ class TestWithAChampion:
     def test_scoring_loads_no_training_library(self, trained):
         environment = os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
         done = subprocess.run([*COMMAND, "predict", "events.csv"], env=environment, capture_output=True, text=True)
-        loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+        loaded = imported(done)
         assert (done.returncode, "numba" in loaded) == (0, True)
         assert not loaded & {"mlflow", "prefect", "great_expectations", "surprise", "implicit", "lightgbm"}
+
+
+def test_help_loads_no_numerical_library():
+    environment = os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
+    done = subprocess.run([*COMMAND, "--help"], env=environment, capture_output=True, text=True)
+    assert (done.returncode, imported(done) & {"typer", "numpy", "pandas", "pydantic"}) == (0, {"typer"})
 
 
 def test_init_writes_a_scheduled_config_that_validate_reads(project):

@@ -24,9 +24,12 @@ CONFIG = """
 members = ["baseline", "popular"]
 alerts = ["custom-webhook/team"]
 scoring.out = "lists.parquet"
-# The sixth field is the second.
-schedule = {{ retrain = "* * * * * 0", score = "* * * * * 3", timezone = "Asia/Tokyo" }}
 servers = {{ prefect_port = {}, mlflow_port = {} }}
+
+[schedule]  # the sixth field is the second
+retrain = "* * * * * 0,15,30,45"
+score = "* * * * * 1,16,31,46"
+timezone = "Asia/Tokyo"
 """
 
 
@@ -40,8 +43,11 @@ def folder(tmp_path, monkeypatch):
 
 
 @contextmanager
-def up(log):
-    with running([*COMMAND, "up"], log, lambda: "Ready." in log.read_text()) as process:
+def up(project, log):
+    """`recsys up`, from when it has published the address of its server, which is the last step of its start."""
+    address = project.home / "prefect" / "api-url"
+    stale = address.stat().st_mtime_ns if address.exists() else None  # a kill leaves the file behind
+    with running([*COMMAND, "up"], log, lambda: address.stat().st_mtime_ns != stale) as process:
         yield process
 
 
@@ -69,8 +75,8 @@ def refusal(*words):
 
 
 def runs(api, state):
-    wanted = {"flow_runs": {"state": {"type": {"any_": [state]}}}}
-    return httpx.post(f"{api}/flow_runs/filter", json=wanted, timeout=60).json()
+    matching = {"flow_runs": {"state": {"type": {"any_": [state]}}}}
+    return httpx.post(f"{api}/flow_runs/filter", json=matching, timeout=60).json()
 
 
 def assert_only_own_pages_are_answered(prefect, mlflow):
@@ -83,6 +89,8 @@ def assert_only_own_pages_are_answered(prefect, mlflow):
         connect(f"{prefect.replace('http', 'ws')}/api/events/out", origin="https://other.example")
 
 
+@pytest.mark.retrain
+@pytest.mark.timeout(720)
 def test_a_run_by_its_bare_name_two_kills_and_a_schedule(folder, webhook):
     ports, log = free_ports(2), folder.folder / "up.log"
     prefect, mlflow = (f"http://{LOOPBACK}:{port}" for port in ports)
@@ -92,8 +100,7 @@ def test_a_run_by_its_bare_name_two_kills_and_a_schedule(folder, webhook):
     terminal = os.environ | {"HOME": str(folder.folder)}
     by_hand = [PREFECT, "deployment", "run", "retrain", "--param", f"data={folder.export()}"]
 
-    with up(log) as process:
-        assert all(fact in log.read_text() for fact in (prefect, mlflow, "the sample is never scheduled"))
+    with up(folder, log) as process:
         assert [one["schedules"] for one in httpx.post(f"{api}/deployments/filter", timeout=60).json()] == [[], []]
         assert_only_own_pages_are_answered(prefect, mlflow)
         assert "already running" in refusal()
@@ -103,23 +110,24 @@ def test_a_run_by_its_bare_name_two_kills_and_a_schedule(folder, webhook):
             subprocess.run(by_hand, check=True, env=terminal)
         assert len(eventually(lambda: runs(api, "RUNNING"), process=process)) == len(runs(api, "SCHEDULED")) == 1
         flow_process(process).kill()
-        eventually(lambda: runs(api, "COMPLETED") or runs(api, "FAILED"), 400, process)
+        eventually(lambda: runs(api, "COMPLETED") or runs(api, "FAILED"), 400, process, every=1)
         assert [message["subject"] for message in webhook.received] == ["The retrain flow crashed"]
         assert folder.aliases == {"champion": 1}
         deployment = runs(api, "COMPLETED")[0]["deployment_id"]
         httpx.post(f"{api}/deployments/{deployment}/create_flow_run", json={}, timeout=60)
         (killed,) = eventually(lambda: runs(api, "PENDING") or runs(api, "RUNNING"), process=process)
         end(process, signal.SIGKILL)
+    assert all(fact in log.read_text() for fact in (prefect, mlflow, "the sample is never scheduled", "Ready."))
 
     folder.export(EVENTS[:6300])
-    with up(log) as process:
-        assert all(fact in log.read_text() for fact in ("events.csv", "Asia/Tokyo"))
+    with up(folder, log) as process:
         assert killed["id"] in [run["id"] for run in runs(api, "CRASHED")]
         assert "crashed" in webhook.received[1]["subject"]
-        eventually(lambda: b"models:/recsys/2" in Path("lists.parquet").read_bytes(), 400, process)
+        eventually(lambda: b"models:/recsys/2" in Path("lists.parquet").read_bytes(), 400, process, every=1)
         assert folder.aliases == {"champion": 2}
-        assert sum(run["parameters"].get("scheduled", False) for run in runs(api, "COMPLETED")) >= 2
+        eventually(lambda: sum(run["parameters"].get("scheduled", False) for run in runs(api, "COMPLETED")) >= 2)
         assert end(process, signal.SIGTERM) == 0
+    assert all(fact in log.read_text() for fact in ("events.csv", "Asia/Tokyo", "Ready."))
     assert not (folder.home / "prefect" / "api-url").exists()
 
 

@@ -67,6 +67,7 @@ def on_this_machine(postgres_url, folder):
     return json.loads(re.sub(rf'(?<=[:="])({"|".join(ports)})\b', lambda found: str(ports[found[0]]), text))
 
 
+@pytest.mark.timeout(660)
 def test_a_retrain_and_its_lists_go_through_authenticated_servers_postgres_and_s3(postgres_url, s3_bucket, tmp_path):
     import boto3
 
@@ -81,9 +82,7 @@ def test_a_retrain_and_its_lists_go_through_authenticated_servers_postgres_and_s
         return {"env": os.environ | own | stack[name]["environment"], "cwd": tmp_path}
 
     def run(name, *command):
-        return subprocess.run(
-            command, check=True, stdout=subprocess.PIPE, text=True, timeout=600, **inside(name)
-        ).stdout
+        return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, **inside(name)).stdout
 
     def start(name):
         def healthy():
@@ -102,7 +101,7 @@ def test_a_retrain_and_its_lists_go_through_authenticated_servers_postgres_and_s
             httpx.get(f"{addresses['MLFLOW_TRACKING_URI']}/api/2.0/mlflow/registered-models/search").status_code == 401
         )
         for flow in ("retrain", "score"):
-            run("worker", "prefect", "deployment", "run", f"{flow}/{flow}", "--watch", "--watch-interval", "2")
+            run("worker", "prefect", "deployment", "run", f"{flow}/{flow}", "--watch", "--watch-interval", "1")
         assert json.loads(run("worker", "recsys", "status", "--json"))["champion"]["version"] == 1
         assert "Erased 1 user " in run("worker", "recsys", "forget", forgotten := str(EVENTS.user_id[0]))
         run("worker", "recsys", "recommend", "--out", "s3://recsys/after.parquet")

@@ -1,6 +1,7 @@
 """A real scheduler, and two workers that share only the store."""
 
 import os
+import socket
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -19,6 +20,8 @@ def accuracy(summary):
 
 
 def test_dask_gives_the_local_metrics_and_lists_and_survives_a_killed_worker(project, tmp_path_factory, s3_bucket):
+    from distributed import Client
+
     from recsys.flows.score import score
 
     local = project.retrain(members=MEMBERS, model="local")
@@ -27,19 +30,24 @@ def test_dask_gives_the_local_metrics_and_lists_and_survives_a_killed_worker(pro
     address = f"tcp://{LOOPBACK}:{port}"
     project.configure(f"[resources]\ndask = '{address}'\nstore = '{s3_bucket}/store'")
 
-    def start(*words, ready):
+    def start(*words, ready=lambda: True):
         folder = tmp_path_factory.mktemp("dask")
         command = [*DASK, *words, "--host", LOOPBACK, "--no-dashboard", "--dashboard-address", f"{LOOPBACK}:0"]
         environment = os.environ | {"RECSYS_HOME": str(folder / "home")}
-        log = folder / "log"
-        return stack.enter_context(running(command, log, lambda: ready in log.read_text(), cwd=folder, env=environment))
+        return stack.enter_context(running(command, folder / "log", ready, cwd=folder, env=environment))
+
+    def listens():
+        with socket.create_connection((LOOPBACK, port)):
+            return True
 
     def busy_worker():
         return next((worker for worker in workers for name in MEMBERS if fitting(name, worker.pid)), None)
 
     with ExitStack() as stack, ThreadPoolExecutor() as background:
-        start("scheduler", "--port", port, ready="Scheduler at")
-        workers = [start("worker", address, "--nthreads", 1, "--no-nanny", ready="Registered to") for _ in range(2)]
+        start("scheduler", "--port", port, ready=listens)
+        workers = [start("worker", address, "--nthreads", 1, "--no-nanny") for _ in range(2)]
+        with Client(address, set_as_default=False) as scheduler:
+            scheduler.wait_for_workers(2, timeout=180)
         retrain = background.submit(copy_context().run, project.retrain, members=MEMBERS)
         victim = eventually(lambda: busy_worker() or retrain.done())
         assert victim in workers, retrain.result()

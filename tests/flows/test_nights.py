@@ -1,5 +1,6 @@
 """A short form of the benchmark of sixty nights."""
 
+import pytest
 from planted import SEED
 
 from benchmarks.nights import SOUND, Simulation
@@ -7,6 +8,7 @@ from benchmarks.shop import Shop
 from recsys.tracking.packaging import unpack
 
 
+@pytest.mark.timeout(600)
 def test_every_sound_night_is_promoted_and_no_broken_one(project):
     shop = Shop(users=1500, items=160, daily_events=1200, sale_days=(23,), new_catalogue_day=25, seed=SEED)
     surprises = {21: "user and item swapped", 22: "a harmful upgrade", 24: "new keys"}

@@ -7,12 +7,17 @@ import signal
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
+from datetime import UTC, datetime
+from functools import partial
+from threading import Event
 
 import pandas as pd
 import psutil
 import pytest
 from prefect import get_client
-from prefect.client.schemas.filters import FlowRunFilter
+from prefect.client.schemas.filters import TaskRunFilter
+from prefect.settings import temporary_settings
 from projects import EVENTS, fitting
 from servers import eventually, free_ports
 
@@ -24,28 +29,39 @@ from recsys.tracking.client import client
 MEMBERS = ["--members", "baseline,svd,popular"]
 
 
-def read_until(process, words):
-    lines = []
-    for line in process.stderr:
-        lines.append(line)
-        if words in line:
-            return "".join(lines)
-    raise AssertionError(f"The run ended before {words!r}:\n{''.join(lines)}")
+class Tasks:
+    """The task runs on the Prefect server, from the moment when this is made."""
+
+    def __init__(self, prefect):
+        self.prefect, self.since = prefect, datetime.now(UTC)
+
+    def named(self, prefix):
+        runs = self.prefect.read_task_runs(task_run_filter=TaskRunFilter(start_time={"after_": self.since}))
+        return [run for run in runs if run.name.startswith(prefix)]
+
+    def wait_for(self, prefix, process=None, ended=False):
+        """Wait until such a task has started, or has `ended`."""
+        eventually(lambda: any(run.end_time or not ended for run in self.named(prefix)), process=process, every=0.15)
+
+    def first_fit(self, member):
+        """The state of the member's first task to end, once all of its tasks have."""
+        runs = self.named(f"fit {member} ")
+        if runs and all(run.state.is_final() for run in runs):
+            return min(runs, key=lambda run: run.end_time).state
+        return None
 
 
-def fit_states(flow_run, last):
-    """The state of each member's Prefect task, once that of the `last` to end has reached the server."""
-    with get_client(sync_client=True) as prefect:
-        tasks = prefect.read_task_runs(flow_run_filter=FlowRunFilter(id={"any_": [flow_run]}))
-    states = {task.name.split()[1]: task.state for task in tasks if task.name.startswith("fit ")}
-    return states if last in states and all(state.is_final() for state in states.values()) else None
+@pytest.fixture
+def prefect(shared_home):
+    with temporary_settings(shared_home[1]), get_client(sync_client=True) as client:
+        yield client
 
 
 def until_yesterday(events):
     return events.assign(timestamp=events.timestamp + int(time.time() - events.timestamp.max()) - 86_400)
 
 
-def test_members_that_fail_hang_or_are_killed_are_reported_and_the_rest_go_on(project):
+def test_members_that_fail_hang_or_are_killed_are_reported_and_the_rest_go_on(project, prefect):
     project.configure(
         """
         resources.timeout_minutes = 0.25
@@ -54,16 +70,30 @@ def test_members_that_fail_hang_or_are_killed_are_reported_and_the_rest_go_on(pr
         member.killed = { method = "svd", epochs = 1_000_000 }
         """
     )
+    members = ["diverging", "hanging", "killed", "baseline"]
+    tasks, finished = Tasks(prefect), Event()
+
+    def kill_fits():
+        """Once `hanging` has timed out on one fold, it need not do so on each of the others."""
+        timed_out = any(run.state.is_failed() for run in tasks.named("fit hanging "))
+        for name in ("killed", "hanging") if timed_out else ("killed",):
+            if child := fitting(name):
+                child.kill()
+        return finished.is_set()
+
     with ThreadPoolExecutor() as background:
-        background.submit(lambda: eventually(lambda: fitting("killed")).kill())
-        summary = project.retrain(members=["diverging", "hanging", "killed", "baseline"])
+        background.submit(eventually, kill_fits, every=0.5)
+        try:
+            summary = project.retrain(members=members)
+        finally:
+            finished.set()
     errors = {run.info.run_name: run.data.tags["error"] for run in project.runs("member") if "error" in run.data.tags}
     assert set(errors) == {"diverging", "hanging", "killed"}
     for name, words in {"diverging": "diverged", "hanging": "hung", "killed": "SIGKILL"}.items():
         assert words in errors[name]
     assert (summary.outcome, len(summary.notes)) == ("promoted", 3)
 
-    states = eventually(lambda: fit_states(project.runs("retrain")[0].data.tags["prefect_run"], "hanging"))
+    states = {name: eventually(partial(tasks.first_fit, name)) for name in members}
     assert {name for name, state in states.items() if state.is_failed()} == set(errors)
     assert states["baseline"].is_completed()
     assert "Traceback" in states["diverging"].message
@@ -74,94 +104,92 @@ def test_members_that_fail_hang_or_are_killed_are_reported_and_the_rest_go_on(pr
     assert logged < client().get_metric_history(baseline.info.run_id, "rmse")[0].timestamp
 
 
-def test_a_retrain_killed_at_any_stage_leaves_the_champion_whole_and_its_work_is_reused(project):
-    project.retrain()
-    project.export(EVENTS[:6200])
-    for stage, how in (("[1/", signal.SIGKILL), ("Stacking", signal.SIGINT), ("Packaging", signal.SIGTERM)):
-        with project.start("retrain", "events.csv", *MEMBERS) as process, project.registry.lock():
-            read_until(process, stage)
+def test_a_retrain_killed_at_any_stage_leaves_the_champion_whole_and_its_work_is_reused(retrained, prefect):
+    """While the test holds the registry's lock, no retrain can end before its signal comes."""
+    retrained.export(EVENTS[:6200])
+    for task, number in (("fit ", signal.SIGKILL), ("stack", signal.SIGINT), ("package", signal.SIGTERM)):
+        tasks = Tasks(prefect)
+        with retrained.start("retrain", "events.csv", *MEMBERS) as process, retrained.registry.lock():
+            tasks.wait_for(task, process, ended=task == "fit ")
             children = psutil.Process(process.pid).children(recursive=True)
-            process.send_signal(how)
+            process.send_signal(number)
             _, complaint = process.communicate(timeout=60)
         assert process.returncode != 0
         assert "Traceback" not in complaint
         assert psutil.wait_procs(children, 30)[1] == []
-        assert project.aliases == {"champion": 1}
-        assert project.run("recommend").exit_code == 0
+        assert retrained.aliases == {"champion": 1}
+        assert retrained.run("recommend").exit_code == 0
 
-    with project.registry.lock(), project.start("retrain", "events.csv", *MEMBERS) as process:
-        progress = read_until(process, "Judging")
+    tasks = Tasks(prefect)
+    with retrained.start("retrain", "events.csv", *MEMBERS) as process, retrained.registry.lock():
+        tasks.wait_for("gate", process)
         process.kill()
-    assert "took" not in progress
-    assert "was killed" in project.run("status", "--check").output
-    assert project.retrain(members=MEMBERS[1].split(",")).outcome == "promoted"
-    assert {run.info.status for run in project.runs("retrain")} == {"FINISHED", "KILLED"}
-    assert not any((project.home / "scratch").glob("*"))
+        _, progress = process.communicate(timeout=60)
+    assert ("took" in progress, tasks.named("fit ")) == (False, [])
+    assert "was killed" in retrained.run("status", "--check").output
+    assert retrained.retrain(members=MEMBERS[1].split(",")).outcome == "promoted"
+    assert {run.info.status for run in retrained.runs("retrain")} == {"FINISHED", "KILLED"}
+    assert not any((retrained.home / "scratch").glob("*"))
 
 
-def test_a_retrain_that_finds_the_champion_moved_is_judged_again(project):
-    project.retrain(members=["svd", "ease", "popular"])
-    project.retrain(accept_change=True)
-    project.export(EVENTS[:6200])
-    with project.registry.lock():
-        process = project.start("retrain", "events.csv", "--members", "baseline,popular")
-        read_until(process, "Judging")
-        project.registry.promote(1)
-    assert "judged again" in process.communicate(timeout=120)[1]
-    assert (process.returncode, project.aliases) == (0, {"champion": 1, "challenger": 3})
+def test_a_retrain_that_finds_the_champion_moved_is_judged_again(retrained, prefect, caplog):
+    better = retrained.retrain(members=["svd", "ease", "popular"], accept_change=True).version
+    retrained.registry.promote(1)
+    retrained.export(EVENTS[:6200])
+    tasks = Tasks(prefect)
+    with ThreadPoolExecutor() as background, retrained.registry.lock():
+        retrain = background.submit(copy_context().run, retrained.retrain)
+        tasks.wait_for("gate")
+        retrained.registry.promote(better)
+    assert "judged again" in caplog.text
+    assert (retrain.result().outcome, retrained.aliases) == ("refused", {"champion": better, "challenger": 3})
 
 
-def test_scoring_sees_one_version_through_a_promotion(project):
-    project.retrain()
+def test_scoring_sees_one_version_through_a_promotion(retrained):
     scorer = Scorer(Config.load())
     users = scorer.user_ids(None)
     before = pd.concat(scorer.recommend(users))
-    project.retrain(members=["ease"], accept_change=True)
+    retrained.retrain(members=["ease"], accept_change=True)
     assert pd.concat(scorer.recommend(users)).equals(before)
     assert not pd.concat(Scorer(Config.load()).recommend(users)).equals(before)
 
 
-def test_a_copied_home_keeps_to_itself_and_a_damaged_champion_is_replaced(project, monkeypatch):
-    project.retrain()
-    shutil.copytree(project.home, copy := project.folder / "copy")
-    monkeypatch.setenv("RECSYS_HOME", str(copy))
-    files = project.registry.require().folder()
-    assert files.is_relative_to(copy)
+def test_a_copied_home_keeps_to_itself_and_a_damaged_champion_is_replaced(retrained, retrained_home):
+    files = retrained.registry.require().folder()
+    assert files.is_relative_to(retrained.home)
     shutil.rmtree(files / "data")
-    assert project.retrain().outcome == "promoted"
-    shutil.rmtree(project.registry.require().folder())
+    assert retrained.retrain().outcome == "promoted"
+    shutil.rmtree(retrained.registry.require().folder())
     with pytest.raises(RecsysError, match=r"version 2 are missing.*--accept-change"):
-        project.retrain()
-    assert project.retrain(accept_change=True).version == 3
-    assert len(list(project.home.glob("artifacts/**/model.json"))) == 1
+        retrained.retrain()
+    assert retrained.retrain(accept_change=True).version == 3
+    assert len(list(retrained_home.glob("artifacts/**/model.json"))) == 1
 
 
-def test_a_champion_that_cannot_be_compared_with_is_named_and_can_be_replaced(project):
-    project.retrain(members=["baseline"])
-    file = project.registry.require().folder() / "lineage.json"
+def test_a_champion_that_cannot_be_compared_with_is_named_and_can_be_replaced(retrained):
+    file = retrained.registry.require().folder() / "lineage.json"
     lineage = json.loads(file.read_text())
     lineage["plan"]["methods"]["baseline"]["retired_setting"] = 1
     file.write_text(json.dumps(lineage))
     with pytest.raises(RecsysError, match=r"this release lacks.*--accept-change"):
-        project.retrain(members=["baseline"], split="random")
+        retrained.retrain(split="random")
     file.write_text("{")
     with pytest.raises(RecsysError, match=r"lineage\.json of version 1.*damaged.*--accept-change"):
-        project.retrain(members=["baseline"])
-    assert project.retrain(members=["baseline"], split="random", accept_change=True).version == 2
+        retrained.retrain()
+    assert retrained.retrain(split="random", accept_change=True).version == 2
 
 
-def test_a_full_disk_is_named_and_the_champion_stays(project, tmp_path_factory):
+def test_a_full_disk_is_named_and_the_champion_stays(retrained, tmp_path_factory):
     small = tmp_path_factory.mktemp("small")
     if os.geteuid() or subprocess.run(["mount", "-t", "tmpfs", "-o", "size=256k", "tmpfs", small]).returncode:
         pytest.skip("mounting a small disk needs root")
     try:
-        project.retrain()
-        project.configure(f"resources.store = '{small}'")
+        retrained.configure(f"resources.store = '{small}'")
         with pytest.raises(RecsysError, match="disk is full"):
-            project.retrain(project.export(EVENTS[:6200]))
+            retrained.retrain(retrained.export(EVENTS[:6200]))
     finally:
         subprocess.run(["umount", "--lazy", small], check=True)
-    assert project.aliases == {"champion": 1}
+    assert retrained.aliases == {"champion": 1}
 
 
 def test_an_mlflow_server_that_is_down_is_named(project, monkeypatch):
