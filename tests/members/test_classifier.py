@@ -43,6 +43,7 @@ def test_two_camps_who_disagree_on_everything_are_told_apart():
     assert fitting.curves["log_loss"][-1] < fitting.curves["log_loss"][0] / 2
 
 
+@pytest.mark.slow
 def test_ratings_that_are_noise_get_their_overall_shares():
     """Adam's last steps move the shares of one fit by about 0.012, however many the rows, so five fits are averaged."""
     rng, shares = np.random.default_rng(SEED), [0.1, 0.6, 0.3]

@@ -32,7 +32,7 @@ def error(method, training=TRAINING, events=DATASET.events):
 @pytest.mark.parametrize("side", ["user", "item"])
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_every_variant_finds_the_planted_tastes(side, variant):
-    assert error(Rbm(side=side, epochs=LONG, **VARIANTS[variant])) < 0.85 * error(Baseline())
+    assert error(Rbm(side=side, hidden=32, epochs=LONG, **VARIANTS[variant])) < 0.85 * error(Baseline())
 
 
 def test_an_item_sided_machine_finds_the_taste_of_a_user_that_it_never_saw():
