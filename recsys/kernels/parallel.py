@@ -40,7 +40,7 @@ def in_parallel(work: Callable[..., Any], n: int, *arguments: Any, grain: int = 
     The chunks do not depend on the number of cores, so a kernel that seeds itself by `start` is repeatable.
     `work` must not call `in_parallel` itself.
     """
-    size = max(grain, -(-n // MAX_CHUNKS))
+    size = max(grain, (n + MAX_CHUNKS - 1) // MAX_CHUNKS)
     starts = range(0, n, size)
 
     def chunk(start: int) -> Any:

@@ -17,7 +17,7 @@ def multiply(left: Floats, right: Floats) -> Floats:
     """
     n_rows, depth = left.shape
     n_columns = right.shape[1]
-    blocks = np.zeros((-(-n_rows // BLOCK_ROWS), BLOCK_ROWS, depth), np.float32)
+    blocks = np.zeros(((n_rows + BLOCK_ROWS - 1) // BLOCK_ROWS, BLOCK_ROWS, depth), np.float32)
     blocks.reshape(-1, depth)[:n_rows] = left
     product = np.empty((len(blocks), BLOCK_ROWS, n_columns), np.float32)
     width = max(1, SINGLE_THREADED // (BLOCK_ROWS * BLOCK_ROWS * depth)) * BLOCK_ROWS

@@ -29,7 +29,7 @@ register_model(Lanes)(lambda manager, kind: models.PrimitiveModel(manager, kind,
 
 def padded(width: int) -> int:
     """A width rounded up to a whole number of SIMD vectors."""
-    return -(-width // LANES) * LANES
+    return (width + LANES - 1) // LANES * LANES
 
 
 def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:

@@ -40,9 +40,14 @@ class Timeline(NamedTuple):
 
     @classmethod
     def of(cls, history: Timestamps) -> Self:
-        gaps = np.diff(history.time, prepend=0).astype(np.float32)
-        gaps[history.indptr[:-1][np.diff(history.indptr) > 0]] = np.inf
-        return cls(history.indptr, history.time, _decays(gaps))
+        return cls.from_times(history.indptr, history.time)
+
+    @classmethod
+    def from_times(cls, indptr: Indices, time: Floats) -> Self:
+        """User u has the ascending times `time[indptr[u]:indptr[u + 1]]`."""
+        gaps = np.diff(time, prepend=0).astype(np.float32)
+        gaps[indptr[:-1][np.diff(indptr) > 0]] = np.inf
+        return cls(indptr, time, _decays(gaps))
 
     @property
     def n_users(self) -> int:

@@ -17,9 +17,8 @@ from recsys.core.events import History
 from recsys.kernels.products import multiply
 from recsys.members.contract import CompactRanker, Cost, Fitting, Rater, Span
 from recsys.members.inputs import Pairs, Query, Scale, Shape, Training, liked
-from recsys.members.parts.approximate import FAISS, Indexed, build_index
 from recsys.members.parts.recency import decay, present, span_of_newest
-from recsys.members.signals import Factored, Signal, longest_first
+from recsys.members.signals import Factored, Indexed, Signal, build_index, longest_first
 from recsys.system.machine import cores
 
 
@@ -37,7 +36,7 @@ class Als(CompactRanker, Rater):
     """How much more a fresh event counts than a pair with no event."""
 
     half_life: float | None = Field(0.2, gt=0, le=1)
-    """Confidence halves in the time that this share of the events, the newest, spans."""
+    """The half-life of confidence, as a share of the events: 0.2 is the time that the newest fifth of them spans."""
 
     liked_only: bool = True
     """Take an event with a low rating as a dislike."""
@@ -92,7 +91,7 @@ class Als(CompactRanker, Rater):
         return {"score": Indexed(*factors, index) if index else Factored(*factors)}
 
     def requirements(self, state: Arrays) -> list[str]:
-        return [FAISS] if unnest("index", state) else []
+        return ["faiss-cpu"] if unnest("index", state) else []
 
     def predict(self, state: Arrays, query: Query, pairs: Pairs) -> Floats:
         indptr, order = pairs.by_row(query)

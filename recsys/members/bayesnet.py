@@ -68,7 +68,7 @@ class BayesNet(ProbabilisticRater):
         allowed = np.argsort(by_support).clip(max=given.shape[1])
         rows = (indptr, order, rated.user, *_slopes(state, rated, scale, tilt))
         search = (allowed, len(scale.levels), self.shrinkage, self.penalty)
-        in_parallel(_grow, data.n_items, rows, given, *search, state["questions"], grain=32)
+        in_parallel(_grow, data.n_items, rows, given, search, state["questions"], grain=32)
 
         leaf = _leaves(state["questions"], given, rated.user, rated.item)
         state["tilts"] = _fit_tilts(state, rated, scale, tilt, leaf, data.n_items << self.depth, self.shrinkage)
@@ -155,36 +155,27 @@ def _descend(start: int, stop: int, splits: Array, given: Array, user: Array, it
 
 
 @kernel
-def _grow(
-    start: int,
-    stop: int,
-    rows: tuple[Array, ...],
-    given: Array,
-    allowed: Array,
-    n_levels: int,
-    shrinkage: float,
-    penalty: float,
-    splits: Array,
-) -> None:
+def _grow(start: int, stop: int, rows: tuple[Array, ...], given: Array, search: tuple, splits: Array) -> None:
     """Give each node in turn its best split on one of the first `allowed[item]` candidates."""
     indptr, order, user, slope, curvature = rows
+    allowed, n_levels, shrinkage, penalty = search
     for item in range(start, stop):
         entries, tree = order[indptr[item] : indptr[item + 1]], splits[item]
-        place = np.zeros(len(entries), np.int64)
+        node_of = np.zeros(len(entries), np.int64)
         for node in range(len(tree)):
             if allowed[item] == 0 or (node > 0 and tree[(node - 1) // 2, 2] == 0):
                 continue
             sums = np.zeros((allowed[item], n_levels + 1, 2))
             for n in range(len(entries)):
-                if place[n] == node:
+                if node_of[n] == node:
                     own, first, second = given[user[entries[n]]], slope[entries[n]], curvature[entries[n]]
                     for parent in range(len(sums)):
                         sums[parent, own[parent] + 1, 0] += first
                         sums[parent, own[parent] + 1, 1] += second
             _choose(sums, shrinkage, penalty, tree[node])
             for n in range(len(entries)):
-                if place[n] == node:
-                    place[n] = _child(tree, node, given[user[entries[n]]])
+                if node_of[n] == node:
+                    node_of[n] = _child(tree, node, given[user[entries[n]]])
 
 
 @kernel

@@ -150,9 +150,9 @@ class Bpmf(Rater):
                 unknown &= ~nonempty(query.features)
             values += unknown[pairs.row] * state["self_selection"][pairs.item]
         if model.moods:
-            timeline = Timeline.of(rated)
+            timeline = Timeline.from_times(rated.indptr, rated.time)
             covariates = model._covariates(state, rated, rated.user, rated.time)
-            _, weights = _sessions(state, timeline, rated, users, covariates)
+            _, weights = _session_biases(state, timeline, rated, users, covariates)
             values += timeline.around(weights, timeline.locate(pairs.row, pairs.time)) @ state["moods"]
         return scale.mean + scale.spread * values
 
@@ -169,7 +169,7 @@ class Bpmf(Rater):
         prior = GaussianPrior(prior_mean, np.linalg.inv(state["covariance"]))
         covariates = self._covariates(state, rated, rated.user, rated.time)
         entries = layout.entries(rated.indptr, rated.item, rated.rating.copy(), covariates)
-        timeline = Timeline.of(rated) if self.moods else None
+        timeline = Timeline.from_times(rated.indptr, rated.time) if self.moods else None
         extra = state["items"].shape[1] - len(layout.free)  # the covariance's columns
         items = state["items"].take(extra + layout.order, axis=1)
         precision = np.ones(len(query), np.float32)
@@ -178,7 +178,7 @@ class Bpmf(Rater):
             users = np.pad(layout.expand(own), ((0, 0), (extra, 0)))
             precision[:] = (2 + self.user_noise * rated.sizes) / (2 + self.user_noise * state["precision"] * error)
             if timeline:
-                entries.target[:] = rated.rating - _sessions(state, timeline, rated, users, covariates)[0]
+                entries.target[:] = rated.rating - _session_biases(state, timeline, rated, users, covariates)[0]
         return users
 
     def _for_data(self, timed: bool) -> Self:
@@ -223,12 +223,14 @@ def _export(design: PriorDesign, layout: Layout, mean: Arrays, covariance: Float
     return np.hstack([extra, layout.expand(own)]), prior
 
 
-def _sessions(state: Arrays, timeline: Timeline, rated: History, users: Floats, covariates: Floats) -> list[Floats]:
+def _session_biases(
+    state: Arrays, timeline: Timeline, rated: History, users: Floats, covariates: Floats
+) -> tuple[Floats, Floats]:
     """The mean session bias at each entry, and the weights that give it at any time."""
     residual = rated.rating - dot_products(users, state["items"], rated.user, rated.item, covariates)
     precision = state["trust"][rated.item]
     weights = session_biases.smooth(timeline, state["moods"], precision, residual)
-    return [residual - weights / precision, weights]
+    return residual - weights / precision, weights
 
 
 def _time_statistics(rated: History) -> Arrays:

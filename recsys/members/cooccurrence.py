@@ -18,11 +18,10 @@ from pydantic import Field
 from scipy import sparse
 
 from recsys.arrays import Arrays, Floats, Indices, offsets, pack, unpack
-from recsys.core.events import History
 from recsys.kernels.parallel import in_parallel
 from recsys.kernels.selection import Eligible, ScoredItems, Selection
 from recsys.members.contract import CompactRanker, Cost, Fitting, Span
-from recsys.members.inputs import Query, Scale, Shape, Training, liked_entries
+from recsys.members.inputs import Query, Shape, Training, liked_entries
 from recsys.members.parts.recency import decay, newest_entry, steps_back
 from recsys.members.signals import Signal, Sparse
 
@@ -57,16 +56,13 @@ class Cooccurrence(CompactRanker):
     def cheaper(self, shape: Shape) -> Self | None:
         return self.model_copy(update={"stretch": self.stretch // 2}) if self.stretch >= 20 else None
 
-    def _counted(self, history: History, scale: Scale | None) -> History:
-        return liked_entries(history, scale) if self.liked_only else history
-
     def stretches(self, data: Training, seed: int = 0) -> "Stretches":
         """Cut each history into the fewest windows that will do, whose lengths differ by one at most."""
-        history = self._counted(data.history, data.scale)
-        n_windows = -(-history.sizes // self.stretch)
+        history = liked_entries(data.history, data.scale if self.liked_only else None)
+        n_windows = (history.sizes + self.stretch - 1) // self.stretch
         lengths = np.repeat(history.sizes // np.maximum(n_windows, 1), n_windows)
         place = np.arange(len(lengths)) - np.repeat(offsets(n_windows)[:-1], n_windows)
-        lengths += place < np.repeat(history.sizes % np.maximum(n_windows, 1), n_windows)
+        lengths[place < np.repeat(history.sizes % np.maximum(n_windows, 1), n_windows)] += 1  # the remainder
         item = history.item
         if not data.timed:
             item = item[np.argsort(history.user + np.random.default_rng(seed).random(len(item)))]
@@ -89,7 +85,7 @@ class Cooccurrence(CompactRanker):
         return pack("related", sparse.csr_array(kept, (len(items), len(items))))
 
     def signals(self, state: Arrays, query: Query) -> dict[str, Signal]:
-        history = self._counted(query.history, query.scale)
+        history = liked_entries(query.history, query.scale if self.liked_only else None)
         steps = steps_back(history) if query.timed else np.zeros(len(history), np.float32)
         weights = decay(steps - steps[newest_entry(history)], self.half_life)
         kept = weights > MIN_WEIGHT

@@ -12,12 +12,12 @@ import numpy as np
 from pydantic import Field
 from scipy import sparse
 
-from recsys.arrays import Arrays, Floats
+from recsys.arrays import Arrays, Floats, nest, unnest
 from recsys.core.events import History
 from recsys.errors import RecsysError
 from recsys.kernels.products import combine, gram
 from recsys.members.contract import CompactRanker, Cost, Fitting, Span
-from recsys.members.inputs import Query, Scale, Shape, Training, liked_entries
+from recsys.members.inputs import Query, Shape, Training, liked_entries
 from recsys.members.parts.recency import decay, newest_entry, present, span_of_newest, steps_back
 from recsys.members.popular import PopularItems
 from recsys.members.signals import Columns, Signal
@@ -31,10 +31,10 @@ class Ease(CompactRanker):
     """λ, in units of the mean of the diagonal of XᵀX."""
 
     max_items: int = Field(3000, ge=1)
-    """How many items are modelled: those most popular of late."""
+    """How many items are modelled: the most popular, with recent events counting more."""
 
     half_life: float | None = Field(0.2, gt=0, le=1)
-    """An event's weight halves in the time that this share of the events, the newest, spans."""
+    """The half-life of a weight, as a share of the events: 0.2 is the time that the newest fifth of them spans."""
 
     liked_only: bool = True
     """Leave out events with a low rating."""
@@ -54,7 +54,7 @@ class Ease(CompactRanker):
         from scipy.linalg import lapack
 
         now, half_life = present(data), span_of_newest(data, self.half_life or 1)
-        history = self._counted(data.history, data.scale)
+        history = liked_entries(data.history, data.scale if self.liked_only else None)
         head = PopularItems.of(history, self._decay(now - history.time, half_life), self.max_items)
         history = head.restrict(history)
         products = gram(_matrix(history, self._decay(now - history.time, half_life)))
@@ -67,12 +67,12 @@ class Ease(CompactRanker):
         weights += weights.T  # LAPACK fills one triangle
         weights /= -diagonal
         np.fill_diagonal(weights, 0)
-        return head.arrays() | {"weights": np.ascontiguousarray(weights), "half_life": half_life}
+        return nest("head", head._asdict()) | {"weights": np.ascontiguousarray(weights), "half_life": half_life}
 
     def signals(self, state: Arrays, query: Query) -> dict[str, Signal]:
         """Ages count back from the user's own latest event, so that a long absence does not erase a history."""
-        head = PopularItems.from_arrays(state)
-        history = head.restrict(self._counted(query.history, query.scale))
+        head = PopularItems(**unnest("head", state))
+        history = head.restrict(liked_entries(query.history, query.scale if self.liked_only else None))
         ages = history.time[newest_entry(history)] - history.time
         steps = steps_back(history)
         views = {
@@ -80,9 +80,6 @@ class Ease(CompactRanker):
             "latest": decay(steps, LATEST_HALF_LIFE) * (steps < 4 * LATEST_HALF_LIFE),
         }
         return {name: Columns(combine(_matrix(history, x), state["weights"]), *head) for name, x in views.items()}
-
-    def _counted(self, history: History, scale: Scale | None) -> History:
-        return liked_entries(history, scale) if self.liked_only else history
 
     def _decay(self, ages: Floats, half_life: Floats) -> Floats:
         return decay(ages, half_life if self.half_life else np.inf)

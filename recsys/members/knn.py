@@ -76,7 +76,7 @@ class Knn(Neighborhood):
         n = vectors.shape[0]
         kept = np.sort(np.argsort(-np.diff(vectors.indptr), kind="stable")[: self.limit]).astype(np.int32)
         similarities = self._all_similarities(vectors[kept].T.tocsr())
-        blocks = np.array_split(similarities, -(-similarities.size // BLOCK))
+        blocks = np.array_split(similarities, (similarities.size + BLOCK - 1) // BLOCK)
         blocks = [ranked(np.broadcast_to(kept, rows.shape), np.where(rows > 0, rows, 0), n) for rows in blocks]
         lists = sparse.vstack(blocks, format="csr")
         sizes = np.zeros(n, np.int64)

@@ -9,6 +9,7 @@ likelier this user is to take the item than the average user of that time was, a
 scoring. The events of a basket, which have one timestamp, are shuffled in every epoch and share their weights in x.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from typing import ClassVar, NamedTuple, Self
 
@@ -100,7 +101,7 @@ class Neural(CompactRanker):
         items[head.items, :-1] = learned - np.average(learned, axis=0, weights=np.exp(trending[head.items]))
         items[:, -1] = trending - trending[head.items].mean()
         by_length = head.items[longest_first(items[head.items])]
-        state = head.arrays() | nest("network", weights)
+        state = nest("head", head._asdict()) | nest("network", weights)
         return state | {"items": items, "by_length": by_length, "pause": np.array(pause)}
 
     def _train(self, history: History, relevant: Mask, pause: float, fitting: Fitting) -> Arrays:
@@ -111,8 +112,8 @@ class Neural(CompactRanker):
             return optimiser.weights
         examples = min(self.epochs * n, self.max_examples)
         size = int(np.clip(n // 100, 32, BATCH))
-        epochs = -(-examples // n)
-        steps = -(-examples // (epochs * size))
+        epochs = math.ceil(examples / n)
+        steps = math.ceil(examples / (epochs * size))
         masks = (rng.random((2 * size, N_SCALES * self.factors)) >= self.dropout) / np.float32(1 - self.dropout)
         for _ in range(epochs):
             total = 0.0
@@ -147,7 +148,7 @@ class Neural(CompactRanker):
 
     def signals(self, state: Arrays, query: Query) -> dict[str, Signal]:
         """The score, and its "lift": the same without popularity."""
-        history, weights = PopularItems.from_arrays(state).restrict(query.history), unnest("network", state)
+        history, weights = PopularItems(**unnest("head", state)).restrict(query.history), unnest("network", state)
         start, stop, known = history.indptr[:-1].copy(), history.indptr[1:], history.sizes > 0
         start[known] = baskets(history)[0][np.maximum(stop - self.window, start)[known]]
         windows = Windows.of(history.item, history.time, start, stop, self.window, float(state["pause"]))

@@ -10,14 +10,13 @@ So an item in great demand is judged by its latest days, one in little demand by
 time since its launch. The half-lives come from the pace of the data.
 """
 
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Annotated, NamedTuple, Self
 
 import numpy as np
 from pydantic import Field
 
-from recsys.arrays import Array, Arrays, Floats, Indices, nest
+from recsys.arrays import Arrays, Floats, Indices
 from recsys.core.events import DAY, History
 from recsys.members.contract import CompactRanker, Cost, Fitting
 from recsys.members.inputs import Query, Shape, Training, liked
@@ -32,7 +31,7 @@ MIN_EXPOSURE = 0.25  # so that the first minutes of an item do not make it a hit
 
 class Popular(CompactRanker):
     half_lives: tuple[Annotated[float, Field(gt=0, le=1)], ...] = (0.005, 0.02, 0.08)
-    """Each is the time that this share of the events, the newest, spans. With none, all time counts alike."""
+    """As shares of the events: 0.02 is the time that the newest 2% of them span. With none, nothing decays."""
 
     shrinkage: float = Field(10.0, gt=0)
     """κ: with this many events in a half-life, they count as much as the longer past."""
@@ -97,13 +96,6 @@ class PopularItems(NamedTuple):
         place = np.full(history.n_items, -1, np.int32)
         place[items] = np.arange(len(items))
         return cls(items, place)
-
-    @classmethod
-    def from_arrays(cls, arrays: Mapping[str, Array]) -> Self:
-        return cls(arrays["head.items"], arrays["head.place"])
-
-    def arrays(self) -> Arrays:
-        return nest("head", self._asdict())
 
     def restrict(self, history: History) -> History:
         """Only the entries of these items, with each item renumbered to its position."""

@@ -257,7 +257,7 @@ def contrastive_divergence(
     data_hidden, hidden = np.empty(len(hidden_bias), np.float32), np.empty(len(hidden_bias), np.float32)
     data_pooled, pooled = np.empty(width, np.float32), np.empty(width, np.float32)
     data_field, field, seen = np.empty(width, np.float32), np.empty(width, np.float32), np.empty(width, np.float32)
-    probs, sampled = np.empty(n_levels, np.float32), np.empty(len(weights), np.int32)
+    probabilities, sampled = np.empty(n_levels, np.float32), np.empty(len(weights), np.int32)
     loss = 0.0
     for case in order:
         first, last = cases.indptr[case], cases.indptr[case + 1]
@@ -270,10 +270,10 @@ def contrastive_divergence(
             for entry in range(len(units)):
                 sampled[entry] = -1
                 if levels[entry] >= 0:
-                    _softmax(weights, visible_bias, units[entry], field, tilt, probs)
-                    sampled[entry] = _sample_level(probs)
+                    _softmax(weights, visible_bias, units[entry], field, tilt, probabilities)
+                    sampled[entry] = _sample_level(probabilities)
                     if step == 0:
-                        loss -= np.log(probs[levels[entry]] + np.float32(1e-9))
+                        loss -= np.log(probabilities[levels[entry]] + np.float32(1e-9))
             _hidden_means(machine, units, sampled, seen, gaussian, pooled, hidden)
         _project(mixing, data_hidden, data_field)
         _project(mixing, hidden, field)
@@ -289,14 +289,14 @@ def fit_new_units(
     """One pass up the gradient of log p(v | h) for new units, with h fixed. `entries` has each unit's cases."""
     indptr, cases, levels = entries
     fields, tilt, rates = fixed
-    probs = np.empty(weights.shape[1], np.float32)
+    probabilities = np.empty(weights.shape[1], np.float32)
     for unit in range(start, stop):
         for entry in range(indptr[unit], indptr[unit + 1]):
             case = cases[entry]
-            _softmax(weights, bias, np.int32(unit), fields[case], tilt[case], probs)
-            probs[levels[entry]] -= 1
-            for level in range(len(probs)):
-                step = rates[case] * probs[level]
+            _softmax(weights, bias, np.int32(unit), fields[case], tilt[case], probabilities)
+            probabilities[levels[entry]] -= 1
+            for level in range(len(probabilities)):
+                step = rates[case] * probabilities[level]
                 bias[unit, level] -= step
                 for c in range(weights.shape[2]):
                     weights[unit, level, c] -= step * fields[case, c]
@@ -306,7 +306,6 @@ def fit_new_units(
 def _lower_energy(
     machine: Machine, units: Array, levels: Array, pooled: Array, hidden: Array, field: Array, rate: float, share: float
 ) -> None:
-    """Lower the energy of one configuration."""
     weights, visible_bias, conditioning, hidden_bias, mixing = machine
     for entry in range(len(units)):
         unit, level = units[entry], levels[entry]
@@ -370,6 +369,7 @@ def _sample_hidden(means: Array, gaussian: bool, hidden: Array) -> None:
 
 @kernel
 def _project(mixing: Array, hidden: Array, field: Array) -> None:
+    """Set `field` to B h."""
     for c in range(len(field)):
         total = np.float32(0)
         if len(mixing):
@@ -379,25 +379,25 @@ def _project(mixing: Array, hidden: Array, field: Array) -> None:
 
 
 @kernel
-def _softmax(weights: Array, bias: Array, unit: int, field: Array, tilt: Array, probs: Array) -> None:
+def _softmax(weights: Array, bias: Array, unit: int, field: Array, tilt: Array, probabilities: Array) -> None:
     top, total = np.float32(-np.inf), np.float32(0)
-    for level in range(len(probs)):
+    for level in range(len(probabilities)):
         logit = bias[unit, level] + tilt[level]
         for c in range(len(field)):
             logit += weights[unit, level, c] * field[c]
-        probs[level] = logit
+        probabilities[level] = logit
         top = max(top, logit)
-    for level in range(len(probs)):
-        probs[level] = np.exp(probs[level] - top)
-        total += probs[level]
-    for level in range(len(probs)):
-        probs[level] /= total
+    for level in range(len(probabilities)):
+        probabilities[level] = np.exp(probabilities[level] - top)
+        total += probabilities[level]
+    for level in range(len(probabilities)):
+        probabilities[level] /= total
 
 
 @kernel
-def _sample_level(probs: Array) -> int:
+def _sample_level(probabilities: Array) -> int:
     rest, level = np.float32(np.random.random()), 0
-    for lower in range(len(probs) - 1):
-        rest -= probs[lower]
+    for lower in range(len(probabilities) - 1):
+        rest -= probabilities[lower]
         level += rest > 0  # a count, since a branch here could not be predicted
     return level

@@ -88,7 +88,7 @@ class Sequence(CompactRanker):
         later = earlier + np.arange(indptr[-1], dtype=np.int32) - indptr[earlier]
         middle = (start + stop) / 2
         weights = decay(middle[later] - middle[earlier] - 1, self.reach)
-        weights[indptr[:-1]] = decay((stop - start - 2) / 3, self.reach) / 2
+        weights[indptr[:-1]] = decay((stop - start - 2) / 3, self.reach) / 2  # within a basket: either is later
         return sparse.csr_array((weights, later, indptr), (len(start), len(start)))
 
     def signals(self, state: Arrays, query: Query) -> dict[str, Signal]:

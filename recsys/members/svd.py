@@ -41,7 +41,7 @@ class Svd(Rater):
     def cheaper(self, shape: Shape) -> Self | None:
         if self.rank <= 16:
             return None
-        return self.model_copy(update={"rank": self.rank // 2, "epochs": -(-self.epochs * 2 // 3)})
+        return self.model_copy(update={"rank": self.rank // 2, "epochs": (2 * self.epochs + 2) // 3})
 
     def fit(self, data: Training, fitting: Fitting) -> Arrays:
         from surprise import SVD

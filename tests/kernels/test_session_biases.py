@@ -28,7 +28,7 @@ histories = st.lists(st.lists(timestamps, max_size=12), min_size=1, max_size=4).
 
 @given(histories)
 def test_sums_around_a_time_are_those_of_a_plain_sum(history):
-    rng, timeline = np.random.default_rng(SEED), Timeline.of(history)
+    rng, timeline = np.random.default_rng(SEED), Timeline.from_times(history.indptr, history.time)
     user, time = rng.integers(history.n_users, size=20, dtype=np.int32), rng.choice([-5.0, 0, 2, 70, 1e6, 2e8], 20)
     values = rng.standard_normal(len(history), np.float32)
     expected = np.einsum("mes,e->ms", decays(history, user, time), values)
@@ -40,7 +40,7 @@ def test_the_smoother_solves_the_gaussian_process(history):
     rng = np.random.default_rng(SEED)
     precision, residual = 0.5 + rng.random(len(history), np.float32), rng.standard_normal(len(history), np.float32)
     covariance = decays(history, history.user, history.time) @ VARIANCE + np.diag(1 / precision)
-    weights = session_biases.smooth(Timeline.of(history), VARIANCE, precision, residual)
+    weights = session_biases.smooth(Timeline.from_times(history.indptr, history.time), VARIANCE, precision, residual)
     np.testing.assert_allclose(weights, np.linalg.solve(covariance, residual), atol=1e-4)
 
 
@@ -50,6 +50,8 @@ def test_draws_have_the_mean_and_covariance_of_the_posterior():
     prior = 4 * decays(one, one.user, times) @ VARIANCE
     gain = prior @ np.linalg.inv(prior + 4 * np.eye(4))
     given = np.ones(len(many), np.float32), np.full(users, 2, np.float32), np.tile(residual, users)
-    drawn = session_biases.draw(Timeline.of(many), VARIANCE, *given, np.random.default_rng(SEED))[0].reshape(users, 4)
+    drawn = session_biases.draw(
+        Timeline.from_times(many.indptr, many.time), VARIANCE, *given, np.random.default_rng(SEED)
+    )[0].reshape(users, 4)
     np.testing.assert_allclose(drawn.mean(axis=0), gain @ residual, atol=0.07)
     np.testing.assert_allclose(np.cov(drawn.T), prior - gain @ prior, atol=0.12)

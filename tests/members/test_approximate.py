@@ -4,8 +4,7 @@ from planted import SEED
 from scipy import sparse
 
 from recsys.kernels.selection import Eligible
-from recsys.members.parts.approximate import Indexed, build_index
-from recsys.members.signals import Factored, longest_first
+from recsys.members.signals import Factored, Indexed, build_index, longest_first
 
 USERS, ITEMS = 100, 10_000
 ANYTHING = Eligible.anything(USERS, ITEMS)

@@ -79,9 +79,8 @@ def test_long_chains_climb_the_exact_gradient_of_the_likelihood(exact):
     rate, repeats, runs, moved = 1e-4, 50, 1200, 0
     for seed in range(SEED * runs, (SEED + 1) * runs):
         machine = Machine(*(array.copy() for array in exact.machine))
-        contrastive_divergence(
-            machine, CASE, np.zeros(repeats, np.int64), 15, exact.gaussian, np.float32([rate]), 1.0, seed
-        )
+        order, rates = np.zeros(repeats, np.int64), np.float32([rate])
+        contrastive_divergence(machine, CASE, order, 15, exact.gaussian, rates, 1.0, seed)
         moved += np.concatenate([(new - old).ravel() for new, old in zip(machine, exact.machine, strict=True)])
     gradient = exact.gradient()
     assert np.abs(gradient).max() > 0.4

@@ -132,7 +132,7 @@ def sample(
     indptr, order = group(rated.item, rated.n_items)
     by_user = users.layout.entries(rated.indptr, rated.item, rated.rating.copy(), covariates)
     by_item = items.layout.entries(indptr, rated.user[order], rated.rating[order], covariates[order])
-    timeline = Timeline.of(rated) if with_sessions else None
+    timeline = Timeline.from_times(rated.indptr, rated.time) if with_sessions else None
     precision = 1.5
     variance = np.full(len(TIME_SCALES), 0.025, np.float32)  # of the session biases
     factors = users.layout.free[items.layout.free]  # the columns that both sides learn, which must not start at 0
@@ -176,9 +176,9 @@ class RunningMean:
 
 
 class Posterior:
-    """The mean of each array after the burn-in, and what the product of the mean factors misses of their mean product.
+    """The posterior mean of each array after the burn-in, and the factors' covariance E[p · q] − E[p] · E[q].
 
-    That covariance is `left @ right.T`, of at most `rank` columns. Factors turn slowly as the chain runs, so it is
+    That covariance is `left @ right.T`, of at most `rank` columns. Factors rotate slowly as the chain runs, so it is
     taken between the means of a few batches of sweeps.
     """
 
