@@ -1,9 +1,9 @@
-"""The config's `[input]` table. Most files need none of it."""
+"""How to read a table: the config's `[input]` settings, and the `Schema` that a model remembers of its own events."""
 
 import codecs
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, FiniteFloat, PositiveInt
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, FiniteFloat, PositiveInt
 
 from recsys.core.settings import Settings
 
@@ -66,6 +66,10 @@ class Columns(Settings):
     title: ColumnChoice = None
     """The item's title."""
 
+    def by_name(self) -> dict[str, str]:
+        """The choices that are names, by role. Unlike positions, they also apply to other tables."""
+        return {role: choice for role, choice in self if isinstance(choice, str)}
+
 
 class FeatureSettings(Layout):
     """How to read a feature file."""
@@ -101,3 +105,39 @@ class InputSettings(Layout):
     """How to read the item features."""
     users: FeatureSettings = FeatureSettings()
     """How to read the user features."""
+
+
+class Schema(BaseModel):
+    """How a table of events was read. A model's lineage stores it, so that the next retrain reads the same way.
+
+    It holds no ids. Nor does it hold the delimiter or the file's type, which leave no doubt and change no event.
+    """
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    columns: dict[str, str]
+    """The name of the column for each role that has one."""
+    positions: dict[str, int]
+    """The position of the same columns, from 1. They count where a table has no header."""
+    width: int
+    """The number of columns."""
+    headed: bool
+    """Whether the first row named the columns."""
+    time_parts: list[str] = []
+    """Further columns that complete the time, such as the time of day beside a date."""
+    time_formats: list[str] = []
+    """The units and notations of the times, such as `milliseconds` or `day-first dates`."""
+    day_first: bool | None = None
+    """Whether 01/02/2024 is the first of February; None if no date had that form."""
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark; None if no number showed it."""
+    encoding: str | None = None
+    """The encoding of a text file."""
+    sheet: str | None = None
+    """The sheet of a workbook."""
+    scale: tuple[float, float] | None = None
+    """The lowest and the highest rating."""
+    unrated: list[float] = []
+    """The values in the rating column that stand for no rating."""
+    rating_is_count: bool = False
+    """Whether the rating column held counts, such as plays."""

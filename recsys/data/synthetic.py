@@ -12,13 +12,14 @@ What is planted:
 No pair occurs twice, and rows are in time order, so the first rows of a table are an earlier export of it.
 """
 
+import math
 import random
 from itertools import product
 
 import numpy as np
 import pandas as pd
 
-from recsys.arrays import Array, offsets
+from recsys.arrays import Floats, Indices, offsets
 from recsys.core.events import DAY
 from recsys.errors import RecsysError
 from recsys.kernels.parallel import in_parallel, kernel
@@ -29,7 +30,7 @@ RECENT = 90 * DAY
 RECENT_SHARE = 0.2
 SESSION_EVENTS = 4
 SESSION_SECONDS = 1800
-TRIES = 20
+MAX_DRAWS = 20  # for an item that the user does not have yet
 
 GENRES = {
     "Sci-Fi": ("Orbital Quantum Android Martian Stellar Cryogenic Lunar", "Colony Signal Voyage Protocol Fleet Relay"),
@@ -55,9 +56,12 @@ def sample() -> pd.DataFrame:
 
 
 def generate(events: int, users: int, items: int, seed: int = 0, rated: bool = True) -> pd.DataFrame:
-    """The columns are user_id, item_id, rating (if `rated`) and timestamp (in seconds).
+    """A table of so many invented events, with user_id, item_id, rating (if `rated`) and timestamp (in seconds).
 
     Ids count from 1, in order of arrival and of release. Item n has the genre `(n - 1) % len(GENRES)`.
+
+    Raises:
+        RecsysError: A size is under 1, or there are more events than user-item pairs.
     """
     if min(events, users, items) < 1 or events > users * items:
         raise RecsysError(
@@ -67,34 +71,35 @@ def generate(events: int, users: int, items: int, seed: int = 0, rated: bool = T
     rng = np.random.default_rng(seed)
     arrival = np.sort(rng.uniform(-0.2, 1, users)).clip(0) * PERIOD
     stay = np.minimum(rng.exponential(PERIOD, users), PERIOD - arrival)
-    sizes = _share_out(rng, events, rng.lognormal(0, 1, users) * stay**0.7, most=max(items // 2, -(-events // users)))
+    activity = rng.lognormal(0, 1, users) * stay**0.7
+    sizes = _events_per_user(rng, events, activity, most=max(items // 2, math.ceil(events / users)))
     user = np.repeat(np.arange(users, dtype=np.int32), sizes)
-    time = _moments(rng, user, sizes, arrival, stay)
+    time = _times(rng, user, sizes, arrival, stay)
 
     release = np.sort(rng.uniform(-1, 1, items)) * PERIOD
-    fame = rng.standard_normal(items)
+    popularity = rng.standard_normal(items)
     genre = np.eye(len(GENRES))[:, np.arange(items) % len(GENRES)]
     liking = rng.standard_normal((users, len(GENRES)))
-    item = _picks(rng, sizes, time, np.exp(1.5 * liking), genre * items ** (0.19 * fame), release)
+    item = _picks(rng, sizes, time, np.exp(1.5 * liking), genre * items ** (0.19 * popularity), release)
     time = np.maximum(time, release[item])
 
     order = np.argsort(time)
     columns = {"user_id": user[order] + 1, "item_id": item[order] + 1}
     if rated:
-        columns["rating"] = _ratings(rng, user, item, liking, genre, fame)[order]
+        columns["rating"] = _ratings(rng, user, item, liking, genre, popularity)[order]
     return pd.DataFrame(columns | {"timestamp": START + time[order].astype(np.int64)}, copy=False)
 
 
-def _share_out(rng: np.random.Generator, events: int, activity: Array, most: int) -> Array:
+def _events_per_user(rng: np.random.Generator, events: int, activity: Floats, most: int) -> Indices:
     """Each user's number of events: at least one where there are enough to go round."""
-    sizes = np.full(len(activity), int(events >= len(activity)))
+    sizes = np.full(len(activity), 1 if events >= len(activity) else 0)
     while left := events - sizes.sum():
-        chances = activity * (sizes < most)
-        sizes = np.minimum(sizes + rng.multinomial(left, chances / chances.sum()), most)
+        weights = np.where(sizes < most, activity, 0)
+        sizes = np.minimum(sizes + rng.multinomial(left, weights / weights.sum()), most)
     return sizes
 
 
-def _moments(rng: np.random.Generator, user: Array, sizes: Array, arrival: Array, stay: Array) -> Array:
+def _times(rng: np.random.Generator, user: Indices, sizes: Indices, arrival: Floats, stay: Floats) -> Floats:
     """Seconds from the start to each event."""
     sessions = sizes // SESSION_EVENTS + 1
     opening = np.repeat(arrival, sessions) + np.repeat(stay, sessions) * rng.random(sessions.sum())
@@ -102,16 +107,20 @@ def _moments(rng: np.random.Generator, user: Array, sizes: Array, arrival: Array
     return opening[session] + rng.uniform(0, SESSION_SECONDS, len(user))
 
 
-def _picks(rng: np.random.Generator, sizes: Array, time: Array, taste: Array, appeal: Array, release: Array) -> Array:
-    """The item of each event. `taste` is users by genres and `appeal` genres by items, both as relative chances."""
-    taste, appeal = (np.pad(chances, ((0, 0), (1, 0))).cumsum(axis=1) for chances in (taste, appeal))
+def _picks(
+    rng: np.random.Generator, sizes: Indices, time: Floats, taste: Floats, appeal: Floats, release: Floats
+) -> Indices:
+    """The item of each event. `taste` is users by genres and `appeal` genres by items, both as sampling weights."""
+    taste, appeal = (np.pad(weights, ((0, 0), (1, 0))).cumsum(axis=1) for weights in (taste, appeal))
     item = np.empty(len(time), np.int32)
     in_parallel(_pick, len(sizes), rng.integers(2**30), offsets(sizes), time, taste, appeal, release, item)
     return item
 
 
-def _ratings(rng: np.random.Generator, user: Array, item: Array, liking: Array, genre: Array, fame: Array) -> Array:
-    user_bias, item_bias = rng.normal(0, 0.35, len(liking)), rng.normal(0.12 * fame, 0.35)
+def _ratings(
+    rng: np.random.Generator, user: Indices, item: Indices, liking: Floats, genre: Floats, popularity: Floats
+) -> Indices:
+    user_bias, item_bias = rng.normal(0, 0.35, len(liking)), rng.normal(0.12 * popularity, 0.35)
     rating = rng.normal(2.85, 0.5, len(user))
     rating += user_bias[user] + item_bias[item]
     for likings, traits in zip(liking.T, rng.normal(0.6 * genre, 0.15), strict=True):
@@ -124,12 +133,12 @@ def _pick(
     start: int,
     stop: int,
     seed: int,
-    indptr: Array,
-    time: Array,
-    taste: Array,
-    appeal: Array,
-    release: Array,
-    item: Array,
+    indptr: Indices,
+    time: Floats,
+    taste: Floats,
+    appeal: Floats,
+    release: Floats,
+    item: Indices,
 ) -> None:
     """Draw a genre and then an item, from running totals. A user who has exhausted their tastes takes any other."""
     random.seed(seed + start)  # Numba's own generator, of which each thread has one
@@ -139,24 +148,25 @@ def _pick(
             available = max(_count_up_to(release, time[event]), event - indptr[user] + 1)
             first = _count_up_to(release, time[event] - RECENT) if random.random() < RECENT_SHARE else 0
             pick = 0
-            for _ in range(TRIES):
+            for _ in range(MAX_DRAWS):
                 pick = _draw(appeal[_draw(taste[user], 0, len(appeal))], first, available)
                 if last_user[pick] != user:
                     break
             while last_user[pick] == user:
                 pick = (pick + 1) % available
-            item[event], last_user[pick] = pick, user
+            item[event] = pick
+            last_user[pick] = user
 
 
 @kernel
-def _draw(totals: Array, first: int, stop: int) -> int:
-    """One of `range(first, stop)`, where n has the chance `totals[n + 1] - totals[n]`."""
+def _draw(totals: Floats, first: int, stop: int) -> int:
+    """One of `range(first, stop)`, where n has the weight `totals[n + 1] - totals[n]`."""
     drawn = _count_up_to(totals, totals[first] + random.random() * (totals[stop] - totals[first])) - 1
     return min(drawn, stop - 1)
 
 
 @kernel
-def _count_up_to(ascending: Array, limit: float) -> int:
+def _count_up_to(ascending: Floats, limit: float) -> int:
     """`np.searchsorted(side="right")`, but quick to compile."""
     low, high = 0, len(ascending)
     while low < high:

@@ -2,9 +2,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from planted import training_of
+from shop import model_of
 from tables import read_with
-
-from recsys.model.audience import Audience
 
 
 def visits(placeholder, users=60, anonymous=600, **groups):
@@ -20,8 +19,7 @@ def test_a_placeholder_s_rows_are_grouped_into_users_who_get_no_list(placeholder
     training = training_of(dataset)
     assert sorted(training.history.sizes[:-1]) == [3] * 200 + [4] * 60
     assert "600 rows with" in reading.facts()["Anonymous"]
-    everyone = Audience.of(training, dataset.users, dataset.items, None).everyone()[0]
-    assert set(everyone.to_pylist()) == {f"u{n}" for n in range(60)}
+    assert set(model_of(dataset, []).everyone()) == {f"u{n}" for n in range(60)}
 
 
 def test_a_session_groups_anonymous_rows_before_an_order_does():

@@ -6,8 +6,7 @@ from tables import rows_of, workbook
 
 from recsys.data.read import read_dataset
 from recsys.data.requests import read_history, read_pairs
-from recsys.data.schema.remembered import Schema
-from recsys.data.settings import InputSettings
+from recsys.data.settings import InputSettings, Schema
 from recsys.errors import RecsysError
 
 MARCH = 1_709_251_200  # 2024-03-01

@@ -1,4 +1,4 @@
-"""A feature file: an id, and what is known of that user or item."""
+"""Reading a feature file, which has a row for each user or item, into a matrix and attributes to filter by."""
 
 import re
 from dataclasses import dataclass, field
@@ -13,9 +13,8 @@ from scipy import sparse
 from recsys.arrays import offsets
 from recsys.core.columns import Column, distinct, flags
 from recsys.core.ids import Vocabulary, as_ids
-from recsys.data.features.columns import encode, no_features, side_by_side, title_years
+from recsys.data.features.columns import TRUE, Guess, encode, guess_type, side_by_side, title_years
 from recsys.data.features.leaks import LeakFinder
-from recsys.data.features.types import TRUE, Guess, guess_type
 from recsys.data.io.numerals import missing, parse_numbers
 from recsys.data.io.sources import Source, read_table
 from recsys.data.io.table import Request, column_names, listed
@@ -24,20 +23,26 @@ from recsys.data.schema.row_filter import IdFilter, RowFilter
 from recsys.data.settings import FeatureSettings
 from recsys.errors import RecsysError
 
-_TOTAL = re.compile(r"(?i)((grand )?totals?|sum):?")
+MAX_MALFORMED_SHARE = 0.1
+
+_TOTAL = re.compile(r"(?i)((grand )?totals?|sum):?")  # the id of a spreadsheet's last row, which is no user or item
 
 
 @dataclass(frozen=True)
 class Features:
+    """What a feature file gives. `Dataset` and `Reading` explain the fields."""
+
     matrix: sparse.csr_array
     titles: pa.Array | None = None
     attributes: pa.Table | None = None
-    report: list[dict[str, str]] = field(default_factory=list)  # a row for each column of the file
-    leaks: dict[str, str] = field(default_factory=dict)  # the columns left out, and the statistic that each follows
+    report: list[dict[str, str]] = field(default_factory=list)
+    facts: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class FeatureFile:
+    """A feature file whose ids are checked, and whose other columns are still as they were found."""
+
     side: str  # user or item
     ids: pa.Array
     columns: dict[str, Column]
@@ -47,9 +52,9 @@ class FeatureFile:
 
     @classmethod
     def read(cls, source: Source, side: str, settings: FeatureSettings, known: pa.Array, excluded: IdFilter) -> Self:
-        """`known` has the ids of the events. An excluded id counts on neither side, and no message shows it."""
+        """Open a file, and match its ids with the `known` ones of the events. No message shows an excluded id."""
         table = read_table(source, Request(settings, [*settings.names, *settings.types], every_column=True))
-        RowFilter(table, ()).refuse(0.1)
+        RowFilter(table).require_readable(MAX_MALFORMED_SHARE)
         names = column_names([*settings.names, *table.names[len(settings.names) :]], table.name)
         if len(names) > len(table.names) or not set(settings.types) <= set(names):
             raise RecsysError(
@@ -59,13 +64,16 @@ class FeatureFile:
         if not len(table) or len(names) < 2:
             raise RecsysError(f"{table.name} holds no features. It needs rows with an id and at least one more column.")
         columns = dict(zip(names, table.columns.values(), strict=True))
-        ids = as_ids(columns.pop(id_name := _id_column(names, side)))
+        id_name = _id_column(names, side)
+        ids = as_ids(columns.pop(id_name))
         if _TOTAL.fullmatch(ids[-1].as_py() or "") and known.index(ids[-1]).as_py() < 0:
             ids = pa.concat_arrays([ids[:-1], pa.nulls(1, ids.type)])
-        ids, known = pc.if_else(excluded(ids), pa.scalar(None, ids.type), ids), known.filter(~excluded(known))
+        ids = pc.if_else(excluded(ids), pa.scalar(None, ids.type), ids)
+        known = known.filter(~excluded(known))
         present = pc.unique(ids.drop_null())
         found = int(flags(pc.is_in(present, known)).sum())
-        if (matched := found / max(len(present), 1)) < settings.min_match:
+        matched = found / max(len(present), 1)
+        if matched < settings.min_match:
             raise RecsysError(
                 f"Only {found:,} of the {len(present):,} ids in {id_name} of {table.name} are {side}s of the events. "
                 f"The file has the like of {listed(present[:3].to_pylist())}, and the events of "
@@ -81,23 +89,26 @@ class FeatureFile:
         return cls(side, ids, columns, settings, matched, summary)
 
     def features(self, vocabulary: Vocabulary, leak_finder: LeakFinder) -> Features:
-        """A column that was computed from the events stays an attribute to filter by, but is not learned from."""
+        """Encode each column. One that was computed from the events can be filtered by, but is not learned from."""
         codes = pd.Series(vocabulary.encode(self.ids))
         codes = codes[codes != vocabulary.unknown].drop_duplicates(keep="last").sort_values()
         typed = self._typed_columns(codes)
         leaks = leak_finder.find(self._numeric(typed))
-        blocks, titles, labels, report = [], None, {}, []
+        blocks, labels, report = [], {}, []
+        titles = None
         for name, (values, (kind, why)) in typed.items():
             matrix, label = encode(values, kind, vocabulary.size, self.settings)
             if name in leaks:
-                matrix, kind, why = no_features(vocabulary.size), "ignore", f"computed from the events: {leaks[name]}"
-            blocks.append(matrix)
+                kind, why = "ignore", f"computed from the events: {leaks[name]}"
+            else:
+                blocks.append(matrix)
             if label is not None:
                 labels[name] = _lists(label, len(vocabulary)) if kind == "list" else _cells(label, len(vocabulary))
             if kind == "title" and titles is None:
                 titles = _cells(values, len(vocabulary))
                 if len(years := title_years(values)):
-                    why, labels = "with a year", {"year": _cells(years, len(vocabulary))} | labels
+                    why = "with a year"
+                    labels = {"year": _cells(years, len(vocabulary))} | labels
             report.append(
                 {
                     "file": f"{self.side}s",
@@ -110,16 +121,34 @@ class FeatureFile:
                 }
             )
         attributes = pa.table(labels) if labels else None
-        return Features(side_by_side(blocks, vocabulary.size), titles, attributes, report, leaks)
+        return Features(side_by_side(blocks, vocabulary.size), titles, attributes, report, self._facts(leaks))
+
+    def _facts(self, leaks: dict[str, str]) -> dict[str, str]:
+        facts = {f"{self.side.capitalize()} features": self.summary}
+        if leaks:
+            columns = "; ".join(f"{listed([name])} follows {statistic}" for name, statistic in leaks.items())
+            facts[f"{self.side.capitalize()} features left out"] = (
+                f"{columns}. A column that is computed from the events would carry the test's answers into training. "
+                f"To keep one, give it a type under [input.{self.side}s]"
+            )
+        return facts
 
     def _typed_columns(self, codes: pd.Series) -> dict[str, tuple[pd.Series, Guess]]:
         """Each column's values, indexed by code, and its type. `codes` is indexed by the file's rows."""
-        typed, may_be_title = {}, self.side == "item"
+        typed = {}
+        index = pd.Index(codes)
+        may_be_title = self.side == "item"
         for name, column in self.columns.items():
-            values = _present(column.take(codes.index.to_numpy()), pd.Index(codes))
-            guess = self._type(name, values, may_be_title)
-            may_be_title &= guess.type != "title"
-            typed[name] = values[~missing(pa.array(values))] if guess.type in ("number", "date") else values, guess
+            indices, text = distinct(column.take(codes.index.to_numpy()))
+            values = pd.Series(pc.utf8_normalize(text, "NFC").take(indices), dtype="str").set_axis(index).dropna()
+            present = values[~missing(pa.array(values))]  # without the like of `NA`, which in a category is a label
+            if name in self.settings.types:
+                guess = Guess(self.settings.types[name], "set in the config")
+            else:
+                guess = guess_type(name, present, may_be_title)
+            if guess.type == "title":
+                may_be_title = False
+            typed[name] = (present if guess.type in ("number", "date") else values), guess
         return typed
 
     def _numeric(self, typed: dict[str, tuple[pd.Series, Guess]]) -> dict[str, pd.Series]:
@@ -135,23 +164,13 @@ class FeatureFile:
                     numeric[name] = numbers.dropna()
         return numeric
 
-    def _type(self, name: str, values: pd.Series, may_be_title: bool) -> Guess:
-        if name in self.settings.types:
-            return Guess(self.settings.types[name], "set in the config")
-        return guess_type(name, values[~missing(pa.array(values))], may_be_title)
-
 
 def _id_column(names: list[str], side: str) -> str:
-    """The first column, unless its name is not an id's and another's plainly is, as after a DataFrame's index."""
+    """The column of ids: the first, unless only another is named like one, as after a DataFrame's index."""
     if candidates(side, names[:1]) or key(names[0]) == "id":
         return names[0]
     plain = ROLES[side][0] | ROLES[side][1] | {"id"}
     return next((name for name in names if key(name) in plain), names[0])
-
-
-def _present(column: Column, index: pd.Index) -> pd.Series:
-    places, text = distinct(column)
-    return pd.Series(pc.utf8_normalize(text, "NFC").take(places), dtype="str").set_axis(index).dropna()
 
 
 def _cells(values: pd.Series, size: int) -> pa.Array:

@@ -14,7 +14,7 @@ from pandas.tseries.api import guess_datetime_format
 from recsys.arrays import Array
 from recsys.core.columns import Column, as_column, distinct, flags, is_text
 from recsys.core.events import DAY
-from recsys.data.io.numerals import Parsed, converted, parse_numbers, plain_numbers, unexplained
+from recsys.data.io.numerals import converted, parse_numbers, plain_numbers, unexplained
 from recsys.errors import RecsysError
 
 # Hours ahead of UTC. Of the names that several zones share, CST is American, BST British and IST Indian.
@@ -125,6 +125,14 @@ _MONTH_AND_CLOCK = r"(?i)(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec).*\d
 Order = Literal["day", "month", "year"]  # which comes first in a date such as 01/02/03
 
 
+class ParsedTimes(NamedTuple):
+    """A column of times, and the formats that it has, the commonest first."""
+
+    values: Array
+    unreadable: Array
+    formats: list[str]
+
+
 class _Times(NamedTuple):
     seconds: Array
     formats: dict[str, Array]  # by the name of a format, a mask of the values that have it
@@ -141,7 +149,7 @@ def as_seconds(values: pd.Series, day_first: bool | None = None) -> Array:
     return times.values
 
 
-def parse_times(column: Column, day_first: bool | None = None) -> Parsed:
+def parse_times(column: Column, day_first: bool | None = None) -> ParsedTimes:
     """Read times. Their unit, and the order of day, month and year, are decided over the whole column.
 
     Args:
@@ -149,20 +157,15 @@ def parse_times(column: Column, day_first: bool | None = None) -> Parsed:
         day_first: Whether the day comes before the month; None to decide from the column.
 
     Returns:
-        Seconds since 1970, the values that are no times, and the formats of the others, which `formats_in` lists.
+        Seconds since 1970, the values that are no times, and the formats of the others.
 
     Raises:
         RecsysError: The column does not show the order of day, month and year.
     """
-    seconds, unreadable, how = _parse(column, day_first)
+    seconds, unreadable, formats = _parse(column, day_first)
     if (absurd := (seconds < EARLIEST) | (seconds > LATEST)).any():
-        return Parsed(np.where(absurd, np.nan, seconds), unreadable | absurd, how)
-    return Parsed(seconds, unreadable, how)
-
-
-def formats_in(how: str) -> list[str]:
-    """The formats that `parse_times` names in its `how`."""
-    return how.split(" and ") if how else []
+        return ParsedTimes(np.where(absurd, np.nan, seconds), unreadable | absurd, formats)
+    return ParsedTimes(seconds, unreadable, formats)
 
 
 def shows_order(column: Column) -> bool:
@@ -174,16 +177,16 @@ def shows_order(column: Column) -> bool:
     return _shown_order(*_fields(pc.extract_regex(distinct(column)[1], _THREE_FIELDS).drop_null())) is not None
 
 
-def _parse(column: Column, day_first: bool | None) -> Parsed:
+def _parse(column: Column, day_first: bool | None) -> ParsedTimes:
     none = np.zeros(len(column), bool)
     if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
-        return Parsed(_since_1970(column), none, TYPED if column.null_count < len(column) else "")
+        return ParsedTimes(_since_1970(column), none, [TYPED] if column.null_count < len(column) else [])
     if (numbers := plain_numbers(column)) is not None:
         times = _from_numbers(numbers, day_first)
-        return Parsed(times.seconds, none, _described(times))
+        return ParsedTimes(times.seconds, none, _described(times))
     for zone in (None, "UTC") if is_text(column) else ():
         if (stamps := converted(column, pa.timestamp("us", zone))) is not None:
-            return Parsed(_since_1970(stamps), none, ISO)
+            return ParsedTimes(_since_1970(stamps), none, [ISO])
     places, text = distinct(column)
     dated = pc.match_substring_regex(text, r"\d[-/:]\w")
     seconds, formats = _from_numbers(parse_numbers(pc.if_else(dated, None, text)).values, day_first)
@@ -195,16 +198,16 @@ def _parse(column: Column, day_first: bool | None) -> Parsed:
         for name, mask in dates.formats.items():
             formats.setdefault(name, np.zeros(len(text), bool))[written] = mask
     times = _Times(seconds[places], {name: mask[places] for name, mask in formats.items() if mask.any()})
-    return Parsed(times.seconds, unexplained(text, seconds)[places], _described(times))
+    return ParsedTimes(times.seconds, unexplained(text, seconds)[places], _described(times))
 
 
-def _described(times: _Times) -> str:
+def _described(times: _Times) -> list[str]:
     """The commonest format, and any other that more than a few strays have."""
     readable = np.isfinite(times.seconds)
     counts = {name: np.count_nonzero(mask & readable) for name, mask in times.formats.items()}
     most = max(counts.values(), default=0)
     least = max(1, min(most, max(10, most // 1000)))
-    return " and ".join(name for name in sorted(counts, key=lambda name: -counts[name]) if counts[name] >= least)
+    return [name for name in sorted(counts, key=lambda name: -counts[name]) if counts[name] >= least]
 
 
 def _since_1970(column: Column) -> Array:
@@ -230,7 +233,8 @@ def _from_numbers(numbers: Array, day_first: bool | None) -> _Times:
     if (text := _separated(numbers)) is not None:
         places, found = distinct(text)
         dates = _from_text(found, day_first)
-        return only(dates.seconds[places], _described(dates))
+        seconds = dates.seconds[places]
+        return _Times(np.where(present & np.isnan(seconds), np.inf, seconds), dict.fromkeys(_described(dates), present))
     if _is_day_number(some).mean() >= 0.95:
         seconds = np.round((numbers - _SPREADSHEET_1970) * DAY)
         return only(np.where(_is_day_number(numbers), seconds, np.nan), DAY_NUMBERS)

@@ -1,1 +1,1 @@
-"""What a table of events means: the role of each column, and the weight of each row."""
+"""What a table of events means. `roles`, `ids`, `values` and `weights` are the steps of reading one, in order."""

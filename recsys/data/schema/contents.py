@@ -1,4 +1,4 @@
-"""What a column plainly holds, judged by a sample of its values."""
+"""What a column's values suggest, judged by a sample: numbers, times, durations, lists, or a property of an id."""
 
 import time
 
@@ -7,13 +7,13 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from recsys.arrays import Array
+from recsys.arrays import Floats, Mask
 from recsys.core.columns import Column, distinct, flags
 from recsys.core.events import DAY
 from recsys.data.io.numerals import missing, parse_numbers
 from recsys.data.io.times import parse_times
 
-BLOCKS, BLOCK_ROWS = 10, 300
+RUNS, RUN_ROWS = 10, 300  # of a sample
 NEARLY_ALL = 0.9
 EARLIEST_EPOCH = 6.3e8  # 1990. A number that would be an earlier time is more likely an id.
 
@@ -25,17 +25,17 @@ def sample(column: Column) -> Column:
 
     Within a run, users and items repeat even in a large log.
     """
-    if len(column) <= BLOCKS * BLOCK_ROWS:
+    if len(column) <= RUNS * RUN_ROWS:
         return column
-    starts = np.linspace(0, len(column) - BLOCK_ROWS, BLOCKS).astype(int)
-    runs = [column[start : start + BLOCK_ROWS] for start in starts]
+    starts = np.linspace(0, len(column) - RUN_ROWS, RUNS).astype(int)
+    runs = [column[start : start + RUN_ROWS] for start in starts]
     return pa.chunked_array([chunk for run in runs for chunk in getattr(run, "chunks", [run])], column.type)
 
 
 def present(column: Column) -> pa.Array:
     """The values of the sample as text, but for those that are missing."""
-    places, text = distinct(sample(column))
-    return text.take(places[~missing(text)[places]])
+    indices, text = distinct(sample(column))
+    return text.take(indices[~missing(text)[indices]])
 
 
 def has_values(column: Column) -> bool:
@@ -48,7 +48,7 @@ def mostly_match(column: Column, pattern: str) -> bool:
     return _nearly_all(flags(pc.match_substring_regex(present(column), pattern)))
 
 
-def numbers(column: Column) -> Array | None:
+def numbers(column: Column) -> Floats | None:
     """The numbers of the sample; None if more than a few values are something else."""
     values = parse_numbers(present(column), in_doubt=",").values
     return values[~np.isnan(values)] if not len(values) or _nearly_all(~np.isnan(values)) else None
@@ -85,13 +85,23 @@ def holds_durations(column: Column) -> bool:
     return pa.types.is_duration(column.type) or mostly_match(column, r"^(\d+ days?,? )?\d+:\d\d:\d\d(\.\d+)?$")
 
 
-def on_scale(values: Array | None, low: float, high: float) -> bool:
+def holds_lists(column: Column) -> bool:
+    """Whether the values are lists: by their notation, or as runs of numbers of many lengths."""
+    if mostly_match(column, r"^\[.*\]$"):
+        return bool(flags(pc.match_substring(present(column), ",")).any())
+    if not mostly_match(column, r"^[A-Za-z_]*\d+([,;:|\s]+[A-Za-z_]*\d+)*[,;\s]*$"):
+        return False
+    lengths = pc.count_substring_regex(present(column), r"[^,;|\s]+").to_numpy()
+    return len(np.unique(lengths)) > 2 and bool(np.median(lengths) > 1)
+
+
+def on_scale(values: Floats | None, low: float, high: float) -> bool:
     """Whether numbers are whole or half steps from `low` to `high`, as ratings are."""
     return values is not None and _nearly_all((values >= low) & (values <= high) & (values * 2 % 1 == 0))
 
 
 def describes(column: Column, ids: Column) -> bool:
-    """Whether the column says something of the user or item and not of the event: an id's rows all agree on it."""
+    """Whether a column is a property of the user or item and not of the event, since an id's rows agree on it."""
     agreement = agreement_within(column, ids)
     return agreement is not None and agreement > 0.98
 
@@ -106,14 +116,14 @@ def agreement_within(column: Column, ids: Column) -> float | None:
     if len(before) < 2:
         return None
     observed = (rows["value"][before.index] == before).mean()
-    chance = (rows["value"].value_counts(normalize=True) ** 2).sum()
-    return 1.0 if observed == 1 else float((observed - chance) / (1 - chance))
+    expected = (rows["value"].value_counts(normalize=True) ** 2).sum()
+    return 1.0 if observed == 1 else float((observed - expected) / (1 - expected))
 
 
 def _trimmed(column: Column) -> pd.Series:
-    places, text = distinct(sample(column))
-    return text.take(places).to_pandas()
+    indices, text = distinct(sample(column))
+    return text.take(indices).to_pandas()
 
 
-def _nearly_all(found: Array) -> bool:
+def _nearly_all(found: Mask) -> bool:
     return len(found) > 0 and bool(found.mean() >= NEARLY_ALL)

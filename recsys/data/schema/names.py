@@ -1,11 +1,9 @@
-"""The usual names of columns, and which role each suggests."""
+"""What a column's name suggests: the usual names for each role, and weaker hints in other names."""
 
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import product, takewhile
-
-Tiers = tuple[set[str], ...]
 
 
 def key(name: str) -> str:
@@ -14,13 +12,18 @@ def key(name: str) -> str:
     return re.sub(r"(?<=\w) ?[(\[][^)\]]{0,40}[)\]]|:(token|float)(_seq)?$|[\W_]", "", name)
 
 
-def words(name: str) -> set[str]:
-    """The words of a name in lower case, be they joined by punctuation or as in camelCase."""
-    return set(re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]", " ", unicodedata.normalize("NFKC", name)).casefold().split())
+def words_of(name: str) -> str:
+    """A name in lower case, with a space between its words: `avgRating` and `avg_rating` are `avg rating`."""
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", " ", name).lower().strip()
+
+
+def word_set(name: str) -> set[str]:
+    """The words of a name, normalised as in `key`."""
+    return set(words_of(unicodedata.normalize("NFKC", name)).casefold().split())
 
 
 def _joined(stems: str, endings: str = "-") -> set[str]:
-    """Every stem with every ending, where `-` is none."""
+    """Every stem joined to every ending. `-` stands for an empty one."""
     return {(stem + ending).replace("-", "") for stem, ending in product(stems.split(), endings.split())}
 
 
@@ -28,11 +31,11 @@ _CODE = "id no nr num number code key uuid idx"
 _USERS = "customer cust client member reviewer visitor account buyer shopper player listener reader viewer person"
 _OTHER_USERS = "household subscriber patron borrower student learner guest donor consumer purchaser rater"
 _ITEMS = "movie product prod book article song track video game anime film recipe business joke news content course"
-_OWNERS = "artist album app post show place venue hotel restaurant beer job listing offer"
+_OTHER_ITEMS = "artist album app post show place venue hotel restaurant beer job listing offer"
 _ACTS = "event invoice order purchase transaction review rating rated interaction click view watch watched play visit"
 
-# For each role, names in order of preference. Two columns in the best tier that a table has are ambiguous.
-ROLES: dict[str, Tiers] = {
+# For each role, tiers of keys in order of preference. Two columns in the best tier that a table has are ambiguous.
+ROLES: dict[str, tuple[set[str], ...]] = {
     "user": (
         _joined("user", _CODE),
         _joined(_USERS, _CODE) | _joined("uid iduser"),
@@ -46,9 +49,9 @@ ROLES: dict[str, Tiers] = {
     "item": (
         _joined("item", _CODE),
         _joined(_ITEMS, _CODE) | _joined("iid iditem stockcode"),
-        _joined(_OWNERS, "id") | _joined("sku skuid isbn asin"),
+        _joined(_OTHER_ITEMS, "id") | _joined("sku skuid isbn asin"),
         _joined(f"item items {_ITEMS}") | _joined("isbn13 parentasin ean upc"),
-        _joined(_OWNERS),
+        _joined(_OTHER_ITEMS),
         _joined("lineitem item product variant", "sku") | _joined("variantid"),
     ),
     "rating": (
@@ -105,7 +108,7 @@ ROLES: dict[str, Tiers] = {
 ID_NAMES = {"id"}.union(*ROLES["user"], *ROLES["item"])
 USUAL_NAMES = ID_NAMES.union(*(tier for tiers in ROLES.values() for tier in tiers))
 
-# Evidence on columns that have no usual name.
+# Hints for columns that have no usual name.
 _DATE_FIELDS = [
     fields.split()
     for fields in (
@@ -133,9 +136,12 @@ _REVIEW_COLUMNS = _joined("- review", "text body comment") | _joined("review hel
 
 
 def candidates(role: str, names: Iterable[str]) -> list[str]:
-    """The names that fit the role best."""
+    """Those of the names that fit a role best; empty if none is a usual name for it."""
     keys = {name: key(name) for name in names}
-    return next((found for tier in ROLES[role] if (found := [name for name in keys if keys[name] in tier])), [])
+    for tier in ROLES[role]:
+        if found := [name for name in keys if keys[name] in tier]:
+            return found
+    return []
 
 
 def resembling(role: str, names: Sequence[str]) -> list[str]:
@@ -149,37 +155,35 @@ def resembling(role: str, names: Sequence[str]) -> list[str]:
 def seconds_per_unit(name: str) -> float:
     """The unit that the name of a column of durations states, in seconds. Without one, it is the second."""
     units = {"ms": 0.001, "min": 60, "minutes": 60, "h": 3600, "hours": 3600}
-    return next((seconds for word, seconds in units.items() if word in words(name)), 1)
+    return next((seconds for word, seconds in units.items() if word in word_set(name)), 1)
 
 
-def date_parts(year: str, others: Mapping[str, str]) -> list[str]:
-    """If a column is named like a year: the month, and as many as there are of day, hour, minute and second.
-
-    `others` holds the names of the other columns by their keys.
-    """
+def date_parts(year: str, names: Iterable[str]) -> list[str]:
+    """If `year` is named like one: the names of its month, and of as many as exist of day, hour, minute and second."""
+    others = {key(name): name for name in names}
     for fields in _DATE_FIELDS:
-        if fields[0] in words(year):
+        if fields[0] in word_set(year):
             keys = takewhile(others.__contains__, (key(year).replace(fields[0], field) for field in fields[1:]))
             return [others[one] for one in keys]
     return []
 
 
 def is_date_part(name: str) -> bool:
-    return any(words(name).intersection(fields) for fields in _DATE_FIELDS)
+    return any(word_set(name).intersection(fields) for fields in _DATE_FIELDS)
 
 
 def may_be_time(name: str) -> bool:
     """False for the name of a number that only looks like a time, or of a date that is not the event's."""
-    return not (words(name) & _IDENTIFIERS or re.search(_OTHER_DATES, key(name)))
+    return not (word_set(name) & _IDENTIFIERS or re.search(_OTHER_DATES, key(name)))
 
 
 def may_be_rating(name: str) -> bool:
     """False for the name of a small number that is something else, such as a position or an average."""
-    return not words(name) & (_IDENTIFIERS | _OTHER_NUMBERS)
+    return not word_set(name) & (_IDENTIFIERS | _OTHER_NUMBERS)
 
 
 def suggests_rating(name: str) -> bool:
-    return bool(words(name) & _RATING_WORDS) or is_value(name)
+    return bool(word_set(name) & _RATING_WORDS) or is_value(name)
 
 
 def suggests_duration(name: str) -> bool:
@@ -197,5 +201,5 @@ def has_review_text(names: Iterable[str]) -> bool:
 
 
 def order_name(names: Sequence[str]) -> str | None:
-    """In a shop's export of line items, `Name` is the order's, such as #1001."""
+    """The column `Name` of a shop's export of line items, where it names the order, as in #1001."""
     return "Name" if "Name" in names and any(key(name).startswith("lineitem") for name in names) else None

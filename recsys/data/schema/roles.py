@@ -1,4 +1,7 @@
-"""Which column has which role: the one that the settings name, else by its name, else by what it holds."""
+"""Finding which column has which role: the one that is chosen for it, else by its name, else by what it holds.
+
+In a table with no header, the usual order stands in for the names, and is checked against what the columns hold.
+"""
 
 import difflib
 from collections.abc import Mapping, Sequence
@@ -7,85 +10,84 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from recsys.arrays import Array
+from recsys.arrays import Floats
 from recsys.core.columns import Column, as_text, distinct, flags
-from recsys.data.io.numerals import parse_durations
+from recsys.core.events import DAY
+from recsys.core.outliers import MAX_LEVELS, MIN_VALUES
 from recsys.data.io.table import Table, listed
 from recsys.data.schema import contents, names
-from recsys.data.schema.headerless import SHAPE, clock_after, event_positions, holds_lists, refuse_other_shapes
 from recsys.data.schema.names import candidates, key
-from recsys.data.schema.weights import kind_weights
-from recsys.data.settings import InputSettings
+from recsys.data.schema.row_filter import Roles
+from recsys.data.schema.weights import ConfiguredKinds, kind_weights
+from recsys.data.settings import Columns, InputSettings
 from recsys.errors import RecsysError
 
-EVENT_ROLES = ("user", "item", "rating", "time", "count", "watch_time", "kind", "basket", "session", "title")
+EVENT_ROLES = tuple(Columns.model_fields)
 MAX_NAMES_SHOWN = 25
+MAX_KINDS = 20  # in a column with no name
+_RESHAPE = (
+    "recsys needs a row for each event: a user, an item and, if you have them, a rating and a time. "
+    "Reshape the table, for example with pandas' melt or explode."
+)
 
-Choices = Mapping[str, str | int]
+Choices = Mapping[str, str | int]  # by role: a column's name, its position from 1, or "" if no column has the role
 
 
 def choices(settings: InputSettings) -> dict[str, str | int]:
-    """The columns that the settings choose, by role. An empty name says that no column has the role."""
+    """The `Choices` that `[input.columns]` makes."""
     return settings.columns.model_dump(exclude_none=True)
 
 
-def event_roles(
-    table: Table, settings: InputSettings, given: Choices, wanted: Sequence[str] = EVENT_ROLES
-) -> dict[str, str]:
-    """The column for each role that has one, in a table of events or of pairs.
+def spoken(role: str) -> str:
+    """A role as messages write it."""
+    return role.replace("_", " ")
 
-    Args:
-        table: The table.
-        settings: For the user's own kinds of event.
-        given: The columns that are already chosen, by name or position. These are not checked.
-        wanted: The roles to look for.
+
+def find_roles(table: Table, settings: InputSettings, chosen: Choices, wanted: Sequence[str] = EVENT_ROLES) -> Roles:
+    """The column for each `wanted` role that has one, in a table of events or of pairs. The `chosen` are not checked.
 
     Raises:
-        RecsysError: There is no user or no item, or several columns fit one role.
+        RecsysError: There is no user or no item, several columns fit one role, or the rows are not events.
     """
-    open_roles = [role for role in wanted if role not in given]
+    open_roles = [role for role in wanted if role not in chosen]
     if table.headed:
-        roles = named_roles(table, wanted, given)
-        _drop_misnamed(table, roles, open_roles, settings)
+        roles = named_roles(table, wanted, chosen)
+        _correct_misnamed(table, roles, open_roles, settings.kinds)
         if "item" not in roles and "item" in open_roles:
-            refuse_other_shapes(table)
-        require(table, roles, ("user", "item"))
+            _refuse_row_per_user(table)
+        require_roles(table, roles, ("user", "item"))
         for role, find in (("time", _unnamed_time), ("watch_time", _unnamed_duration), ("rating", _unnamed_rating)):
             if role in open_roles and role not in roles and len(found := find(table, roles)) == 1:
                 roles[role] = found[0]
     else:
-        # A rating that is not wanted still takes up its place.
-        roles = event_positions(
-            table, given_roles(table, wanted, given), _with_rating(open_roles, wanted), settings.kinds
-        )
-        require(table, roles, ("user", "item"))
-    if "item" in open_roles and holds_lists(table.columns[roles["item"]]):
-        raise RecsysError(f"In {table.name}, {listed([roles['item']])} holds a list of items in each row. {SHAPE}")
+        roles = _roles_by_position(table, chosen_roles(table, wanted, chosen), open_roles, settings.kinds)
+        require_roles(table, roles, ("user", "item"))
+    if "item" in open_roles and contents.holds_lists(table.columns[roles["item"]]):
+        raise RecsysError(f"In {table.name}, {listed([roles['item']])} holds a list of items in each row. {_RESHAPE}")
     return {role: roles[role] for role in wanted if role in roles}
 
 
-def given_roles(table: Table, roles: Sequence[str], given: Choices) -> dict[str, str]:
-    """The names of the columns that are chosen for some roles."""
-    return {role: _given(table, role, given[role]) for role in roles if given.get(role)}
+def chosen_roles(table: Table, wanted: Sequence[str], chosen: Choices) -> Roles:
+    """The column for each wanted role that has a chosen one. A choice that fits no single column is an error."""
+    return {role: _chosen_column(table, role, chosen[role]) for role in wanted if chosen.get(role)}
 
 
-def named_roles(table: Table, roles: Sequence[str], given: Choices) -> dict[str, str]:
-    """The column for each role that is given one, or that has one with a usual name."""
-    found = given_roles(table, roles, given)
-    for role in roles:
-        if role not in given and (
-            best := candidates(role, (one for one in table.columns if one not in found.values()))
-        ):
-            if len(best) > 1 and role not in ("title", "basket", "session"):
-                raise RecsysError(
-                    f"In {table.name}, any of {listed(best)} could be the {role}. "
-                    f'Choose under [input.columns], as in {role} = "{listed(best[:1])}", or rename the others.'
-                )
-            found[role] = best[0]
-    return found
+def named_roles(table: Table, wanted: Sequence[str], chosen: Choices) -> Roles:
+    """The column for each wanted role that has a chosen one, or one with a usual name."""
+    roles = chosen_roles(table, wanted, chosen)
+    for role in (role for role in wanted if role not in chosen):
+        best = candidates(role, (name for name in table.columns if name not in roles.values()))
+        if len(best) > 1 and role not in ("title", "basket", "session"):
+            raise RecsysError(
+                f"In {table.name}, any of {listed(best)} could be the {role}. "
+                f'Choose under [input.columns], as in {role} = "{listed(best[:1])}", or rename the others.'
+            )
+        if best:
+            roles[role] = best[0]
+    return roles
 
 
-def require(table: Table, roles: Mapping[str, str], needed: Sequence[str]) -> None:
+def require_roles(table: Table, roles: Roles, needed: Sequence[str]) -> None:
     """Fail, with the likeliest columns named first, unless each of the `needed` roles has a column."""
     for role in needed:
         if role in roles:
@@ -104,49 +106,42 @@ def require(table: Table, roles: Mapping[str, str], needed: Sequence[str]) -> No
         )
 
 
-def time_parts(table: Table, roles: Mapping[str, str]) -> list[str]:
+def time_parts(table: Table, roles: Roles) -> list[str]:
     """The columns that complete the time's own: a year's month and day, or a date's time of day."""
     if "time" not in roles:
         return []
     free = {key(name): name for name in table.columns if name not in roles.values()}
     if not table.headed:
-        return [name for name in clock_after(table, roles["time"]) if name in free.values()]
-    parts = names.date_parts(roles["time"], free)
+        return [name for name in _clock_after(table, roles["time"]) if name in free.values()]
+    parts = names.date_parts(roles["time"], free.values())
     twin = key(roles["time"]).replace("year" if parts else "date", "time")
     if len(parts) in (0, 2) and twin in free and contents.holds_clocks(table.columns[free[twin]]):
         parts.append(free[twin])
     return parts
 
 
-def moments(table: Table, roles: Mapping[str, str]) -> Column:
-    """The time's column, joined with its parts."""
-    dates, parts = table.columns[roles["time"]], time_parts(table, roles)
-    if not parts:
-        return dates
-    text = [pc.utf8_trim_whitespace(as_text(table.columns[name])) for name in (roles["time"], *parts)]
-    if count := len(names.date_parts(roles["time"], {key(name): name for name in parts})):
-        text = [_date_from_fields(text[: count + 1]), *text[count + 1 :]]
-    text[0] = pc.replace_substring_regex(text[0], r"[ T]00:00:00[.0]*$", "")
-    return pc.binary_join_element_wise(*text, " ", null_handling="replace")
+def of_rating_events(table: Table, roles: Roles, name: str) -> Column:
+    """A column's values where the kind of event is a rating, and null elsewhere."""
+    indices, kinds = distinct(table.columns[roles["kind"]])
+    rated = flags(pc.match_substring_regex(kinds, r"(?i)(^|[^a-z])(rat(e|ed|ing)|review(ed)?|stars?|score)($|[^a-z])"))
+    return pc.if_else(rated[indices], as_text(table.columns[name]), None)
 
 
-def standardise(table: Table, roles: Mapping[str, str], settings: InputSettings) -> None:
-    """Change the table's columns in place, so that each holds what its role expects.
-
-    Durations become numbers. A general `value` column keeps the values of rating events, and no prices or hours.
-    """
-    if name := roles.get("watch_time"):
-        table.columns[name] = parse_durations(table.columns[name], names.seconds_per_unit(name))
-    name = roles.get("rating")
-    if name and "kind" in roles and not settings.columns.rating and names.is_value(name):
-        table.columns[name] = _of_rating_events(table, roles, name)
-
-
-def _with_rating(open_roles: list[str], wanted: Sequence[str]) -> list[str]:
-    return open_roles if "rating" in wanted else [*open_roles, "rating"]
+def date_from_fields(fields: list[Column]) -> Column:
+    """Join year, month and any of day, hour, minute and second into ISO 8601, or a date with a month's name."""
+    year, month, *rest = (pc.utf8_lpad(pc.replace_substring_regex(one, r"\.0$", ""), 2, "0") for one in fields)
+    year = pc.replace_substring_regex(pc.replace_substring_regex(year, r"^([7-9]\d)$", r"19\1"), r"^(\d\d)$", r"20\1")
+    day, *clock = rest or ["01"]
+    if contents.numbers(month) is None:
+        date = pc.binary_join_element_wise(day, month, year, " ")
+    else:
+        date = pc.binary_join_element_wise(year, month, day, "-")
+    if clock:
+        date = pc.binary_join_element_wise(date, pc.binary_join_element_wise(*[*clock, "00", "00"][:3], ":"), " ")
+    return pc.if_else(pc.equal(fields[0], ""), None, date)
 
 
-def _given(table: Table, role: str, choice: str | int) -> str:
+def _chosen_column(table: Table, role: str, choice: str | int) -> str:
     if isinstance(choice, int):
         found = table.names[choice - 1 : choice]
     else:
@@ -166,33 +161,37 @@ def _shown(table: Table, likely: list[str]) -> str:
     return listed(ordered, MAX_NAMES_SHOWN)
 
 
-def _drop_misnamed(table: Table, roles: dict[str, str], guessed: list[str], settings: InputSettings) -> None:
+# Tables with a header
+
+
+def _correct_misnamed(table: Table, roles: Roles, open_roles: list[str], kinds: ConfiguredKinds) -> None:
     """Correct the roles of columns that hold something else than their names suggest."""
     columns = table.columns
 
-    def has_guessed(role: str) -> bool:
-        return role in roles and role in guessed
+    def is_guessed(role: str) -> bool:
+        return role in roles and role in open_roles
 
-    if "item" in guessed and "title" in roles and not ("item" in roles and contents.has_values(columns[roles["item"]])):
+    title_may_be_item = "item" in open_roles and "title" in roles
+    if title_may_be_item and not ("item" in roles and contents.has_values(columns[roles["item"]])):
         roles["item"] = roles.pop("title")
-    if has_guessed("title") and "item" in roles and _holds_headlines(table, roles):
+    if is_guessed("title") and "item" in roles and _holds_headlines(table, roles):
         del roles["title"]
-    if has_guessed("watch_time") and contents.holds_times(columns[roles["watch_time"]]):
+    if is_guessed("watch_time") and contents.holds_times(columns[roles["watch_time"]]):
         when = roles.pop("watch_time")  # when they watched, not for how long
-        if "time" in guessed:
+        if "time" in open_roles:
             roles.setdefault("time", when)
-    if has_guessed("time") and contents.holds_clocks(columns[roles["time"]]) and _unnamed_time(table, roles):
+    if is_guessed("time") and contents.holds_clocks(columns[roles["time"]]) and _unnamed_time(table, roles):
         del roles["time"]  # only the time of day: the date is elsewhere
-    if has_guessed("kind") and key(roles["kind"]) in ("kind", "type"):
+    if is_guessed("kind") and key(roles["kind"]) in ("kind", "type"):
         # So bare a name may as well tell films from series.
-        kinds = distinct(columns[roles["kind"]])[1].drop_null()
-        if np.isnan(kind_weights(kinds, settings.kinds)).all():
+        found = distinct(columns[roles["kind"]])[1].drop_null()
+        if np.isnan(kind_weights(found, kinds)).all():
             del roles["kind"]
-    if "basket" in guessed and (order := names.order_name(table.names)) and order not in roles.values():
+    if "basket" in open_roles and (order := names.order_name(table.names)) and order not in roles.values():
         roles["basket"] = order
 
 
-def _holds_headlines(table: Table, roles: Mapping[str, str]) -> bool:
+def _holds_headlines(table: Table, roles: Roles) -> bool:
     """Whether the titles are those of reviews. An item's own title is the same in most of its rows."""
     agreement = contents.agreement_within(table.columns[roles["title"]], table.columns[roles["item"]])
     if key(roles["title"]) == "title" and names.has_review_text(table.names):
@@ -200,90 +199,238 @@ def _holds_headlines(table: Table, roles: Mapping[str, str]) -> bool:
     return agreement is not None and agreement < 0.25
 
 
-def _unused(table: Table, roles: Mapping[str, str]) -> list[str]:
+def _unused(table: Table, roles: Roles) -> list[str]:
     taken = {*roles.values(), *time_parts(table, roles)}
     return [name for name in table.columns if name not in taken]
 
 
-def _of_the_event(table: Table, roles: Mapping[str, str], column: Column) -> bool:
+def _varies_by_event(table: Table, roles: Roles, column: Column) -> bool:
     """Whether a column varies from event to event, unlike a release date or a user's age."""
     return not any(contents.describes(column, table.columns[roles[side]]) for side in ("user", "item") if side in roles)
 
 
-def _unnamed_time(table: Table, roles: Mapping[str, str]) -> list[str]:
+def _unnamed_time(table: Table, roles: Roles) -> list[str]:
     """The unused columns that hold the times of the events, or the year beside a month and a day."""
     unused = {key(name): name for name in _unused(table, roles) if names.may_be_time(name)}
     found = []
     for name in unused.values():
-        if parts := names.date_parts(name, unused):
+        if parts := names.date_parts(name, unused.values()):
             fields = [as_text(contents.sample(table.columns[one])) for one in (name, *parts)]
             years = contents.numbers(table.columns[name])
-            plain = contents.on_scale(years, 1900, 2100) or contents.on_scale(years, 0, 99)
+            are_years = contents.on_scale(years, 1900, 2100) or contents.on_scale(years, 0, 99)
             sampled = {side: contents.sample(table.columns[roles[side]]) for side in ("user", "item") if side in roles}
-            if plain and not any(contents.describes(_date_from_fields(fields), ids) for ids in sampled.values()):
+            if are_years and not any(contents.describes(date_from_fields(fields), ids) for ids in sampled.values()):
                 found.append(name)
-        elif contents.holds_times(table.columns[name]) and _of_the_event(table, roles, table.columns[name]):
+        elif contents.holds_times(table.columns[name]) and _varies_by_event(table, roles, table.columns[name]):
             found.append(name)
     return found
 
 
-def _unnamed_duration(table: Table, roles: Mapping[str, str]) -> list[str]:
+def _unnamed_duration(table: Table, roles: Roles) -> list[str]:
     """The unused columns of durations, but for the item's own length."""
     columns = {name: table.columns[name] for name in _unused(table, roles)}
     return [
         name
         for name, column in columns.items()
         if (pa.types.is_duration(column.type) or (names.suggests_duration(name) and contents.holds_durations(column)))
-        and _of_the_event(table, roles, column)
+        and _varies_by_event(table, roles, column)
     ]
 
 
-def _unnamed_rating(table: Table, roles: Mapping[str, str]) -> list[str]:
+def _unnamed_rating(table: Table, roles: Roles) -> list[str]:
     """The unused columns that hold ratings. Under a name that does not suggest it, the evidence must be strong."""
     suggested, others = [], []
     for name in filter(names.may_be_rating, _unused(table, roles)):
-        column = table.columns[name]
-        if of_rating_events := "kind" in roles and names.is_value(name):
-            column = _of_rating_events(table, roles, name)
+        is_event_value = "kind" in roles and names.is_value(name)
+        column = of_rating_events(table, roles, name) if is_event_value else table.columns[name]
         values = contents.numbers(column)
-        if values is None or len(np.unique(values)) < 2 or not _of_the_event(table, roles, column):
+        if values is None or len(np.unique(values)) < 2 or not _varies_by_event(table, roles, column):
             continue
-        if of_rating_events or (names.suggests_rating(name) and _fits_a_scale(name, values)):
+        if is_event_value or (names.suggests_rating(name) and _fits_a_scale(name, values)):
             suggested.append(name)
         elif _spread_like_stars(values) and not roles.keys() & {"count", "kind", "basket"}:
             others.append(name)
     return suggested or others
 
 
-def _fits_a_scale(name: str, values: Array) -> bool:
-    if "rating" in names.words(name):
+def _fits_a_scale(name: str, values: Floats) -> bool:
+    if "rating" in names.word_set(name):
         return bool(np.median(np.abs(values)) <= 100)
     return contents.on_scale(values, -1, 10)
 
 
-def _spread_like_stars(values: Array) -> bool:
-    """People mostly rate what they like, whereas counts and positions are mostly low, and codes are spread evenly."""
-    if len(values) < 20 or not contents.on_scale(values, 0.5, 5) or len(np.unique(values)) <= 3:
+def _spread_like_stars(values: Floats) -> bool:
+    """Whether values up to 5 are mostly high, as ratings are. Counts and positions are low, and codes are even."""
+    if len(values) < MIN_VALUES or not contents.on_scale(values, 0.5, 5) or len(np.unique(values)) <= 3:
         return False
     return bool(values.mean() - 2 * values.std() / np.sqrt(len(values)) > 3.1)
 
 
-def _of_rating_events(table: Table, roles: Mapping[str, str], name: str) -> Column:
-    """A column's values where the kind of event is a rating, and null elsewhere."""
-    places, kinds = distinct(table.columns[roles["kind"]])
-    rated = flags(pc.match_substring_regex(kinds, r"(?i)(^|[^a-z])(rat(e|ed|ing)|review(ed)?|stars?|score)($|[^a-z])"))
-    return pc.if_else(rated[places], as_text(table.columns[name]), None)
+# Tables with no header
 
 
-def _date_from_fields(fields: list[Column]) -> Column:
-    """The year, the month and any of day, hour, minute and second as text in ISO 8601, or with a month's name."""
-    year, month, *rest = (pc.utf8_lpad(pc.replace_substring_regex(one, r"\.0$", ""), 2, "0") for one in fields)
-    year = pc.replace_substring_regex(pc.replace_substring_regex(year, r"^([7-9]\d)$", r"19\1"), r"^(\d\d)$", r"20\1")
-    day, *clock = rest or ["01"]
-    if contents.numbers(month) is None:
-        date = pc.binary_join_element_wise(day, month, year, " ")
-    else:
-        date = pc.binary_join_element_wise(year, month, day, "-")
-    if clock:
-        date = pc.binary_join_element_wise(date, pc.binary_join_element_wise(*[*clock, "00", "00"][:3], ":"), " ")
-    return pc.if_else(pc.equal(fields[0], ""), None, date)
+def _roles_by_position(table: Table, chosen: Roles, open_roles: Sequence[str], kinds: ConfiguredKinds) -> Roles:
+    """Give the open roles in the usual order, which is user, item, rating and time, as far as the values agree."""
+    roles, columns = dict(chosen), table.columns
+    if "item" in open_roles:
+        _refuse_row_per_user(table)
+    clock: list[str] = []
+
+    def free() -> list[str]:
+        return [name for name in table.names if name not in roles.values() and name not in clock]
+
+    if "time" in open_roles and (dated := next((name for name in free() if contents.holds_dates(columns[name])), None)):
+        roles["time"] = dated
+    if "kind" in open_roles and len(table.names) > 2:
+        of_kinds = [name for name in free() if _holds_kinds(columns[name], kinds)]
+        if of_kinds:
+            roles["kind"] = of_kinds[0]
+    if "time" in roles:
+        clock = _clock_after(table, roles["time"])
+    sides = [role for role in ("user", "item") if role in open_roles]
+    roles |= dict(zip(sides, free(), strict=False))
+    if not {"user", "item"} <= roles.keys():
+        return roles
+    if "time" in open_roles and "time" not in roles and (timed := _time_among(table, roles, free())):
+        roles["time"] = timed
+    spare = next(iter(free()), None)
+    for role in sides:
+        _require_ids(table, roles, role, spare)
+    if spare and "rating" in open_roles and _is_rating(table, roles, spare):
+        roles["rating"] = spare
+    return roles
+
+
+def _clock_after(table: Table, date: str) -> list[str]:
+    """The columns right after a date that hold its time of day and zone, as where spaces separate the fields."""
+    parts: list[str] = []
+    for name in table.names[table.names.index(date) + 1 :]:
+        if name not in table.columns:
+            break
+        if not contents.mostly_match(table.columns[name], r"^(\d\d?:\d\d|[AP]M$|[-+]\d\d:?[03]0\]?$|UTC$|GMT$)"):
+            break
+        parts.append(name)
+    return parts
+
+
+def _time_among(table: Table, roles: Roles, free: list[str]) -> str | None:
+    """A column of times, or else a counter in the fourth column, the time's usual place."""
+    if timed := [name for name in free if contents.holds_times(table.columns[name])]:
+        return timed[0]
+    if len(table.names) < 4 or (name := table.names[3]) not in free:
+        return None
+    if (values := contents.numbers(table.columns[name])) is None or not len(values) or values.min() < 0:
+        return None
+    if np.median(values) > 1e4:
+        return name
+    if "kind" in roles or (values % 1).any():  # the amount that goes with a kind of event, or a price
+        return None
+    mostly_distinct = len(np.unique(values)) > len(values) / 2
+    rising = (np.diff(values) >= 0).all() and values[-1] > values[0]
+    return name if len(values) < MIN_VALUES or mostly_distinct or rising else None
+
+
+def _holds_kinds(column: Column, configured: ConfiguredKinds) -> bool:
+    values = contents.present(column)
+    kinds = pc.unique(values)
+    if not len(values) or len(kinds) > MAX_KINDS or contents.numbers(column) is not None:
+        return False
+    return bool(np.isfinite(kind_weights(kinds, configured))[pc.index_in(values, kinds).to_numpy()].mean() > 0.5)
+
+
+def _require_ids(table: Table, roles: Roles, role: str, spare: str | None) -> None:
+    """Fail if the user's or the item's column seems to hold something else. `spare` is the first with no role."""
+    column = table.columns[roles[role]]
+    time = table.columns[roles["time"]] if "time" in roles else None
+    if held := _instead_of_ids(column, table.columns[spare] if spare else None, time):
+        position = table.names.index(roles[role]) + 1
+        raise RecsysError(
+            f"{table.name} has no header, so column {position} would be the {role}, but it seems to hold {held}, "
+            f"such as {listed(contents.present(column)[:3].to_pylist())}. Add a header, or give the position of "
+            f"each role under [input.columns], as in {role} = {position + 1}."
+        )
+
+
+def _instead_of_ids(column: Column, spare: Column | None, time: Column | None) -> str | None:
+    """What a column of supposed ids seems to hold instead, in words."""
+    if contents.holds_dates(column):
+        return "dates"
+    if (values := contents.numbers(column)) is None or len(values) < MIN_VALUES:
+        return None
+    levels = len(np.unique(values))
+    if (values % 1 != 0).mean() > 0.3:
+        return "fractions"
+    if contents.holds_times(column) and (levels > len(values) / 2 or values.max() < 1e8):  # as 20240131, days repeat
+        if time is None and spare is not None:
+            return "times"
+        # Ids of ten digits can pass for times too, but then they span less than a day.
+        supposed = None if time is None else contents.numbers(time)
+        if supposed is not None and len(supposed) and supposed.min() > 1e8 and np.ptp(supposed) < DAY:
+            return "times"
+    if spare is not None and _could_be_ids(spare):
+        spare_levels = len(pc.unique(contents.present(spare)))
+        if contents.on_scale(values, 0, 10) and 2 < levels < spare_levels / 2:
+            return "ratings"
+        if (np.diff(values) == 1).mean() > 0.99 and spare_levels > MAX_LEVELS:
+            return "the numbers of the rows"
+    return None
+
+
+def _could_be_ids(column: Column) -> bool:
+    values = contents.numbers(column)
+    return values is None or not (values % 1).any()
+
+
+def _is_rating(table: Table, roles: Roles, name: str) -> bool:
+    """The third column is the rating unless it is a code. Another must look like stars, and follow no kind or count."""
+    column, items = table.columns[name], table.columns[roles["item"]]
+    values = contents.numbers(column)
+    if table.names.index(name) != 2:
+        is_amount = roles.keys() & {"kind", "count", "watch_time"}
+        return not is_amount and contents.on_scale(values, 0.5, 5) and not contents.describes(column, items)
+    if "kind" in roles:
+        return contents.on_scale(values, -1, 10) and not contents.describes(column, items)
+    if values is None or len(values) < MIN_VALUES or np.median(values) <= 100:
+        return True
+    return bool(np.median(values) < 1e6) and not contents.describes(column, items)
+
+
+# Tables whose rows are not events
+
+
+def _refuse_row_per_user(table: Table) -> None:
+    """Fail if the table has a row for each user, be it a matrix or lists of items."""
+    lists = [] if table.headed else list(table.columns.values())[:2]
+    if len(table.malformed) > len(table) / 2:
+        lists.append(pa.array([one.text for one in table.malformed[:1000]]))
+    if any(map(contents.holds_lists, lists)):
+        raise RecsysError(f"Each row of {table.name} looks like a user and then a list of items. {_RESHAPE}")
+    if _is_matrix(table):
+        raise RecsysError(
+            f"{table.name} looks like a matrix, with a row for each user and a column for each item. {_RESHAPE} "
+            "If its rows are events, set user and item under [input.columns]."
+        )
+
+
+def _is_matrix(table: Table) -> bool:
+    """Whether the columns after the first hold numbers of one size. An item, a rating and a time do not."""
+    compared = [name for name in table.names[1:] if name in table.columns][:50]
+    if len(table.names) < 4 or len(compared) < 3 or len(table) < 3:
+        return False
+    tops = []
+    for name in compared:
+        if (values := contents.numbers(table.columns[name])) is None or contents.holds_times(table.columns[name]):
+            return False
+        if len(values):
+            tops.append(np.abs(values).max())
+    if len(table.names) < 6:
+        users = contents.present(table.columns[table.names[0]])
+        if len(table) < 8 or len(pc.unique(users)) < len(users):
+            return False
+    usual = np.median(tops) if tops else 0
+    if not usual or tops[0] > 20 * usual:  # the second column holds ids
+        return False
+    alike = (np.array(tops) >= usual / 3) & (np.array(tops) <= usual * 3)
+    first = contents.present(table.columns[compared[0]])
+    sparse = len(first) == 0 or flags(pc.equal(first, "0")).mean() > 0.5
+    return bool(sparse or (alike[0] and alike.mean() >= 0.7))
