@@ -59,12 +59,12 @@ def erase_from_model(model: Files, users: IdFilter, scratch: Path) -> bool:
         draft = work / "draft"
         before = Stored.load(source)
         copy_without_users(source, draft, erased)
-        if origin := _read_lineage(model, work):
-            profile = profile_without_users(Profile.model_validate(origin["profile"]), before, erased)
-            removed = origin["profile"]["events"] - profile.events
-            origin["forgotten_events"] = origin.get("forgotten_events", 0) + removed
-            origin["profile"] = profile.model_dump(mode="json", exclude_unset=True)
-            (draft / lineage.FILE).write_text(json.dumps(origin))  # in the standby, so that both change or neither
+        if stored := _read_lineage(model, work):
+            profile = profile_without_users(Profile.model_validate(stored["profile"]), before, erased)
+            removed = stored["profile"]["events"] - profile.events
+            stored["forgotten_events"] = stored.get("forgotten_events", 0) + removed
+            stored["profile"] = profile.model_dump(mode="json", exclude_unset=True)
+            (draft / lineage.FILE).write_text(json.dumps(stored))  # in the standby, so that both change or neither
         for file_name in _manifest_last(draft):
             model.put(f"{STANDBY_FOLDER}/{file_name}", draft / file_name)
         _replace_own_folder(model, draft, work)
@@ -103,12 +103,13 @@ def _read_lineage(model: Files, scratch: Path) -> dict[str, Any] | None:
 
 
 def _hash_exclusions(model: Files, scratch: Path) -> None:
-    if origin := _read_lineage(model, scratch):
-        excluded = origin["settings"].get("input", {}).get("exclude_users", [])
+    """Hash the `exclude_users` in the model's lineage, which release 0.1 stored in clear."""
+    if stored := _read_lineage(model, scratch):
+        excluded = stored["settings"].get("input", {}).get("exclude_users", [])
         hashed = hashed_ids(excluded)
         if hashed != excluded:
-            origin["settings"]["input"]["exclude_users"] = hashed
-            put_text(model, lineage.FILE, json.dumps(origin), scratch)
+            stored["settings"]["input"]["exclude_users"] = hashed
+            put_text(model, lineage.FILE, json.dumps(stored), scratch)
 
 
 def profile_without_users(profile: Profile, model: Stored, erased: Mask) -> Profile:
@@ -161,9 +162,9 @@ def _times_without(times: Times, theirs: History) -> Times:
     return times.model_copy(update={"events_since": remaining.tolist()})
 
 
-def _users_without(sketch: IdSketch, hashes: Indices, with_events: int) -> IdSketch:
+def _users_without(sketch: IdSketch, hashes: Indices, n_erased: int) -> IdSketch:
     events = np.where(np.isin(sketch.hashes, hashes), 0, sketch.events)
-    return _with_events(sketch, events).model_copy(update={"distinct": max(0, sketch.distinct - with_events)})
+    return _with_events(sketch, events).model_copy(update={"distinct": max(0, sketch.distinct - n_erased)})
 
 
 def _items_without(sketch: IdSketch, hashes: Indices, counts: Floats) -> IdSketch:

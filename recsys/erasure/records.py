@@ -45,11 +45,12 @@ _ESCAPED_SPACE = re.compile(r"\\[nrt]")
 _ID_START = r"(?:(?<=\\[nrt])|(?<!\w)(?<!\w[.@+-]))"
 _ID_END = r"(?!\w|[.@+-]\w)"
 
-# The passages that list users. In each pattern, the first group is an id.
+# The passages that list users: in the report, in an error about user features, and in data checks' results. These
+# follow the wording of the code that writes them. A pattern's group, if it has one, is an id.
 _EXAMPLE_IN_REPORT = re.compile(r"(?s)<article>\s*<h3>User <bdi>(.*?)</bdi>.*?</article>")
 _FEATURE_FILE_ERROR = re.compile(r"(?<=are users of the events\. The file has the like of ).*?(?=\. Check for|$)")
 _ID_IN_LIST = re.compile(r"(?:^|(?<=, ))(?:and the events of )?(.+?)(?=, |$)")
-_USER_CHECK = "column=user_id"  # it marks the description of a data check on users' ids
+_USER_CHECK = "column=user_id"  # it marks the description of a check on users' ids
 _ID_IN_FAILED_ROW = re.compile(r"[( ]row \d+: (.+?)(?=; row \d+: |\)(?:\. Expected|</td>|$))")
 _ID_IN_QUOTES = re.compile(r"(?:\\?'|&#39;)([^'\n]+?)(?:\\?'|&#39;)(?=[,\]}])")
 
@@ -83,7 +84,7 @@ class Mentions:
 
     def occur_in(self, text: str) -> bool:
         """Whether the text holds one of the distinctive ids."""
-        held = {self._ids[spelling] for spelling in self._spellings_in(text) if re.search(_whole(spelling), text)}
+        held = {self._ids[one] for one in self._spellings_in(text) if re.search(_whole_id_pattern(one), text)}
         self.found |= held
         return bool(held)
 
@@ -140,7 +141,7 @@ class Mentions:
             lines = re.split(r"(\n|\\n)", text)
             text = "".join(self._scrub_check(one) if in_user_check or _USER_CHECK in one else one for one in lines)
         for spelling in self._spellings_in(text):
-            text, count = re.subn(_whole(spelling), PLACEHOLDER, text)
+            text, count = re.subn(_whole_id_pattern(spelling), PLACEHOLDER, text)
             if count:
                 self.found.add(self._ids[spelling])
         return text
@@ -170,7 +171,7 @@ def _words(text: str) -> list[str]:
     return _WORD.findall(_ESCAPED_SPACE.sub(" ", text))
 
 
-def _whole(spelling: str) -> str:
+def _whole_id_pattern(spelling: str) -> str:
     return _ID_START + re.escape(spelling) + _ID_END
 
 
@@ -267,7 +268,7 @@ def _ids_in_parameter(value: str) -> list[str]:
 
 
 def _scrub_column(database: sqlite3.Connection, table: str, column: str, mentions: Mentions) -> int:
-    key = "key" if table == "params" else "NULL"
+    key = "key" if table == "params" else "NULL"  # only MLflow's parameters are told apart by name
     cells = database.execute(f'SELECT rowid, {key}, "{column}" FROM "{table}" WHERE typeof("{column}") = \'text\'')
     changes = []
     for row, name, text in cells:

@@ -1,7 +1,7 @@
 """Upkeep of the embedded store: the SQLite database that MLflow keeps in the home when there is no server.
 
 MLflow stores absolute paths and has no API that changes one, so `follow_home` and `move_experiment` edit its tables.
-They are the only code that knows those tables. Everything else asks MLflow's client.
+Scoring and the registry never read them: they ask MLflow's client.
 """
 
 import atexit

@@ -19,6 +19,7 @@ from typing import Any, NamedTuple, Self
 from uuid import uuid4
 
 from filelock import FileLock, Timeout
+from mlflow import MlflowClient
 from mlflow.entities import Dataset, DatasetInput, Metric, Param
 from mlflow.exceptions import MlflowException
 from mlflow.utils.mlflow_tags import MLFLOW_PARENT_RUN_ID, MLFLOW_RUN_NAME, MLFLOW_RUN_NOTE
@@ -119,14 +120,17 @@ def retrain_run(model: str) -> Iterator[Run]:
     _close_abandoned(experiment)
     tags = {"kind": "retrain", "host": socket.gethostname(), LOCK: uuid4().hex}
     with ExitStack() as at_end:
-        at_end.callback(refresh_index)  # every write to the run outdates it
+        at_end.callback(refresh_index)  # every write to the run outdates the index
         at_end.callback(_lock_file(tags).unlink, missing_ok=True)
         at_end.enter_context(FileLock(_lock_file(tags)))
         name = f"retrain {datetime.now(UTC):%Y-%m-%d %H:%M}"
         run = Run(client().create_run(experiment, tags=tags, run_name=name).info.run_id, experiment)
+        if not is_embedded():
+            ended = threading.Event()
+            at_end.callback(ended.set)
+            threading.Thread(target=_renew_heartbeat, args=(client(), run.id, ended), daemon=True).start()
         try:
-            with _heartbeat(run):
-                yield run
+            yield run
         except BaseException as error:
             with suppress(Exception):  # MLflow itself may be what failed, and the first error is the one to show
                 _record_failure(run, error)
@@ -190,22 +194,10 @@ def _record_failure(run: Run, error: BaseException) -> None:
     run.end_early("FAILED" if failed else "KILLED")
 
 
-@contextmanager
-def _heartbeat(run: Run) -> Iterator[None]:
-    """Renew the run's heartbeat for the length of the block."""
-    connection, ended = client(), threading.Event()
-
-    def beat() -> None:
-        while not ended.wait(HEARTBEAT_SECONDS):
-            with suppress(Exception):  # if MLflow stays down, the retrain's own calls will say so
-                connection.set_tag(run.id, HEARTBEAT, str(int(time.time())))
-
-    if not is_embedded():
-        threading.Thread(target=beat, daemon=True).start()
-    try:
-        yield
-    finally:
-        ended.set()
+def _renew_heartbeat(connection: MlflowClient, run_id: str, ended: threading.Event) -> None:
+    while not ended.wait(HEARTBEAT_SECONDS):
+        with suppress(Exception):  # if MLflow stays down, the retrain's own calls will say so
+            connection.set_tag(run_id, HEARTBEAT, str(int(time.time())))
 
 
 def _is_abandoned(run: Any) -> bool:
