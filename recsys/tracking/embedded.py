@@ -59,6 +59,7 @@ def database_stamp() -> str | None:
 
     The file's header counts transactions, so two writes within one tick of the clock differ too. It does not count
     them in WAL mode, which MLflow never turns on. See https://www.sqlite.org/fileformat.html#file_change_counter.
+    Closing the file drops this process's SQLite locks on it, so no other thread may be querying it meanwhile.
     """
     path = database()
     is_in_use = Path(f"{path}-journal").exists() or Path(f"{path}-wal").exists()
