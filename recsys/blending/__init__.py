@@ -1,1 +1,1 @@
-"""Stacking members' answers into one, for each objective."""
+"""Blends, which combine the members' answers into one: `ranking` makes lists, and `rating` predicts ratings."""

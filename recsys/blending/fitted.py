@@ -1,13 +1,14 @@
-"""Members that were fitted on the same rows: what a blend consults, in training and in scoring alike."""
+"""What both blends are given: members that were fitted on the same rows and, in training, events held out from them."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 from scipy import sparse
 
-from recsys.arrays import Array, Arrays
+from recsys.arrays import Arrays, Indices, Mask
 from recsys.core.events import Events
 from recsys.core.feedback import is_rejected, split_feedback
 from recsys.kernels.grouping import distinct
@@ -17,15 +18,25 @@ from recsys.members.inputs import Pairs, Query, Training, liked
 
 @dataclass(frozen=True)
 class FittedMembers:
+    """Members by name, the rows that they were all fitted on, and the statistics that blends derive from those rows."""
+
     training: Training
     members: dict[str, Member]
     derived: dict[str, Arrays] = field(default_factory=dict)
 
     def derive(self, name: str, compute: Callable[[Training], Arrays]) -> Arrays:
-        """Statistics of the fit rows. They are computed once and stored with the model, so that it loads quickly."""
+        """The named statistics of the fit rows, which are computed once.
+
+        A blend's `prepare` derives all that it reads. A model is assembled and stored with them, so it loads quickly
+        and derives nothing as it serves. An array with a row for each user must be named `users.*`, for erasure.
+        """
         if name not in self.derived:
             self.derived[name] = compute(self.training)
         return self.derived[name]
+
+    def only(self, names: Iterable[str]) -> Self:
+        """Some of the members. The derived statistics are shared."""
+        return replace(self, members={name: self.members[name] for name in names})
 
     def rater(self, name: str) -> Rater:
         method = self.members[name].method
@@ -35,38 +46,44 @@ class FittedMembers:
 
 @dataclass(frozen=True)
 class Holdout:
-    """A panel, and events that it was not fitted on."""
+    """Fitted members, and events that they were not fitted on."""
 
     fitted: FittedMembers
     events: Events
 
     @cached_property
     def rated(self) -> Events:
-        """The ratings to predict."""
+        """The events that have a rating to predict."""
         return self.events[self.events.rated]
 
     def rating_pairs(self) -> tuple[Query, Pairs]:
-        """What to ask for `rated`, in its order."""
+        """The query and the pairs that ask for the ratings of `rated`, in its order."""
         training = self.fitted.training
         users, rows = distinct(self.rated.user, training.n_users)
         return training.query(users), Pairs(rows, self.rated.item, self.rated.time)
 
     @cached_property
-    def relevant(self) -> tuple[Array, sparse.csr_array]:
-        """The users who went on to like something, and a row of ones for each at the items that they liked.
+    def relevant(self) -> tuple[Indices, sparse.csr_array]:
+        """The users who went on to like something, and a row for each with ones at their relevant items.
 
         Items that the user had already seen count only if lists may repeat them. Items that the user disliked or
         returned in full, before the cut or in the hold-out, never count.
         """
         training = self.fitted.training
-        answers, rejected = split_feedback(self.events, training.n_users, training.n_items)
-        hits = answers[liked(answers.rating, training.scale)]
+        events, rejected = split_feedback(self.events, training.n_users, training.n_items)
+        likes = events[liked(events.rating, training.scale)]
         for matrix in (rejected, training.rejected):
             if matrix is not None:
-                hits = hits[~is_rejected(matrix, hits.user, hits.item)]
-        users, rows = distinct(hits.user, training.n_users)
-        items = sparse.csr_array((np.ones(len(hits), bool), (rows, hits.item)), (len(users), training.n_items))
+                likes = likes[~is_rejected(matrix, likes.user, likes.item)]
+        users, rows = distinct(likes.user, training.n_users)
+        items = sparse.csr_array((np.ones(len(likes), bool), (rows, likes.item)), (len(users), training.n_items))
         if not training.repeats:
-            items = items > training.history.take(users).matrix().astype(bool)
-        kept = np.flatnonzero(np.diff(items.indptr))
+            seen = training.history.take(users).matrix().astype(bool)
+            items = items > seen  # liked and not seen; `~seen` would not be sparse
+        kept = np.flatnonzero(nonempty_rows(items))
         return users[kept], items[kept].astype(np.float32).sorted_indices()
+
+
+def nonempty_rows(matrix: sparse.csr_array) -> Mask:
+    """The rows that have an entry, such as the users or items that have any feature."""
+    return np.diff(matrix.indptr) > 0

@@ -1,49 +1,60 @@
-"""What the blends give back."""
+"""What the blends answer with, predicted ratings and ranked lists, and the names under which answers are reported."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
 
-from recsys.arrays import Array
+from recsys.arrays import Floats, Indices, Mask, offsets
 
 BLEND = "blend"
-BIASES = "biases"  # the reference for ratings: the mean plus regularised user and item biases
-TRENDING = "trending"  # the reference for lists: what most users liked lately
+BIASES = "biases"  # the baseline for ratings: the mean plus regularised user and item biases
+TRENDING = "trending"  # the baseline for lists: what most users liked lately
 
 
 class Estimates(NamedTuple):
     """Predicted ratings, each with a 90% interval."""
 
-    prediction: Array
-    lower: Array
-    upper: Array
+    prediction: Floats
+    lower: Floats
+    upper: Floats
 
 
 @dataclass(frozen=True)
 class Lists:
     """A list for each row of a query, best first. Row r has the entries `indptr[r]:indptr[r + 1]`."""
 
-    indptr: Array
-    item: Array
-    score: Array
+    indptr: Indices
+    item: Indices
+    score: Floats
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Self]) -> Self:
+        indptr = offsets(np.concatenate([np.diff(part.indptr) for part in parts]))
+        item = np.concatenate([part.item for part in parts])
+        return cls(indptr, item, np.concatenate([part.score for part in parts]))
 
     def __len__(self) -> int:
         return len(self.indptr) - 1
 
     @property
-    def row(self) -> Array:
+    def row(self) -> Indices:
+        """The row of each entry."""
         return np.repeat(np.arange(len(self)), np.diff(self.indptr))
 
     @property
-    def rank(self) -> Array:
-        """From 1."""
+    def rank(self) -> Indices:
+        """The place of each entry in its list, from 1."""
         return np.arange(1, len(self.item) + 1) - np.repeat(self.indptr[:-1], np.diff(self.indptr))
 
 
 class Limits(NamedTuple):
-    """What a list may not hold, beyond seen and rejected items."""
+    """A request's limits on what its lists may hold, beyond the seen and rejected items that they always leave out."""
 
-    allowed: Array | None = None  # a mask over item codes; by default, the items with events or features
+    allowed: Mask | None = None  # over item codes; by default, the items with events or features
     denied: sparse.csr_array | None = None  # query rows by item codes
+
+
+NO_LIMITS = Limits()

@@ -1,1 +1,1 @@
-"""The finished recommender: raw ids in, tables out."""
+"""The finished model, which takes raw ids and answers with tables. Start at recommender.py."""

@@ -1,81 +1,133 @@
-"""Allow lists, deny lists and attribute filters."""
+"""Ids as callers pass them, in lists or frames, and the allow, deny and `where` filters that are made from them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 from scipy import sparse
 
-from recsys.arrays import Array
+from recsys.arrays import Indices, Mask
 from recsys.core.ids import Vocabulary, as_ids
 from recsys.errors import RecsysError
-from recsys.model.catalogue import Catalogue, Where
-from recsys.model.tables import Ids, as_series, id_column
+from recsys.model.folder import Catalogue
+
+Ids: TypeAlias = pd.DataFrame | Iterable[Any] | str | int
+Where: TypeAlias = Mapping[str, Any]
+
+_NO_DENIALS = pd.DataFrame({"user_id": [], "item_id": []}, dtype="str")
+
+
+def as_series(values: Any) -> pd.Series:
+    """One value, or several. A plain list keeps its objects, since pandas would round large integers beside a float."""
+    if isinstance(values, pd.Series):
+        return values
+    if isinstance(values, np.ndarray | pd.Index):
+        return pd.Series(values)
+    return pd.Series(list(values) if pd.api.types.is_list_like(values) else [values], dtype=object)
+
+
+def column(frame: pd.DataFrame, name: str, table: str) -> pd.Series:
+    """A column that the frame must have. Messages call the frame `table`."""
+    if not isinstance(frame, pd.DataFrame):
+        raise RecsysError(f"The {table} must be a DataFrame with a {name} column, not a {type(frame).__name__}.")
+    if name not in frame:
+        found = ", ".join(map(str, frame.columns)) or "none"
+        raise RecsysError(f"There is no {name} column in the {table}, whose columns are: {found}. Rename or add one.")
+    return frame[name]
+
+
+def id_column(ids: Ids, name: str, table: str) -> pd.Series:
+    """The ids of a plain list, or of a frame's column."""
+    return column(ids, name, table) if isinstance(ids, pd.DataFrame) else as_series(ids)
 
 
 def parse_where(conditions: Iterable[str]) -> dict[str, list[str]]:
-    """Values of one column are alternatives, and every column must match."""
+    """Turn `COLUMN=VALUE` texts into a `where` argument. Raises RecsysError for a text of another form."""
     where: dict[str, list[str]] = {}
     for condition in conditions:
-        column, equals, value = condition.partition("=")
-        if not (column and equals):
+        name, equals, value = condition.partition("=")
+        if not (name and equals):
             raise RecsysError(f"A `where` filter has the form COLUMN=VALUE, such as genres=Comedy, not {condition!r}.")
-        where.setdefault(column, []).append(value)
+        where.setdefault(name, []).append(value)
     return where
 
 
 @dataclass(frozen=True)
 class Filters:
-    catalogue: Catalogue
-    allowed: Array  # a mask over item codes
+    """The `allow`, `deny` and `where` of one call, checked against the catalogue."""
+
+    items: Vocabulary
+    allowed: Mask  # over item codes
     denials: pd.DataFrame  # user_id and item_id as text; a user with no item gets no list
 
     @classmethod
     def of(cls, catalogue: Catalogue, allow: Ids | None, deny: Ids | None, where: Where | None) -> Self:
-        masks = [catalogue.having(name, values) for name, values in (where or {}).items()]
-        masks.append(np.arange(catalogue.items.size) != catalogue.items.unknown)
+        items = catalogue.items
+        allowed = np.arange(items.size) != items.unknown
+        for name, values in (where or {}).items():
+            allowed &= _having(catalogue, name, values)
         if allow is not None:
-            masks.append(_allow_mask(catalogue, allow))
-        if not np.all(masks, axis=0).any():
+            allowed &= _allowed(items, allow)
+        if not allowed.any():
             raise RecsysError("No item passes the allow list and every `where` filter at once. Loosen one of them.")
         denials = _NO_DENIALS if deny is None else _denials(deny)
         if len(denials):
-            for_all = denials["user_id"].isna()
-            masks.append(~catalogue.among(denials["item_id"][for_all]))
-            denials = denials[~for_all]
-        return cls(catalogue, np.all(masks, axis=0), denials)
+            for_everyone = denials["user_id"].isna()
+            allowed[items.encode(denials["item_id"][for_everyone])] = False
+            denials = denials[~for_everyone]
+        return cls(items, allowed, denials)
 
-    def served(self, users: Vocabulary) -> Array:
-        """The places of the users who may have a list."""
-        mask = np.ones(users.size, bool)
+    def served_users(self, users: Vocabulary) -> Indices:
+        """The places of those of these users who may have a list."""
+        served = np.ones(users.size, bool)
         if len(self.denials):
-            mask[users.encode(self.denials["user_id"][self.denials["item_id"].isna()])] = False
-        return np.flatnonzero(mask[:-1])
+            served[users.encode(self.denials["user_id"][self.denials["item_id"].isna()])] = False
+        return np.flatnonzero(served[: len(users)])
 
-    def denied(self, users: Vocabulary) -> sparse.csr_array | None:
-        """These users by item codes."""
+    def denied_pairs(self, users: Vocabulary) -> sparse.csr_array | None:
+        """The items that are denied to single users, as a matrix of these users by item codes."""
         if not len(self.denials):
             return None
-        items = self.catalogue.items
-        pairs = users.encode(self.denials["user_id"]), items.encode(self.denials["item_id"])
-        return sparse.csr_array((np.ones(len(self.denials), bool), pairs), (users.size, items.size))
+        pairs = users.encode(self.denials["user_id"]), self.items.encode(self.denials["item_id"])
+        return sparse.csr_array((np.ones(len(self.denials), bool), pairs), (users.size, self.items.size))
 
 
-_NO_DENIALS = pd.DataFrame({"user_id": [], "item_id": []}, dtype="str")
+def _having(catalogue: Catalogue, name: str, values: Any) -> Mask:
+    """The items whose attribute is, or lists, any of the values."""
+    names = [] if catalogue.attributes is None else catalogue.attributes.column_names
+    if catalogue.attributes is None or name not in names:
+        remedy = f"Choose from {', '.join(names)}" if names else "Retrain with --item-features to filter by them"
+        raise RecsysError(f"The items have no attribute {name!r}. {remedy}.")
+    cells, owners = catalogue.attributes[name].combine_chunks(), np.arange(len(catalogue.items))
+    if isinstance(cells, pa.ListArray | pa.LargeListArray):
+        cells, owners = cells.flatten(), cells.value_parent_indices().to_numpy()
+    sought = as_ids(as_series(values)).cast(cells.type)
+    if not len(sought):
+        raise RecsysError(f"The filter on {name} lists no value. Give at least one, or leave the filter out.")
+    if absent := sought.filter(pc.invert(pc.is_in(sought, cells))).to_pylist():
+        usual = ", ".join(map(repr, cells.to_pandas().value_counts().index[:8]))
+        raise RecsysError(f"No item has {name} = {absent[0]!r}. Its most usual values are {usual}.")
+    mask = np.zeros(catalogue.items.size, bool)
+    mask[owners[pc.is_in(cells, sought).to_numpy(zero_copy_only=False)]] = True
+    return mask
 
 
-def _allow_mask(catalogue: Catalogue, allow: Ids) -> Array:
+def _allowed(items: Vocabulary, allow: Ids) -> Mask:
     if isinstance(allow, pd.DataFrame) and "user_id" in allow:
         raise RecsysError("An allow list holds for every user, so it takes an item_id column and no user_id column.")
     item_ids = id_column(allow, "item_id", "allow list")
     if item_ids.empty:
         raise RecsysError("The allow list is empty, so nothing could be listed. Add items to it, or leave it out.")
-    if not (mask := catalogue.among(item_ids)).any():
+    mask = np.zeros(items.size, bool)
+    mask[items.encode(item_ids)] = True
+    if not mask[: len(items)].any():
         raise RecsysError(
             f"The model knows no item of the allow list, which starts with '{item_ids.iloc[0]}'. "
-            f"Use the ids that it was trained on, such as '{catalogue.items.ids[0]}'."
+            f"Use the ids that it was trained on, such as '{items.ids[0]}'."
         )
     return mask
 

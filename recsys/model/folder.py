@@ -5,12 +5,13 @@ import shutil
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
-from recsys.arrays import Array, Arrays, load_arrays, save_arrays
+from recsys.arrays import Arrays, Indices, Mask, load_arrays, save_arrays
 from recsys.blending.fitted import FittedMembers
 from recsys.blending.ranking.blend import RankingBlend
 from recsys.blending.rating.blend import RatingBlend
@@ -19,9 +20,10 @@ from recsys.errors import RecsysError
 from recsys.members import build, describe
 from recsys.members.contract import Member
 from recsys.members.inputs import Training
-from recsys.model.catalogue import Catalogue
 
-FORMAT = 2  # it adds dislikes and returns, retired items, how the events were read, and intervals in whole levels
+FORMAT = (
+    2  # format 1 lacks dislikes and returns, retired items, how the events were read, and intervals in whole levels
+)
 MANIFEST = "model.json"
 USERS = "users.arrow"
 STANDBY = "standby."  # the prefix of the folder beside a model's own that stands in for it while it is rewritten
@@ -34,24 +36,43 @@ class IncompleteModelError(RecsysError):
         super().__init__(f"{folder} is not a whole model ({reason}). Check the path, or copy it again.")
 
 
+class Catalogue(NamedTuple):
+    """The items as users speak of them: by id, title and attribute."""
+
+    items: Vocabulary
+    titles: pa.Array | None  # an entry for each item id
+    attributes: pa.Table | None  # a row for each item id, as text or lists of text
+
+    def columns(self, codes: Indices, prefix: str = "") -> dict[str, pd.Series]:
+        """Output columns for these items: the id, and the title if the model has titles."""
+        titles = {} if self.titles is None else {f"{prefix}title": pd.Series(self.titles.take(codes), dtype="str")}
+        return {f"{prefix}item_id": self.items.decode(codes), **titles}
+
+
 @dataclass(frozen=True, repr=False, eq=False)
 class Stored:
-    """All that a model consists of."""
+    """The parts of a model, which can be saved and loaded. `Recommender` adds the methods that score."""
 
     users: Vocabulary
     catalogue: Catalogue
     fitted: FittedMembers
     rating: RatingBlend | None
     ranking: RankingBlend
-    about: dict[str, Any]
+    about: dict[str, Any]  # JSON, such as the metrics on the test, and how the events were read
 
     def save(self, folder: Path | str) -> None:
-        """Members and statistics are filed by number, since their names need not be valid in a path."""
+        """Write the model, which holds every user's history, to a new or empty folder.
+
+        Raises:
+            RecsysError: If the folder is in use.
+        """
         folder, fitted = Path(folder), self.fitted
         if folder.exists() and (folder.is_file() or any(folder.iterdir())):
             raise RecsysError(f"{folder} is in use, and a model is never written over. Choose a new or empty folder.")
         arrays = {"training": fitted.training.arrays(), "ranking": self.ranking.arrays}
-        arrays |= {"rating": self.rating.arrays} if self.rating else {}
+        if self.rating:
+            arrays["rating"] = self.rating.arrays
+        # Members and statistics are filed by number, since their names need not be valid in a path.
         arrays |= {f"members/{n}": member.state for n, member in enumerate(fitted.members.values())}
         arrays |= {f"derived/{n}": statistics for n, statistics in enumerate(fitted.derived.values())}
         for name, part in arrays.items():
@@ -78,7 +99,7 @@ class Stored:
         name = given.name.removeprefix(STANDBY)
         own, standby = given.parent / name, given.parent / f"{STANDBY}{name}"
         while True:
-            before = _manifests(own, standby)
+            before = _manifests(own, standby)  # if they change during the read, it may have mixed two models
             try:
                 model = cls._read(standby if standby in before else own)
             except RecsysError:
@@ -92,14 +113,16 @@ class Stored:
     def _read(cls, folder: Path) -> Self:
         manifest = _load_manifest(folder)
         try:
-            rating = manifest["rating"] and RatingBlend.from_stored(manifest["rating"], load_arrays(folder / "rating"))
-            ranking = RankingBlend(manifest["ranking"], load_arrays(folder / "ranking"))
+            rating = None
+            if manifest["rating"]:
+                rating = RatingBlend.from_stored(manifest["rating"], load_arrays(folder / "rating"))
+            ranking = RankingBlend.from_stored(manifest["ranking"], load_arrays(folder / "ranking"))
             return cls(*_load_text(folder), _load_members(folder, manifest), rating, ranking, manifest["about"])
         except (OSError, ValueError, KeyError) as error:
             raise IncompleteModelError(folder, error) from error
 
 
-def copy_without_users(source: Path, destination: Path, erased: Array) -> None:
+def copy_without_users(source: Path, destination: Path, erased: Mask) -> None:
     """Copy a stored model, less some users' ids and all their rows. The other users get new codes.
 
     The copy has the format and the files of the original, so the code that was packaged with it still reads it.
@@ -112,7 +135,8 @@ def copy_without_users(source: Path, destination: Path, erased: Array) -> None:
     Raises:
         RecsysError: If the source is not a whole model, or this recsys cannot read it.
     """
-    manifest, kept = _load_manifest(source), np.flatnonzero(np.append(~erased, True))  # the stranger's code is last
+    manifest = _load_manifest(source)
+    kept = np.flatnonzero(np.append(~erased, True))  # the last code is that of unknown ids
     stored = load_arrays(source / "training")
     training = Training.from_arrays(stored).take_users(kept).arrays()
     save_arrays(destination / "training", {name: training[name] for name in stored})
@@ -137,13 +161,13 @@ def user_ids(file: Path) -> pa.Array:
         raise IncompleteModelError(file.parent, error) from error
 
 
-def _take_users(statistics: Arrays, users: Array) -> Arrays:
+def _take_users(statistics: Arrays, users: Indices) -> Arrays:
     """Of the derived statistics, those that have a row for each user are named `users.*`."""
     return {name: array[users] if name.startswith("users.") else array for name, array in statistics.items()}
 
 
 def _save_manifest(folder: Path, manifest: dict[str, Any]) -> None:
-    """It is written last, so that a folder whose saving was cut short is not taken for a model."""
+    """Write the manifest. It comes last, so that a folder whose saving was cut short is not taken for a model."""
     files = {path.relative_to(folder).as_posix(): path.stat().st_size for path in sorted(folder.rglob("*.*"))}
     (folder / MANIFEST).write_text(json.dumps(manifest | {"files": files}, indent=1), encoding="utf-8")
 
@@ -185,10 +209,10 @@ def _load_members(folder: Path, manifest: dict[str, Any]) -> FittedMembers:
 
 def _save_text(folder: Path, users: Vocabulary, catalogue: Catalogue) -> None:
     titles = {} if catalogue.titles is None else {"title": catalogue.titles}
-    tables = {"users": pa.table({"id": users.ids}), "items": pa.table({"id": catalogue.items.ids, **titles})}
-    tables |= {} if catalogue.attributes is None else {"attributes": catalogue.attributes}
-    for name, table in tables.items():
-        _save_table(folder / f"{name}.arrow", table)
+    _save_table(folder / USERS, pa.table({"id": users.ids}))
+    _save_table(folder / "items.arrow", pa.table({"id": catalogue.items.ids, **titles}))
+    if catalogue.attributes is not None:
+        _save_table(folder / "attributes.arrow", catalogue.attributes)
 
 
 def _save_table(path: Path, table: pa.Table) -> None:

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 from functools import cached_property, partial
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
-from recsys.arrays import Array
+from recsys.arrays import Indices
 from recsys.blending.fitted import FittedMembers
 from recsys.blending.ranking.blend import RankingBlend
 from recsys.blending.rating.blend import RatingBlend
@@ -16,29 +16,28 @@ from recsys.core.dataset import Dataset
 from recsys.core.ids import Vocabulary, as_ids
 from recsys.core.results import Limits
 from recsys.data.history import history_settings
+from recsys.data.io.times import as_seconds
 from recsys.data.settings import InputSettings
 from recsys.errors import RecsysError
-from recsys.kernels.grouping import distinct
 from recsys.kernels.parallel import in_parallel
-from recsys.members.inputs import Pairs, Query
-from recsys.model.audience import Audience
-from recsys.model.basis import Basis
-from recsys.model.catalogue import Catalogue, Where
-from recsys.model.explanation import contributions
-from recsys.model.filters import Filters
-from recsys.model.folder import Stored
-from recsys.model.related import Related
-from recsys.model.tables import Ids, as_series, column, id_column, seconds
+from recsys.members.inputs import Pairs
+from recsys.model.explanation import Basis, contributions
+from recsys.model.filters import Filters, Ids, Where, as_series, column, id_column
+from recsys.model.folder import Catalogue, Stored
+from recsys.model.related import RelatedItems
+from recsys.model.users import UserResolver
 
 BATCH_LISTS = 8192
 BATCH_ROWS = 1_000_000
-BATCH_PAIRS = 16_000_000  # of items
+BATCH_ITEM_PAIRS = 16_000_000
 
 
 class Recommender(Stored):
-    """`history` is a frame of events newer than the model: its columns mean what they do in a file of events.
+    """A trained model, from `recsys.fit` or `Recommender.load`.
 
-    `allow` and `deny` are frames or plain lists of items, and `where` maps an item attribute to one or more values.
+    Ids may have any type: `"42"`, `42` and `42.0` are one id. Several ids are passed as a plain list, or as a frame
+    with a `user_id` or `item_id` column. A `history` is a frame of events newer than the model, of known or new users,
+    whose columns mean what they do in a file of events. It shapes that one answer, and the model does not change.
     """
 
     @classmethod
@@ -50,6 +49,10 @@ class Recommender(Stored):
         ranking: RankingBlend,
         about: dict[str, Any],
     ) -> Self:
+        """A complete model from the dataset's ids, the blends, their fitted members, and JSON to store as `about`."""
+        ranking.prepare(fitted)
+        if rating:
+            rating.prepare(fitted)
         catalogue = Catalogue(dataset.items, dataset.titles, dataset.attributes)
         return cls(dataset.users, catalogue, fitted, rating, ranking, about | {"input": dataset.conventions})
 
@@ -60,38 +63,6 @@ class Recommender(Stored):
     def items(self) -> Vocabulary:
         return self.catalogue.items
 
-    def titles(self, item_ids: Ids) -> pd.Series | None:
-        """A title for each id, missing where it has none; None if the model has no titles."""
-        return self.catalogue.titles_of(id_column(item_ids, "item_id", "items"))
-
-    def everyone(self, history: pd.DataFrame | None = None) -> pd.Series:
-        """The ids of all users who have events or features, and of the new ones in `history`."""
-        return pd.Series(self._audience(history).everyone()[0], dtype="str", name="user_id")
-
-    def save(self, folder: Path | str) -> None:
-        """Asking about the least and the most active user makes the blends derive their statistics, to be stored."""
-        users = self.everyone()
-        sizes = self.fitted.training.history.sizes[self.users.encode(users)]
-        users = users.iloc[[sizes.argmin(), sizes.argmax()]]
-        self.recommend(users)
-        if self.rating:
-            self.predict(pd.DataFrame({"user_id": users, "item_id": self.items.ids[0].as_py()}))
-        super().save(folder)
-
-    def predict(self, pairs: pd.DataFrame, history: pd.DataFrame | None = None) -> pd.DataFrame:
-        """user_id, item_id, prediction, lower, upper and basis, with the order, index and ids of `pairs`."""
-        if self.rating is None:
-            raise RecsysError("This model was trained without ratings, so it cannot predict one. Use recommend.")
-        user_ids, item_ids = column(pairs, "user_id", "pairs"), column(pairs, "item_id", "pairs")
-        audience = self._audience(history)
-        encoders = partial(audience.encode, user_ids), partial(self.items.encode, item_ids)
-        user, item = in_parallel(lambda start, _stop: encoders[start](), len(encoders), grain=1)  # a thread each
-        query, row = self._rows(audience, user)
-        estimates = self.rating.predict(self.fitted, query, Pairs(row, item, self._moments(pairs)))
-        basis = self._basis.phrases(audience, user, item)
-        columns = {"user_id": user_ids, "item_id": item_ids, **estimates._asdict(), "basis": basis}
-        return pd.DataFrame(columns, pairs.index, copy=False)
-
     def recommend(
         self,
         users: Ids | None = None,
@@ -101,7 +72,24 @@ class Recommender(Stored):
         deny: Ids | None = None,
         where: Where | None = None,
     ) -> pd.DataFrame:
-        """user_id, rank, item_id and score: a list for each distinct user, by default for everyone."""
+        """Make a list of the best items for each distinct user.
+
+        Args:
+            users: By default, `everyone`. A user of whom nothing is known gets what is trending.
+            k: The length of a list. One is shorter only if fewer items are eligible.
+            history: Events newer than the model.
+            allow: The only items that may be listed.
+            deny: Items that may not be. In a frame, a row with a `user_id` too bars the item for that user alone, and
+                a row with only a `user_id` gives that user no list.
+            where: For each item attribute, the value or values of which a listed item must have one.
+
+        Returns:
+            The columns user_id, rank (from 1), item_id and score. Scores compare only within one list.
+
+        Raises:
+            RecsysError: If `k` is not a whole number from 1 up, a frame lacks a column, `history` cannot be read,
+                `where` names an unknown attribute or value, or no known item passes `allow` and `where`.
+        """
         return pd.concat(self.recommend_batches(users, k, history, allow, deny, where), ignore_index=True)
 
     def recommend_batches(
@@ -113,23 +101,55 @@ class Recommender(Stored):
         deny: Ids | None = None,
         where: Where | None = None,
     ) -> Iterator[pd.DataFrame]:
-        """`recommend` in bounded memory, as one or more frames of whole lists."""
-        k, audience, filters = self._length(k), self._audience(history), Filters.of(self.catalogue, allow, deny, where)
+        """`recommend` in bounded memory, as one or more frames of whole lists. Its errors come before any frame."""
+        k = self._list_length(k)
+        resolver = self._resolver(history)
+        filters = Filters.of(self.catalogue, allow, deny, where)
         if users is None:
-            ids, codes = audience.everyone()
+            ids, codes = resolver.everyone()
         else:
             ids = as_ids(id_column(users, "user_id", "users")).drop_null().unique()
-            codes = audience.encode(pd.Series(ids, dtype="str"))
+            codes = resolver.encode(pd.Series(ids, dtype="str"))
         asked = Vocabulary(ids)
-        denied = filters.denied(asked)
+        denied = filters.denied_pairs(asked)
 
-        def answer(rows: Array) -> pd.DataFrame:
+        def answer(rows: Indices) -> pd.DataFrame:
             limits = Limits(filters.allowed, None if denied is None else denied[rows])
-            lists = self.ranking.top(self.fitted, audience.query(codes[rows]), k, limits)
+            lists = self.ranking.top(self.fitted, resolver.query(codes[rows]), k, limits)
             columns = {"user_id": asked.decode(rows[lists.row]), "rank": lists.rank}
             return pd.DataFrame({**columns, "item_id": self.items.decode(lists.item), "score": lists.score})
 
-        return map(answer, _batches(filters.served(asked), min(BATCH_LISTS, BATCH_ROWS // k)))
+        return map(answer, _batches(filters.served_users(asked), min(BATCH_LISTS, BATCH_ROWS // k)))
+
+    def predict(self, pairs: pd.DataFrame, history: pd.DataFrame | None = None) -> pd.DataFrame:
+        """Predict the rating that each user would give each item, whether or not the model knows them.
+
+        Args:
+            pairs: The columns user_id, item_id and optionally timestamp, which by default is the end of training.
+            history: Events newer than the model.
+
+        Returns:
+            The index, user_id and item_id of `pairs`, with prediction, lower and upper (a 90% interval), and basis
+            (what the prediction rests on, such as "personal" or "unknown user").
+
+        Raises:
+            RecsysError: If the model has no ratings, `pairs` lacks a column, or `history` cannot be read.
+        """
+        if self.rating is None:
+            raise RecsysError("This model was trained without ratings, so it cannot predict one. Use recommend.")
+        user_ids, item_ids = column(pairs, "user_id", "pairs"), column(pairs, "item_id", "pairs")
+        resolver = self._resolver(history)
+        encoders = partial(resolver.encode, user_ids), partial(self.items.encode, item_ids)
+        user, item = in_parallel(lambda start, _stop: encoders[start](), len(encoders), grain=1)  # a thread each
+        query, row = resolver.query_and_rows(user)
+        if query.timed and "timestamp" in pairs:
+            time = np.nan_to_num(as_seconds(pairs["timestamp"]), nan=query.now)
+        else:
+            time = np.full(len(pairs), query.now)
+        estimates = self.rating.predict(self.fitted, query, Pairs(row, item, time))
+        basis = self._basis.phrases(resolver, user, item)
+        columns = {"user_id": user_ids, "item_id": item_ids, **estimates._asdict(), "basis": basis}
+        return pd.DataFrame(columns, pairs.index, copy=False)
 
     def similar(
         self,
@@ -139,7 +159,17 @@ class Recommender(Stored):
         deny: Ids | None = None,
         where: Where | None = None,
     ) -> pd.DataFrame:
-        """item_id, rank, similar_item_id, score and basis, with titles if known; by default for every item."""
+        """List the items that are most related to each of `items`, by default to every item.
+
+        `k`, `allow`, `deny` and `where` are those of `recommend`.
+
+        Returns:
+            The columns item_id, rank, similar_item_id, score and basis ("taken together", "features" or "trending"),
+            with title and similar_title if the model has titles.
+
+        Raises:
+            RecsysError: If an item is unknown, or `recommend` would refuse `k` or a filter.
+        """
         return pd.concat(self.similar_batches(items, k, allow, deny, where), ignore_index=True)
 
     def similar_batches(
@@ -150,33 +180,53 @@ class Recommender(Stored):
         deny: Ids | None = None,
         where: Where | None = None,
     ) -> Iterator[pd.DataFrame]:
-        """`similar` in bounded memory, as one or more frames of whole lists."""
-        k, allowed = self._length(k), Filters.of(self.catalogue, allow, deny, where).allowed
-        codes = np.flatnonzero(self._related.known) if items is None else pd.unique(self._known_items(items))
+        """`similar` in bounded memory, as one or more frames of whole lists. Its errors come before any frame."""
+        k = self._list_length(k)
+        allowed = Filters.of(self.catalogue, allow, deny, where).allowed
+        codes = np.arange(len(self.items)) if items is None else pd.unique(self._known_items(items))
 
-        def answer(batch: Array) -> pd.DataFrame:
+        def answer(batch: Indices) -> pd.DataFrame:
             lists, sources = self._related.lists(batch, k, allowed)
-            asked, found = self.catalogue.describe(batch[lists.row]), self.catalogue.describe(lists.item, "similar_")
+            asked, found = self.catalogue.columns(batch[lists.row]), self.catalogue.columns(lists.item, "similar_")
             return pd.DataFrame({**asked, "rank": lists.rank, **found, "score": lists.score, "basis": sources})
 
-        return map(answer, _batches(codes, min(BATCH_ROWS // k, BATCH_PAIRS // len(self.items))))
+        return map(answer, _batches(codes, min(BATCH_ROWS // k, BATCH_ITEM_PAIRS // len(self.items))))
 
     def explain(self, user: object, item: object, history: pd.DataFrame | None = None, k: int = 10) -> pd.DataFrame:
-        """Up to k of the user's events that led to the item: what each was, and its `contribution` to the score.
+        """Find up to `k` of the user's events, in training or in `history`, that raise the item's score most.
 
-        The frame is empty if none did, as for an item that is listed only because it is trending.
+        Returns:
+            The columns item_id; title, rating and timestamp if the model has them; and contribution, which is what
+            the score loses without the event. It is empty for an item that is listed only because it is trending.
+
+        Raises:
+            RecsysError: If the user has no events, the item is unknown, or `recommend` would refuse `k` or `history`.
         """
-        audience = self._audience(history)
-        query = audience.query(audience.encode(as_series([user])))
-        if not len(events := query.history):
+        resolver = self._resolver(history)
+        query = resolver.query(resolver.encode(as_series([user])))
+        events = query.history
+        if not len(events):
             raise RecsysError(f"The model has no events of the user '{user}'. Check the id, or pass their history.")
-        entries, effects = contributions(self.ranking, self.fitted, self._related, query, self._known_items([item])[0])
-        columns: dict[str, Any] = self.catalogue.describe(events.item[entries])
+        entries, effects = contributions(self.ranking, self._related, query, self._known_items([item])[0])
+        columns: dict[str, Any] = self.catalogue.columns(events.item[entries])
         if query.scale:
             columns["rating"] = events.rating[entries]
-        if self.fitted.training.timed:
+        if query.timed:
             columns["timestamp"] = pd.to_datetime(events.time[entries].round(), unit="s")
-        return pd.DataFrame({**columns, "contribution": effects}).head(self._length(k))
+        return pd.DataFrame({**columns, "contribution": effects}).head(self._list_length(k))
+
+    def everyone(self, history: pd.DataFrame | None = None) -> pd.Series:
+        """The ids, as text, of all users who have events or features, and of the new ones in `history`."""
+        return pd.Series(self._resolver(history).everyone()[0], dtype="str", name="user_id")
+
+    def titles(self, item_ids: Ids) -> pd.Series | None:
+        """A title for each id, missing where it is unknown or has none; None if the model has no titles."""
+        ids = id_column(item_ids, "item_id", "items")
+        if self.catalogue.titles is None:
+            return None
+        codes = self.items.encode(ids)
+        titles = self.catalogue.titles.take(pa.array(codes, mask=codes == self.items.unknown))
+        return pd.Series(titles, ids.index, "str", "title")
 
     @cached_property
     def _basis(self) -> Basis:
@@ -188,40 +238,27 @@ class Recommender(Stored):
         return history_settings(self.about)
 
     @cached_property
-    def _related(self) -> Related:
-        return Related(self.fitted)
+    def _related(self) -> RelatedItems:
+        return RelatedItems(self.fitted)
 
-    def _known_items(self, items: Ids) -> Array:
+    def _resolver(self, history: pd.DataFrame | None) -> UserResolver:
+        return UserResolver.of(self.fitted.training, self.users, self.items, history, self._history_settings)
+
+    def _known_items(self, items: Ids) -> Indices:
         item_ids = id_column(items, "item_id", "items")
         codes = self.items.encode(item_ids)
-        if len(unknown := item_ids[~self._related.known[codes]]):
+        unknown = item_ids[codes == self.items.unknown]
+        if len(unknown):
             raise RecsysError(
                 f"The model has no events or features of the item '{unknown.iloc[0]}'. Check the id, or retrain."
             )
         return codes
 
-    def _audience(self, history: pd.DataFrame | None) -> Audience:
-        return Audience.of(self.fitted.training, self.users, self.items, history, self._history_settings)
-
-    def _length(self, k: int) -> int:
+    def _list_length(self, k: int) -> int:
         if not isinstance(k, int | np.integer) or k < 1:
             raise RecsysError(f"k is the length of a list, so it must be a whole number from 1 up, not {k!r}.")
         return min(int(k), len(self.items))
 
-    def _moments(self, pairs: pd.DataFrame) -> Array:
-        training = self.fitted.training
-        if training.timed and "timestamp" in pairs:
-            return np.nan_to_num(seconds(pairs), nan=training.now)
-        return np.full(len(pairs), training.now)
 
-    def _rows(self, audience: Audience, user: Array) -> tuple[Query, Array]:
-        """A query that has these users, and their rows in it. Asking about most users copies no history."""
-        codes, row = distinct(user, audience.size)
-        as_trained = not len(audience.fresh) and not len(audience.newcomers)
-        if as_trained and 2 * len(codes) > audience.size:
-            return self.fitted.training.everyone, user
-        return audience.query(codes), row
-
-
-def _batches(rows: Array, size: int) -> list[Array]:
+def _batches(rows: Indices, size: int) -> list[Indices]:
     return np.array_split(rows, len(rows) // (size + 1) + 1)

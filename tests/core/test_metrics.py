@@ -16,13 +16,13 @@ def lists_of(rows):
     return Lists(offsets([len(row) for row in rows]), items, np.zeros(len(items)))
 
 
-def wanted_of(rows):
+def relevant_of(rows):
     return sparse.csr_array(np.array([[item in row for item in range(8)] for row in rows], np.float32))
 
 
-# Hits at ranks 1 and 3 of five wanted; a short list with its one hit second; no list; a hit just past k.
+# Hits at ranks 1 and 3 of five relevant; a short list with its one hit second; no list; a hit just past k.
 LISTS = lists_of([[0, 7, 1], [2, 5], [], [0, 1, 2, 3]])
-WANTED = wanted_of([{0, 1, 2, 3, 4}, {5}, {1}, {3}])
+RELEVANT = relevant_of([{0, 1, 2, 3, 4}, {5}, {1}, {3}])
 
 
 @pytest.mark.parametrize(
@@ -36,8 +36,8 @@ WANTED = wanted_of([{0, 1, 2, 3, 4}, {5}, {1}, {3}])
     ],
 )
 def test_list_metrics_match_a_worked_case(metric, expected):
-    assert metric(LISTS, WANTED, 3) == pytest.approx(expected)
-    assert metric(lists_of([[], [1]]), wanted_of([{1}, set()]), 3).tolist() == [0, 0]
+    assert metric(LISTS, RELEVANT, 3) == pytest.approx(expected)
+    assert metric(lists_of([[], [1]]), relevant_of([{1}, set()]), 3).tolist() == [0, 0]
 
 
 def test_errors_match_a_worked_case():
@@ -63,4 +63,4 @@ def test_ndcg_equals_its_definition(users, k):
         for listed, liked in users
     ]
     listed, liked = zip(*users, strict=True)
-    assert metrics.ndcg(lists_of(listed), wanted_of(liked), k) == pytest.approx(expected)
+    assert metrics.ndcg(lists_of(listed), relevant_of(liked), k) == pytest.approx(expected)

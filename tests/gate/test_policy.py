@@ -7,7 +7,7 @@ from planted import SEED, START, dataset_of, planted, training_of
 
 from benchmarks.shop import Shop
 from recsys.blending.fitted import FittedMembers
-from recsys.blending.ranking.filling import Filling
+from recsys.blending.ranking.backfill import ListBuilder
 from recsys.config import GateSettings
 from recsys.core.events import DAY
 from recsys.core.ids import Vocabulary
@@ -292,10 +292,10 @@ def test_a_refit_that_lost_what_it_should_carry_over_is_refused(full):
 def test_a_refit_whose_lists_are_short_or_all_alike_is_refused(monkeypatch):
     challenger = challenger_of(planted(users=1200, items=240, tastes=12, rated=False), ["ease"], "random")
     model = challenger.refitted
-    trending = replace(model.ranking, summary=model.ranking.summary | {"linear": {}, "leader": TRENDING})
+    trending = replace(model.ranking, warm=replace(model.ranking.warm, linear={}, leader=TRENDING))
     alike = verdict_on(challenger._replace(refitted=replace(model, ranking=trending)))
     assert any("too few" in line for line in alike.evidence)
-    monkeypatch.setattr(Filling, "add", lambda *_, **__: None)
+    monkeypatch.setattr(ListBuilder, "extend", lambda *_, **__: None)
     assert "lists are not full" in verdict_on(challenger).headline
 
 

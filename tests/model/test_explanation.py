@@ -4,7 +4,7 @@ from planted import dataset_of
 from shop import events_of, model_of, pairs, shop, shop_data, tastes
 
 from recsys.errors import RecsysError
-from recsys.model.explanation import _suspects
+from recsys.model.explanation import _entries_to_try
 
 
 def test_the_events_named_are_the_user_s_own_and_share_the_item_s_taste():
@@ -37,11 +37,12 @@ def test_an_item_with_no_events_is_explained_by_those_with_its_features():
 
 def test_of_a_long_history_the_newest_and_the_closest_related_events_are_tried():
     closeness = np.r_[0, np.linspace(1, 0.1, 1000), 0]
-    assert sorted(_suspects(closeness)) == [*range(1, 121), *range(971, 1001)]
+    assert sorted(_entries_to_try(closeness)) == [*range(1, 121), *range(971, 1001)]
 
 
 def test_no_event_explains_what_is_merely_trending():
-    assert model_of(dataset_of(np.arange(60) // 3, np.arange(60) % 7), []).explain("u0", "i5").empty
+    ratings_only = dataset_of(np.arange(60) // 3, np.arange(60) % 7, np.arange(60) % 5 + 1)
+    assert model_of(ratings_only, ["baseline"]).explain("u0", "i5").empty
 
 
 def test_a_user_with_no_events_is_refused():

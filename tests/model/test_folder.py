@@ -4,8 +4,11 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from shop import USERS, model_of, pairs, shop, shop_data
+from planted import training_of
+from shop import USERS, pairs, shop, shop_data
 
+from recsys.blending.fitted import FittedMembers
+from recsys.blending.ranking.blend import RankingBlend
 from recsys.errors import RecsysError
 from recsys.model.recommender import Recommender
 
@@ -38,7 +41,10 @@ def test_two_loaded_versions_each_give_their_own_answers(tmp_path):
 
 
 def test_a_model_without_ratings_titles_or_members_is_stored(tmp_path):
-    model = model_of(replace(shop_data(rated=False), titles=None, attributes=None), [])
+    dataset = replace(shop_data(rated=False), titles=None, attributes=None)
+    model = Recommender.assemble(
+        dataset, FittedMembers(training_of(dataset), {}), None, RankingBlend.fit([], [], 0), {}
+    )
     model.save(tmp_path)
     pd.testing.assert_frame_equal(Recommender.load(tmp_path).recommend(), model.recommend())
 
@@ -48,13 +54,16 @@ def test_the_folder_holds_only_json_arrow_and_plain_numbers(folder):
     assert {np.load(path, allow_pickle=False).dtype.kind for path in folder.rglob("*.npy")} <= set("biuf")
 
 
-def test_a_loaded_model_derives_nothing_from_its_events_again(tmp_path):
-    replace(shop(), fitted=replace(shop().fitted, derived={})).save(tmp_path)
-    model = Recommender.load(tmp_path)
-    stored = set(model.fitted.derived)
-    answers(model)
-    assert stored
-    assert set(model.fitted.derived) == stored
+def test_neither_an_assembled_nor_a_loaded_model_derives_anything_as_it_serves(tmp_path):
+    fitted = replace(shop().fitted, derived={})
+    assembled = Recommender.assemble(shop_data(), fitted, shop().rating, shop().ranking, {})
+    derived = set(fitted.derived)
+    assert derived
+    assembled.save(tmp_path)
+    for model in assembled, Recommender.load(tmp_path):
+        assert set(model.fitted.derived) == derived
+        answers(model)
+        assert set(model.fitted.derived) == derived
 
 
 def test_a_newer_format_is_refused(folder):

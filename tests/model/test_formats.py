@@ -24,9 +24,9 @@ ARCHIVES = Path(__file__).with_name("formats")
 
 
 def answers(model):
-    """Of the whole model and of each member, as flat arrays of numbers."""
+    """The answers of the whole model and of each member, as flat arrays of numbers."""
     history = pd.DataFrame({"user_id": "new", "item_id": ["i1", "i5"], "rating": [5, 4]})
-    pairs = pd.DataFrame({"user_id": ["u0", "u7", "new", "stranger"], "item_id": "i9"})
+    pairs = pd.DataFrame({"user_id": ["u0", "u7", "new", "nobody"], "item_id": "i9"})
     found = {
         "predict": model.predict(pairs, history)[["prediction", "lower", "upper"]],
         "recommend": model.recommend(pairs["user_id"], 5, history)["score"],

@@ -98,7 +98,7 @@ def test_a_history_s_ratings_are_read_as_those_of_training_were():
     pd.testing.assert_frame_equal(coded, empty)
 
 
-def test_a_later_return_is_no_damage_to_the_refitted_model():
+def test_a_later_return_does_not_fail_the_refitted_model_s_integrity_check():
     events = purchases()
     first = events[events["user_id"] == "u3"].nsmallest(1, "timestamp")
     refund = first.assign(event="refund", timestamp=events["timestamp"].max())

@@ -120,7 +120,7 @@ def test_twenty_rows_give_finite_answers():
         assert np.isfinite(answers.select_dtypes("number")).all(axis=None)
 
 
-def test_no_question_gets_an_empty_table_with_the_usual_columns():
+def test_an_empty_request_gets_an_empty_table_with_the_usual_columns():
     assert shop().predict(pairs([], [])).shape == (0, 6)
     assert shop().recommend([]).shape == (0, 4)
     assert shop().similar([]).shape == (0, 7)

@@ -1,1 +1,1 @@
-"""The blend that orders lists."""
+"""The blend that makes lists. Start at blend.py: its stages are retrieval, features, reranker and backfill."""

@@ -1,118 +1,126 @@
-"""The blend that makes lists.
+"""The blend that makes lists: retrieve candidates → build features → rerank → backfill. `_rank` shows the stages."""
 
-A list is filled in turn with the members' candidates, in the order of a ranker that was fitted on hold-outs; with the
-best member's further items; and with what is trending. Newcomers, who have features and no events, get a ranker of
-their own, so that however many there are in the hold-outs, they do not bend the one for users with a history.
-"""
-
-import json
-import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
-from recsys.arrays import Array, Arrays, nest, unnest
+from recsys.arrays import Arrays, Floats, nest, unnest
 from recsys.blending.fitted import FittedMembers, Holdout
-from recsys.blending.ranking.balance import likely_visitors, shifts
-from recsys.blending.ranking.batch import Batch
-from recsys.blending.ranking.candidates import DEPTH, Candidates, nominate
-from recsys.blending.ranking.context import user_context
-from recsys.blending.ranking.filling import Filling, joined
-from recsys.blending.ranking.ordering import order
-from recsys.core.results import TRENDING, Limits, Lists
-from recsys.members import METHODS, method_class, method_name
-from recsys.members.inputs import Query, Training
+from recsys.blending.ranking.backfill import ListBuilder, backfill, member_lists
+from recsys.blending.ranking.examples import sample_users
+from recsys.blending.ranking.features import build_features, context_statistics, user_features
+from recsys.blending.ranking.items import ItemStatus
+from recsys.blending.ranking.reranker import Reranker, item_shifts, rerank
+from recsys.blending.ranking.retrieval import Batch, Candidates, map_batches, retrieve
+from recsys.blending.ranking.training import calibrations_to_try, fit_reranker
+from recsys.core.results import NO_LIMITS, TRENDING, Limits, Lists
+from recsys.members import METHODS, method_class
+from recsys.members.inputs import Query
 
-NO_LIMITS = Limits()
-NEWCOMERS = "newcomers"
+COLD_START = "newcomers"  # the name under which the cold-start reranker is stored
 
 
 @dataclass(frozen=True)
 class RankingBlend:
-    summary: dict[str, Any]
-    arrays: Arrays
+    """Two rerankers, fitted apart so that cold-start users, however many, do not distort the one for the others."""
+
+    warm: Reranker  # for users with a history
+    cold_start: Reranker  # for users with features and no events
 
     @classmethod
     def fit(cls, holdouts: Sequence[Holdout], names: Sequence[str], seed: int) -> Self:
-        from recsys.blending.ranking.choice import choose
-        from recsys.blending.ranking.lessons import Sample, balances
+        """Learn from the hold-outs how to combine the named members. With no hold-out, the first member leads."""
+        readers = [name for name in names if _reads_features(name, holdouts)]
+        warm, cold = sample_users(holdouts, seed, cold_start=False), sample_users(holdouts, seed, cold_start=True)
+        return cls(
+            fit_reranker(warm, names, required=readers, calibrations=calibrations_to_try(warm), seed=seed),
+            fit_reranker(cold, readers, required=readers, calibrations=[0.0], seed=seed),
+        )
 
-        methods = {name: method_name(holdouts[0].fitted.members[name].method) if holdouts else name for name in names}
-        content = [name for name in names if methods[name] in METHODS and method_class(methods[name]).reads_features]
-        samples = Sample.draw(holdouts, False, seed)
-        summary, trees = choose(samples, names, content, balances(samples), seed)
-        summary[NEWCOMERS], their_trees = choose(Sample.draw(holdouts, True, seed), content, content, [0.0], seed)
-        return cls(summary, nest("trees", trees) | nest(f"{NEWCOMERS}.trees", their_trees))
+    @classmethod
+    def from_stored(cls, summary: dict[str, Any], arrays: Arrays) -> Self:
+        """The blend that has this `summary` and these `arrays`."""
+        cold_start = Reranker.from_stored(summary[COLD_START], unnest(f"{COLD_START}.trees", arrays))
+        return cls(Reranker.from_stored(summary, unnest("trees", arrays)), cold_start)
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        """All but the trees, as JSON for the manifest, MLflow and the report."""
+        return self.warm.summary | {COLD_START: self.cold_start.summary}
+
+    @property
+    def arrays(self) -> Arrays:
+        return nest("trees", self.warm.trees) | nest(f"{COLD_START}.trees", self.cold_start.trees)
 
     @property
     def members(self) -> list[str]:
-        return list(self.summary["members"])
+        """The members that scoring needs. Those of the cold-start reranker are among them."""
+        return list(self.warm.members)
+
+    def prepare(self, fitted: FittedMembers) -> None:
+        """Derive every statistic of the fit rows that scoring reads, unless `fitted` has it already."""
+        ItemStatus.of(fitted)
+        for reranker in (self.warm, self.cold_start):
+            if reranker.linear:
+                context_statistics(fitted)
+                item_shifts(fitted, reranker)
 
     def top(self, fitted: FittedMembers, query: Query, k: int, limits: Limits = NO_LIMITS) -> Lists:
-        work = partial(self._top, k=k, shift=self._shift(fitted))
-        return joined(Batch(self._needed(fitted), query, limits).map(work, k))
+        """The best k items for each row of the query, or all that are eligible if those are fewer."""
+        self.prepare(fitted)  # a hold-out's members come unprepared, and the batches' threads share them
+        return Lists.concatenate(map_batches(partial(self._rank, k=k), fitted.only(self.members), query, k, limits))
+
+    def _rank(self, batch: Batch, k: int) -> Lists:
+        lists = ListBuilder.empty(batch.eligible, k)
+        segments = [(self.warm, batch.warm), (self.cold_start, batch.cold_start)]
+        for reranker, rows in segments:
+            if reranker.linear and lists.has_room(rows):
+                candidates = retrieve(batch, reranker.members)
+                features = build_features(batch, reranker.members, candidates)
+                scores = rerank(batch.fitted, reranker, candidates, features)
+                lists.extend(candidates.as_signal(scores, batch.fitted.training.n_items), rows)
+        leaders = [(reranker.leader, rows) for reranker, rows in segments]
+        return backfill(lists, batch, leaders, self.members)
 
     def each(self, fitted: FittedMembers, query: Query, k: int) -> dict[str, Lists]:
-        """The lists of every member that was tried, alone, and of trending."""
-        names = [*self.summary["weights"], TRENDING]
-        batches = Batch(fitted, query).map(lambda batch: [batch.alone(name, k) for name in names], k)
-        return dict(zip(names, map(joined, zip(*batches, strict=True)), strict=True))
+        """The lists that each member that was tried would give alone, and those of trending."""
+        names = [*self.warm.shares, TRENDING]
+        batches = map_batches(lambda batch: {name: member_lists(batch, name, k) for name in names}, fitted, query, k)
+        return {name: Lists.concatenate([lists[name] for lists in batches]) for name in names}
 
-    def item_scores(self, fitted: FittedMembers, query: Query, item: int) -> Array:
-        """One item's score for each row, among row 0's candidates. The other rows are that user with events removed.
+    def item_scores(self, fitted: FittedMembers, query: Query, item: int) -> Floats:
+        """One item's score for each row of a query whose row 0 is a user, and whose other rows lack an event of theirs.
 
-        They keep row 0's traits, such as activity, since those say nothing of what an event has to do with the item.
+        Every row has row 0's candidates and its user features, such as activity, since those say nothing of what an
+        event has to do with the item.
         """
         user = Batch(fitted, query.take(np.arange(1)))
-        blend = self if user.known[0] else self._newcomers
-        form = blend.summary["form"] if user.known[0] or user.newcomers[0] else TRENDING
-        items, shift = np.array([item], np.int32), blend._shift(fitted)[item]
-        own = user_context(fitted, user.query) if blend.summary["linear"] else {}
-        if blended := form != TRENDING and blend.summary["linear"]:
-            items = np.union1d(nominate(user, blend.members)[1], items)
+        if user.warm[0]:
+            reranker = self.warm
+        elif user.cold_start[0]:
+            reranker = self.cold_start
+        else:
+            return np.full(len(query), user.items.trending[item])
+        items = np.array([item], np.int32)
+        if reranker.linear:
+            items = np.union1d(retrieve(user, reranker.members).item, items)
 
-        def score(batch: Batch) -> Array:
-            asked = np.arange(len(batch.query) + 1) * len(items), np.tile(items, len(batch.query))
-            if blended:
-                traits = {name: np.repeat(value, len(batch.query)) for name, value in own.items()}
-                return blend._order(Candidates.of(batch, blend.members, *asked, traits))[asked[1] == item] + shift
-            return batch.score(form).at(*asked)
+        def score(batch: Batch) -> Floats:
+            candidates = Candidates(np.arange(len(batch) + 1) * len(items), np.tile(items, len(batch)))
+            if not reranker.linear:
+                return batch.score(reranker.leader).at(candidates.indptr, candidates.item)
+            own = user_features(context_statistics(fitted), user.query)
+            users = {name: np.repeat(value, len(batch)) for name, value in own.items()}
+            features = build_features(batch, reranker.members, candidates, users)
+            return rerank(fitted, reranker, candidates, features)[candidates.item == item]
 
-        return np.concatenate(Batch(self._needed(fitted), query).map(score, len(items)))
+        return np.concatenate(map_batches(score, fitted.only(self.members), query, len(items)))
 
-    @property
-    def _newcomers(self) -> "RankingBlend":
-        return RankingBlend(self.summary[NEWCOMERS], unnest(NEWCOMERS, self.arrays))
 
-    def _needed(self, fitted: FittedMembers) -> FittedMembers:
-        return replace(fitted, members={name: fitted.members[name] for name in self.members})
-
-    def _top(self, batch: Batch, k: int, shift: Array) -> Lists:
-        filling = Filling.empty(batch.eligible, k)
-        for blend, rows in ((self, batch.known), (self._newcomers, batch.newcomers)):
-            if blend.summary["linear"] and filling.wants(rows):
-                candidates = Candidates.nominated(batch, blend.members)
-                scores = blend._order(candidates) + (shift[candidates.item] if blend is self else 0)
-                filling.add(candidates.signal(scores, batch.fitted.training.n_items), rows)
-            batch.follow(blend.summary["leader"], filling, rows)
-        return batch.finish(filling, self.members)
-
-    def _order(self, candidates: Candidates) -> Array:
-        return order(candidates, self.summary["linear"], self.summary["columns"], unnest("trees", self.arrays))
-
-    def _shift(self, fitted: FittedMembers) -> Array:
-        """What balancing adds to each item's scores. It depends on the panel's rows, and is stored with them."""
-        if not self.summary["balance"]:
-            return np.broadcast_to(np.float32(0), fitted.training.n_items)
-
-        def compute(data: Training) -> Arrays:
-            users = Batch(self._needed(fitted), data.query(likely_visitors(data)))
-            candidates = Candidates.joined(users.map(partial(Candidates.nominated, names=self.members), DEPTH))
-            found = shifts(candidates, self._order(candidates), candidates.item, np.full(data.n_items, len(candidates)))
-            return {"shift": self.summary["balance"] * found}
-
-        ranker = json.dumps([self.summary[key] for key in ("form", "balance", "linear")], sort_keys=True)
-        return fitted.derive(f"balance_{zlib.crc32(ranker.encode())}", compute)["shift"]
+def _reads_features(name: str, holdouts: Sequence[Holdout]) -> bool:
+    if holdouts:
+        return holdouts[0].fitted.members[name].method.reads_features
+    return name in METHODS and method_class(name).reads_features  # there is no fitted member to ask

@@ -10,12 +10,14 @@ from scipy import sparse
 from recsys.arrays import load_arrays, save_arrays
 from recsys.blending.fitted import FittedMembers
 from recsys.blending.ranking.blend import RankingBlend
-from recsys.blending.ranking.lessons import Lessons, Sample, balances
+from recsys.blending.ranking.examples import Examples, sample_users
+from recsys.blending.ranking.training import calibrations_to_try
 from recsys.core.events import DAY, Events
 from recsys.core.metrics import ndcg
 from recsys.core.results import TRENDING, Limits, Lists
 from recsys.members import build
 from recsys.members.contract import Cost, Ranker
+from recsys.members.popular import Popular
 from recsys.training.split import Holdouts, Split
 
 USERS, ITEMS = 900, 200
@@ -70,12 +72,12 @@ def single():
 
 
 @cache
-def balanced():
+def calibrated():
     blend, test = launches()
-    return rebalanced(blend, 1), test
+    return calibrated_by(blend, 1), test
 
 
-@pytest.fixture(params=[oracles, real, single, balanced])
+@pytest.fixture(params=[oracles, real, single, calibrated])
 def case(request):
     blend, test = request.param()
     training = test.fitted.training
@@ -104,7 +106,7 @@ def test_members_that_know_different_things_are_joined_and_noise_is_dropped():
 
 def test_trees_are_chosen_where_the_truth_is_not_linear():
     blend, test = oracles()
-    linear = RankingBlend(blend.summary, {})
+    linear = RankingBlend.from_stored(blend.summary, {})
     assert blend.summary["form"] == "linear + trees"
     assert gains(blend, test)["blend"] > gains(linear, test)["blend"]
 
@@ -120,25 +122,25 @@ def launches():
     return blend_and_test(dataset_of(user, item, time=START + 300 * DAY * moment), named("ease", "popular"))
 
 
-def test_a_balance_is_given_up_where_trending_misleads_in_every_window():
+def test_popularity_calibration_is_given_up_where_trending_misleads_in_every_window():
     blend, test = launches()
     assert blend.summary["balance"] < 1
-    assert gains(blend, test)["blend"] > gains(rebalanced(blend, 1), test)["blend"]
+    assert gains(blend, test)["blend"] > gains(calibrated_by(blend, 1), test)["blend"]
 
 
-def test_balancing_lifts_what_trending_foresees_and_the_ranker_does_not():
+def test_popularity_calibration_lifts_what_trending_foresees_and_the_ranker_does_not():
     blend, test = launches()
 
-    def place_of_the_last_launch(balance):
+    def place_of_the_last_launch(strength):
         fitted = test.fitted
-        lists = rebalanced(blend, balance).top(fitted, fitted.training.query(np.arange(500)), 200)
+        lists = calibrated_by(blend, strength).top(fitted, fitted.training.query(np.arange(500)), 200)
         return np.median(lists.rank[lists.item == 158])
 
     assert place_of_the_last_launch(1) < place_of_the_last_launch(0.5) < place_of_the_last_launch(0)
 
 
-def rebalanced(blend, balance):
-    return replace(blend, summary=blend.summary | {"balance": balance})
+def calibrated_by(blend, strength):
+    return replace(blend, warm=replace(blend.warm, calibration=strength))
 
 
 def test_windows_of_time_are_validated_against_each_other_and_other_hold_outs_by_user():
@@ -147,10 +149,10 @@ def test_windows_of_time_are_validated_against_each_other_and_other_hold_outs_by
         holdouts = [
             holdout_of(dataset, fold, named("popular")) for fold in Split(dataset, strategy).holdouts(Holdouts(2))
         ]
-        samples = Sample.draw(holdouts, False, 0)
-        lessons = Lessons.of(samples, ["popular"], 0)
-        assert (lessons.n_folds, balances(samples)) == (folds, offered)
-        assert (lessons.fold == lessons.sample).all() == (strategy == "time")
+        samples = sample_users(holdouts, 0, cold_start=False)
+        examples = Examples.build(samples, ["popular"], 0)
+        assert (examples.n_folds, calibrations_to_try(samples)) == (folds, offered)
+        assert (examples.fold == examples.sample).all() == (strategy == "time")
 
 
 def test_a_member_that_cannot_be_bettered_serves_alone():
@@ -184,11 +186,11 @@ def test_a_list_depends_neither_on_its_length_nor_on_the_batch(case, monkeypatch
         assert rows_of(blend.top(fitted, query.take(np.array([row])), 7)) == [whole[row][:7]]
     limits = Limits(denied=sparse.csr_array(np.eye(fitted.training.n_items)[[row[0] for row in whole]]))
     limited = rows_of(blend.top(fitted, query, 5, limits))
-    monkeypatch.setattr("recsys.blending.ranking.batch.MAX_ROWS", 3)
+    monkeypatch.setattr("recsys.blending.ranking.retrieval.MAX_ROWS", 3)
     assert rows_of(blend.top(fitted, query, 5, limits)) == limited
 
 
-def test_a_stranger_gets_what_is_trending_and_so_does_one_who_took_only_unknown_items(case):
+def test_an_unknown_user_gets_what_is_trending_and_so_does_one_who_took_only_unknown_items(case):
     blend, fitted, query = case
     training = fitted.training
     fresh = Events.of(np.array([0]), np.array([training.n_items - 1]), time=np.array([training.now]))
@@ -199,9 +201,18 @@ def test_a_stranger_gets_what_is_trending_and_so_does_one_who_took_only_unknown_
 def test_a_stored_blend_needs_only_its_members(case, tmp_path):
     blend, fitted, query = case
     save_arrays(tmp_path, blend.arrays)
-    loaded = RankingBlend(json.loads(json.dumps(blend.summary, allow_nan=False)), load_arrays(tmp_path))
+    loaded = RankingBlend.from_stored(json.loads(json.dumps(blend.summary, allow_nan=False)), load_arrays(tmp_path))
     kept = FittedMembers(fitted.training, {name: fitted.members[name] for name in blend.members})
     np.testing.assert_equal(vars(loaded.top(kept, query, 10)), vars(blend.top(fitted, query, 10)))
+
+
+def test_a_prepared_blend_derives_nothing_as_it_scores(case):
+    blend, fitted, query = case
+    fitted = replace(fitted, derived={})
+    blend.prepare(fitted)
+    prepared = set(fitted.derived)
+    blend.item_scores(fitted, query.take(np.zeros(2, int)), blend.top(fitted, query, 10).item[0])
+    assert set(fitted.derived) == prepared
 
 
 def test_an_items_score_is_the_one_in_the_list(case):
@@ -251,6 +262,17 @@ def test_items_and_users_with_features_and_no_events_are_matched_by_them():
     assert [sorted(row) for row in rows_of(new)] == [[80, 84], [81, 85], [82, 86], [83, 87]]
     assert [{item % 4 for item in row} for row in rows_of(blend.top(test.fitted, query, 5))[2:]] == [{2}, {3}]
     assert blend.top(test.fitted, query, 1000).item.max() == 87
+
+
+class FeatureReader(Popular):
+    reads_features = True
+
+
+def test_any_member_that_reads_features_is_kept_for_cold_start():
+    blend, _ = blend_and_test(planted(users=40), {"own": FeatureReader()} | named("ease"))
+    assert "own" in blend.members
+    assert blend.cold_start.members == ["own"]
+    assert RankingBlend.fit([], ["ease", "popular", "content"], SEED).members == ["ease", "content"]
 
 
 @pytest.mark.parametrize("names", [(), ("ease", "popular", "als", "content")])

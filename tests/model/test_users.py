@@ -3,15 +3,16 @@ import pandas as pd
 import pytest
 from shop import ITEMS, events_of, pairs, shop, tastes
 
+from recsys.data.history import history_settings
 from recsys.errors import RecsysError
-from recsys.model.audience import Audience
+from recsys.model.users import UserResolver
 
 
 def history_of(user, history, **options):
     """The user's history as the members see it."""
     model = shop(**options)
-    audience = Audience.of(model.fitted.training, model.users, model.items, history)
-    seen = audience.query(audience.encode(pd.Series([user]))).history
+    resolver = UserResolver.of(model.fitted.training, model.users, model.items, history, history_settings({}))
+    seen = resolver.query(resolver.encode(pd.Series([user]))).history
     columns = {name: getattr(seen, name) for name in ("rating", "weight", "count", "time")}
     return pd.DataFrame(columns, np.array(ITEMS)[seen.item])
 

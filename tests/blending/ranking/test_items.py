@@ -6,7 +6,7 @@ from challengers import challenger_of
 from planted import SEED, training_of
 
 from benchmarks.shop import Shop
-from recsys.blending.ranking.retired import retired_items
+from recsys.blending.ranking.items import retired_items
 from recsys.data.read import read_dataset
 
 SHOP = Shop(users=1000, items=160, daily_events=900, seed=SEED)
@@ -24,7 +24,7 @@ def test_lists_follow_a_new_catalogue_within_a_day_and_the_old_items_only_fill_t
     model = challenger_of(read_dataset(shop.until(21))[0], ["ease", "popular"], repeats=repeats).refitted
     assert not old & set(model.recommend().item_id)
     assert not old & set(model.similar(shop.day(20).item_id).similar_item_id)
-    assert len(model.recommend(["stranger"], allow=sorted(old))) == 10
+    assert len(model.recommend(["nobody"], allow=sorted(old))) == 10
 
 
 def test_a_best_seller_is_retired_with_the_half_of_the_catalogue_that_went():

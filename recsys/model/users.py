@@ -1,4 +1,4 @@
-"""Whom a call is about: the users that the model knows, and those whose history was passed with it."""
+"""Resolving the users of a call, from raw ids and a passed history, into the query that the blends answer."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -8,29 +8,28 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from recsys.arrays import Array
-from recsys.blending.ranking.catalogue import described
+from recsys.arrays import Floats, Indices
+from recsys.blending.fitted import nonempty_rows
 from recsys.core.columns import flags
 from recsys.core.dataset import ANONYMOUS
 from recsys.core.events import Events
 from recsys.core.feedback import apply_returns, is_rejected
 from recsys.core.ids import Vocabulary
-from recsys.data.history import history_settings, interpret_frame
+from recsys.data.history import interpret_frame
 from recsys.data.settings import InputSettings
 from recsys.errors import RecsysError
+from recsys.kernels.grouping import distinct
 from recsys.members.inputs import Query, Scale, Training
-
-_DEFAULTS = history_settings({})
 
 
 @dataclass(frozen=True)
-class Audience:
-    """Newcomers, who occur only in the passed history, have the codes after the stranger's."""
+class UserResolver:
+    """The users that the model knows, and the new users and fresh events of one call's history."""
 
     training: Training
     users: Vocabulary
-    newcomers: Vocabulary
-    fresh: Events  # those of the passed history that the model was not trained on
+    new_users: Vocabulary  # who occur only in the history; their codes follow that of unknown ids
+    fresh: Events  # the history's events that the model was not trained on
 
     @classmethod
     def of(
@@ -39,50 +38,49 @@ class Audience:
         users: Vocabulary,
         items: Vocabulary,
         history: pd.DataFrame | None,
-        settings: InputSettings = _DEFAULTS,
+        settings: InputSettings,
     ) -> Self:
-        """`history` is read by these settings, as a file of events would be."""
-        nobody = cls(training, users, Vocabulary(users.ids[:0]), Events.of(np.empty(0), np.empty(0)))
+        """Read `history` by these settings, as a file of events would be. Raises RecsysError if it cannot be read."""
         if history is None or not len(history):
-            return nobody
+            return cls(training, users, Vocabulary(users.ids[:0]), Events.of(np.empty(0), np.empty(0)))
         passed = interpret_frame(history, settings)
         codes = users.encode(passed.users).copy()
-        unknown = np.flatnonzero((codes == users.unknown) & flags(passed.users.is_valid()))
-        unknown = unknown[np.argsort(np.unique(passed.events.user, return_index=True)[1][unknown])]  # as they came
-        codes[unknown] = users.size + np.arange(len(unknown))
-        audience = replace(nobody, newcomers=Vocabulary(passed.users.take(unknown).cast(users.ids.type)))
+        new = np.flatnonzero((codes == users.unknown) & flags(passed.users.is_valid()))
+        first_row = np.unique(passed.events.user, return_index=True)[1]
+        new = new[np.argsort(first_row[new])]
+        codes[new] = users.size + np.arange(len(new))
         events = passed.recoded(codes, items.encode(passed.items))
         events = replace(events, rating=_on_scale(events.rating, training.scale))
         events = apply_returns(events[(events.user != users.unknown) & (events.item != items.unknown)])
-        return replace(audience, fresh=_fresh(events, training))
+        return cls(training, users, Vocabulary(passed.users.take(new).cast(users.ids.type)), _fresh(events, training))
 
     @property
     def size(self) -> int:
         """The number of codes."""
-        return self.users.size + len(self.newcomers)
+        return self.users.size + len(self.new_users)
 
-    def encode(self, user_ids: pd.Series) -> Array:
+    def encode(self, user_ids: pd.Series) -> Indices:
         codes = self.users.encode(user_ids)
-        if len(self.newcomers):
-            strangers = np.flatnonzero(codes == self.users.unknown)
-            places = self.newcomers.encode(user_ids.iloc[strangers])
-            found = places != self.newcomers.unknown
-            codes[strangers[found]] = self.users.size + places[found]
+        if len(self.new_users):
+            unknown = np.flatnonzero(codes == self.users.unknown)
+            places = self.new_users.encode(user_ids.iloc[unknown])
+            found = places != self.new_users.unknown
+            codes[unknown[found]] = self.users.size + places[found]
         return codes
 
-    def everyone(self) -> tuple[pa.Array, Array]:
-        """The ids and codes of all who have events or features. An anonymous session is no one."""
-        known = (self.training.history.sizes > 0) | described(self.training.user_features)
+    def everyone(self) -> tuple[pa.Array, Indices]:
+        """The ids and codes of all who have events or features. Anonymous sessions are left out."""
+        known = (self.training.history.sizes > 0) | nonempty_rows(self.training.user_features)
         if self.training.rejected is not None:
-            known |= described(self.training.rejected)
+            known |= nonempty_rows(self.training.rejected)
         known[:-1] &= ~flags(pc.starts_with(self.users.ids, ANONYMOUS))
         known[self.fresh.user[self.fresh.user < self.users.size]] = True
         codes = np.flatnonzero(known)
-        ids = pa.concat_arrays([self.users.ids.take(codes), self.newcomers.ids])
+        ids = pa.concat_arrays([self.users.ids.take(codes), self.new_users.ids])
         return ids, np.concatenate([codes, np.arange(self.users.size, self.size)]).astype(np.int32)
 
-    def query(self, codes: Array) -> Query:
-        """A row for each code. Only the stranger's may repeat."""
+    def query(self, codes: Indices) -> Query:
+        """The query with a row for each code. Only the code of unknown ids may repeat."""
         fresh = None
         if len(self.fresh):
             row = np.full(self.size, -1, np.int32)
@@ -91,13 +89,21 @@ class Audience:
             fresh = replace(fresh, user=row[fresh.user])
         return self.training.query(np.minimum(codes, self.users.unknown), fresh)
 
+    def query_and_rows(self, user: Indices) -> tuple[Query, Indices]:
+        """A query for codes that may repeat, and the row of each in it. Asking about most users copies no history."""
+        codes, row = distinct(user, self.size)
+        if not len(self.fresh) and not len(self.new_users) and 2 * len(codes) > self.size:
+            return self.training.everyone, user
+        return self.query(codes), row
 
-def _on_scale(ratings: Array, scale: Scale | None) -> Array:
-    """A model without ratings takes every row as a bare event. Ratings far off the scale come from another one."""
+
+def _on_scale(ratings: Floats, scale: Scale | None) -> Floats:
+    """Clip ratings to the model's scale, or drop them if it has none. One far off it must be from another scale."""
     if scale is None:
         return np.full_like(ratings, np.nan)
     slack = (scale.high - scale.low) / 2
-    if (off := (ratings < scale.low - slack) | (ratings > scale.high + slack)).any():
+    off = (ratings < scale.low - slack) | (ratings > scale.high + slack)
+    if off.any():
         raise RecsysError(
             f"The history has the rating {ratings[off][0]:g}, but the model's ratings run from {scale.low:g} "
             f"to {scale.high:g}. Convert them to that scale."
@@ -106,7 +112,7 @@ def _on_scale(ratings: Array, scale: Scale | None) -> Array:
 
 
 def _fresh(events: Events, training: Training) -> Events:
-    """Oldest first, without what the model was trained on.
+    """The events that the model was not trained on, oldest first.
 
     A row of a pair that the model knows is fresh if it is dated after the pair's last event. Of the rows that are
     undated or simultaneous with it, only the last rating counts, and only if it differs from the known one.
@@ -125,7 +131,7 @@ def _fresh(events: Events, training: Training) -> Events:
     return replace(events, time=np.where(np.isnan(time), training.now, time))[kept]
 
 
-def _known(pair: Array, training: Training) -> tuple[Array, Array]:
+def _known(pair: Indices, training: Training) -> tuple[Floats, Floats]:
     """The time and the rating that training had for each pair, or NaN."""
     users = np.unique(pair // training.n_items)
     users = users[users < training.n_users]

@@ -1,0 +1,142 @@
+"""Stage 3, rerank: a linear ranker scores all candidates, trees rescore the best, and popularity is calibrated."""
+
+import json
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from recsys.arrays import Array, Arrays, Floats, Indices
+from recsys.blending.fitted import FittedMembers
+from recsys.blending.ranking.features import Features, build_features
+from recsys.blending.ranking.items import ItemStatus
+from recsys.blending.ranking.retrieval import DEPTH, Batch, Candidates, map_batches, retrieve
+from recsys.kernels.trees import predict_trees
+from recsys.members.inputs import Training
+from recsys.members.parts.recency import present, span_of_newest
+
+RERANK_SET_SIZE = 30
+SMOOTHING = 0.01  # c in `popularity_shifts`, for each user: an item with less demand than this is hardly shifted
+RECENT = 0.1  # the newest share of the events, whose users are sampled to calibrate popularity
+MAX_USERS, MAX_EVENTS = 1500, 500_000  # in that sample
+
+STORED_KEYS = ("form", "weights", "validation", "contribution", "members", "leader", "linear", "columns", "balance")
+FIELD_OF_KEY = {"weights": "shares", "columns": "tree_features", "balance": "calibration"}  # where the names differ
+
+
+@dataclass(frozen=True)
+class Reranker:
+    """How one segment's lists are ordered. With no `linear` weights, the leader serves alone, by backfill."""
+
+    form: str  # "linear", "linear + trees", or the leader's name
+    members: list[str]  # those that it needs
+    leader: str  # the best single member, or trending
+    shares: dict[str, float]  # for each member that was tried, its part in the score
+    validation: dict[str, float]  # the out-of-fold NDCG of each member and each form
+    contribution: dict[str, float]  # the NDCG that is lost without each member
+    linear: dict[str, float] = field(default_factory=dict)  # the weight of each feature
+    calibration: float = 0.0  # the share of its popularity shift that an item gets
+    tree_features: list[str] = field(default_factory=list)
+    trees: Arrays = field(default_factory=dict)
+
+    @classmethod
+    def from_stored(cls, summary: dict[str, Any], trees: Arrays) -> Self:
+        return cls(**{FIELD_OF_KEY.get(key, key): summary[key] for key in STORED_KEYS}, trees=trees)
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        return {key: getattr(self, FIELD_OF_KEY.get(key, key)) for key in STORED_KEYS}
+
+    @cached_property
+    def checksum(self) -> int:
+        """Tells apart the item shifts of rerankers that share fitted members. Models store it."""
+        return zlib.crc32(json.dumps([self.form, self.calibration, self.linear], sort_keys=True).encode())
+
+    def score(self, candidates: Candidates, features: Features) -> Floats:
+        """Each candidate's score before calibration. The sum runs feature by feature, to round alike in any batch."""
+        total = np.zeros(len(candidates.item), np.float32)
+        for name, weight in self.linear.items():
+            total += weight * features.linear[name]
+        linear = candidates.centred(total)
+        if not self.trees:
+            return linear
+        best = RerankSet.of(candidates, features, self.tree_features, linear)
+        return best.combine(linear, predict_trees(self.trees, best.features))
+
+
+def rerank(fitted: FittedMembers, reranker: Reranker, candidates: Candidates, features: Features) -> Floats:
+    """The final score of each candidate."""
+    return reranker.score(candidates, features) + item_shifts(fitted, reranker)[candidates.item]
+
+
+class RerankSet(NamedTuple):
+    """Each row's best candidates by the linear ranker: those that the trees rescore."""
+
+    indptr: Indices
+    entries: Indices  # places among the candidates
+    features: Floats  # entries by the trees' features, with the linear score last
+
+    @classmethod
+    def of(cls, candidates: Candidates, features: Features, names: Sequence[str], linear: Floats) -> Self:
+        indptr, entries = candidates.best(linear, RERANK_SET_SIZE)
+        columns = features.linear | features.trees_only
+        table = np.array([*(columns[name][entries] for name in names), linear[entries]])
+        return cls(indptr, entries, np.ascontiguousarray(table.T))
+
+    def combine(self, linear: Floats, tree_scores: Floats) -> Floats:
+        """Average both scores. Tree scores are shifted to be non-negative, so reranked items stay above the rest."""
+        sizes = np.diff(self.indptr)
+        lowest = np.minimum.reduceat(tree_scores, self.indptr[:-1][sizes > 0])
+        scores = linear.copy()
+        scores[self.entries] += tree_scores - np.repeat(lowest, sizes[sizes > 0])
+        return scores / 2
+
+
+def item_shifts(fitted: FittedMembers, reranker: Reranker) -> Floats:
+    """What popularity calibration adds to each item's score. It depends on the fit rows, and is stored with them."""
+    if not reranker.calibration:
+        return np.broadcast_to(np.float32(0), fitted.training.n_items)
+
+    def score(batch: Batch) -> tuple[Candidates, Floats]:
+        candidates = retrieve(batch, reranker.members)
+        return candidates, reranker.score(candidates, build_features(batch, reranker.members, candidates))
+
+    def derive(data: Training) -> Arrays:
+        users = recent_users(data)
+        parts, scores = zip(*map_batches(score, fitted.only(reranker.members), data.query(users), DEPTH), strict=True)
+        candidates = Candidates.concatenate(parts)
+        trending = ItemStatus.of(fitted).trending[candidates.item]
+        shifts = popularity_shifts(candidates, trending, np.concatenate(scores), np.full(data.n_items, len(users)))
+        return {"shift": reranker.calibration * shifts}
+
+    return fitted.derive(f"balance_{reranker.checksum}", derive)["shift"]
+
+
+def popularity_shifts(candidates: Candidates, trending: Floats, scores: Floats, n_users: Array) -> Floats:
+    """For each item, the shift of its scores that brings the ranker's demand for it into line with trending.
+
+    A ranker learns who takes an item from thousands of users, but how many take it from the few hits of its hold-outs,
+    and that does not carry over to the next period. So, as in raking a survey, over a sample of users:
+
+        shift(i) = log (Σ_u P(i | u) by trending + c) / (Σ_u P(i | u) by the ranker + c)
+
+    where P is a softmax of `trending` or `scores` over each user's candidates. `n_users` has, for each item, the size
+    of the sample.
+    """
+
+    def demand(values: Floats) -> Floats:
+        odds = np.exp(candidates.centred(values).astype(float).clip(-300, 300))
+        probabilities = odds / candidates.row_sums(odds)[candidates.row]
+        return np.bincount(candidates.item, probabilities, len(n_users)) + SMOOTHING * n_users
+
+    return np.log(demand(trending) / demand(scores)).astype(np.float32)
+
+
+def recent_users(data: Training) -> Indices:
+    """A bounded sample of the users who were active of late."""
+    history = data.history
+    users = np.unique(history.user[present(data) - history.time <= span_of_newest(data, RECENT)])
+    return users[:: int(max(len(users) / MAX_USERS, history.sizes[users].sum() / MAX_EVENTS)) + 1]
