@@ -77,7 +77,7 @@ def calibrated():
     return calibrated_by(blend, 1), test
 
 
-@pytest.fixture(params=[oracles, real, single, calibrated])
+@pytest.fixture(params=[oracles, real, single, pytest.param(calibrated, marks=pytest.mark.slow)])
 def case(request):
     blend, test = request.param()
     training = test.fitted.training
@@ -122,12 +122,14 @@ def launches():
     return blend_and_test(dataset_of(user, item, time=START + 300 * DAY * moment), named("ease", "popular"))
 
 
+@pytest.mark.slow
 def test_popularity_calibration_is_given_up_where_trending_misleads_in_every_window():
     blend, test = launches()
     assert blend.summary["balance"] < 1
     assert gains(blend, test)["blend"] > gains(calibrated_by(blend, 1), test)["blend"]
 
 
+@pytest.mark.slow
 def test_popularity_calibration_lifts_what_trending_foresees_and_the_ranker_does_not():
     blend, test = launches()
 
@@ -236,6 +238,7 @@ def test_events_newer_than_the_model_give_a_new_user_their_taste():
     assert not set(lists.item) & set(fresh.item)
 
 
+@pytest.mark.slow
 def test_with_repeats_the_lists_beat_each_users_own_favourites():
     rng, user = np.random.default_rng(SEED), np.repeat(np.arange(2000), 12)
     staple = rng.integers(200, size=(2000, 4))[user, rng.integers(4, size=len(user))]

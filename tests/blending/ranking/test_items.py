@@ -17,6 +17,7 @@ def retired(events):
     return set(dataset.items.ids.filter(retired_items(training_of(dataset))[:-1]).to_pylist())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("repeats", [False, True])
 def test_lists_follow_a_new_catalogue_within_a_day_and_the_old_items_only_fill_them_up(repeats):
     shop = replace(SHOP, new_catalogue_day=20)
