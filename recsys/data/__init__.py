@@ -1,1 +1,1 @@
-"""Reading: from a user's tables to an event log."""
+"""From users' tables to a dataset, for training (`read`) and for scoring (`requests`)."""

@@ -1,4 +1,4 @@
-"""Reading a user's events and feature files into a dataset."""
+"""Reading a dataset: open the table, find its columns' roles, read ids and values, weigh, and build."""
 
 import time
 from dataclasses import replace
@@ -16,21 +16,14 @@ from recsys.core.events import DAY, Events
 from recsys.core.ids import Vocabulary
 from recsys.core.outliers import FEW, end_of_period
 from recsys.data.features.columns import no_features
-from recsys.data.features.file import FeatureFile, Features
+from recsys.data.features.file import FeatureFile, Features, text_by_code
 from recsys.data.features.leaks import LeakFinder
 from recsys.data.io import movielens
 from recsys.data.io.sources import Source, read_table
 from recsys.data.reading import Reading, describe_events, describe_table
 from recsys.data.schema.anonymous import regroup_anonymous
 from recsys.data.schema.interpret import excluding, read_users_and_items
-from recsys.data.schema.remembered import (
-    conventions,
-    earlier_layout,
-    recall_roles,
-    schema_of,
-    table_request,
-    value_changes,
-)
+from recsys.data.schema.remembered import earlier_layout, recall_roles, schema_of, table_request, value_changes
 from recsys.data.schema.roles import choices, find_roles
 from recsys.data.schema.row_filter import EventRows, IdColumn, IdFilter, no_ids
 from recsys.data.schema.values import infer_scale, read_values
@@ -38,8 +31,8 @@ from recsys.data.schema.weights import weigh, weight_roles
 from recsys.data.settings import InputSettings, Schema
 from recsys.errors import RecsysError
 
-MAX_UNREADABLE_SHARE = 0.5  # the data checks refuse far fewer, but can say more about them
-MAX_FUTURE_SHARE = 0.002
+MAX_UNREADABLE_SHARE = 0.5  # below this, the data checks decide
+MAX_FUTURE_SHARE = 0.002  # of the events, that may be set aside as misdated
 
 _DEFAULTS = InputSettings()
 
@@ -84,12 +77,12 @@ def read_dataset(
     infer_scale(rows, remembered)
     weigh(rows)
     _keep_usable(rows)
-    titles = _take_titles(rows)
+    _read_titles(rows)
 
     schema = schema_of(rows, remembered)
     if remembered:
         changes += value_changes(rows, schema, remembered)
-    return _build_dataset(rows, titles, describe_table(rows, schema, changes), item_features, user_features)
+    return _build_dataset(rows, describe_table(rows, schema, changes), item_features, user_features)
 
 
 def _movielens(
@@ -146,10 +139,10 @@ def _apply_window(rows: EventRows, days: float) -> None:
     rows.drop(older, f"older than the window of {days:g} days")
 
 
-def _take_titles(rows: EventRows) -> pa.Array | None:
-    """The most frequent title of each of `rows.item.ids`. A column with no title in it loses its role."""
+def _read_titles(rows: EventRows) -> None:
+    """Give each item its most frequent title. A column with no title in it loses its role."""
     if "title" not in rows.roles:
-        return None
+        return
     indices, titles = distinct(rows.column("title"))
     pairs = pd.DataFrame({"item": rows.item.indices, "title": indices})[flags(titles.is_valid())[indices]]
     counts = pairs.value_counts().reset_index()
@@ -158,12 +151,12 @@ def _take_titles(rows: EventRows) -> pa.Array | None:
     best = counts.sort_values("count", ascending=False, kind="stable").drop_duplicates("item").set_index("item")
     if best.empty:
         del rows.roles["title"]
-        return None
-    return pa.array(best["title"].reindex(range(len(rows.item.ids))).to_numpy(object), pa.string(), from_pandas=True)
+    else:
+        rows.titles = text_by_code(best["title"], len(rows.item.ids))
 
 
 def _build_dataset(
-    rows: EventRows, titles: pa.Array | None, reading: Reading, item_file: Source | None, user_file: Source | None
+    rows: EventRows, reading: Reading, item_features: Source | None, user_features: Source | None
 ) -> tuple[Dataset, Reading]:
     """Turn the kept rows and the feature files into a dataset, and add what they hold to the reading."""
     basket = _baskets(rows)[rows.kept] if "basket" in rows.roles else None
@@ -171,16 +164,14 @@ def _build_dataset(
     pa.default_memory_pool().release_unused()
     events, same_rating = _drop_same_ratings(rows.events())
     events, untimed = _fill_times(events)
-    users = _read_side("user", IdColumn(events.user, rows.user.ids), user_file, rows, events)
-    items = _read_side("item", IdColumn(events.item, rows.item.ids), item_file, rows, events)
+    users = _read_side("user", IdColumn(events.user, rows.user.ids), user_features, rows, events)
+    items = _read_side("item", IdColumn(events.item, rows.item.ids), item_features, rows, events)
     has_returns = events.units is not None and (events.units < 0).any()
     events = replace(events, user=users.codes, item=items.codes, units=events.units if has_returns else None)
-    if titles is None:
-        titles = items.features.titles
-    else:
-        titles = titles.take(pc.index_in(items.vocabulary.ids, value_set=rows.item.ids))
-        if items.features.titles is not None:
-            titles = pc.coalesce(items.features.titles, titles)
+    titles = items.features.titles
+    if rows.titles is not None:  # they fill in where the feature file has none
+        from_events = rows.titles.take(pc.index_in(items.vocabulary.ids, value_set=rows.item.ids))
+        titles = from_events if titles is None else pc.coalesce(titles, from_events)
     dataset = Dataset(
         events,
         users.vocabulary,
@@ -190,7 +181,7 @@ def _build_dataset(
         titles,
         items.features.attributes,
         basket,
-        conventions(reading.schema, rows.settings),
+        reading.schema.conventions(rows.settings),
     )
     facts = describe_events(events, weight_roles(rows), same_rating, untimed)
     described = reading.described | facts | items.features.facts | users.features.facts
@@ -244,7 +235,7 @@ def _read_side(side: str, column: IdColumn, source: Source | None, rows: EventRo
     else:
         settings, excluded = rows.settings.items, excluding(rows.settings.exclude_items)
     try:
-        file = FeatureFile.read(source, side, settings, column.ids.drop_null(), excluded)
+        file = FeatureFile(source, side, settings, column.ids.drop_null(), excluded)
         vocabulary = Vocabulary(pc.unique(pa.concat_arrays([ids, file.ids.drop_null()])).sort())
         codes = vocabulary.encode(column.ids)[column.indices]
         return _Side(vocabulary, codes, file.features(vocabulary, LeakFinder(events, codes, vocabulary.size)))

@@ -1,7 +1,7 @@
 """How to read a table: the config's `[input]` settings, and the `Schema` that a model remembers of its own events."""
 
 import codecs
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, FiniteFloat, PositiveInt
 
@@ -141,3 +141,14 @@ class Schema(BaseModel):
     """The values in the rating column that stand for no rating."""
     rating_is_count: bool = False
     """Whether the rating column held counts, such as plays."""
+
+    def conventions(self, settings: InputSettings) -> dict[str, Any]:
+        """The `[input]` settings that read a few fresh events as this table was read. A model stores them as JSON."""
+        columns = settings.columns.by_name()
+        if self.headed:
+            value_roles = ("rating", "time", "count", "watch_time", "kind")
+            columns |= {role: name for role, name in self.columns.items() if role in value_roles}
+        if self.rating_is_count:
+            columns |= {"rating": "", "count": self.columns["rating"] if self.headed else "rating"}
+        found = {"columns": columns, "unrated": self.unrated, "day_first": self.day_first}
+        return settings.model_dump(mode="json", include={"kinds", "scale", "decimal"}) | found

@@ -18,8 +18,9 @@ from itertools import product
 
 import numpy as np
 import pandas as pd
+from numpy.random import Generator
 
-from recsys.arrays import Floats, Indices, offsets
+from recsys.arrays import Array, Floats, Indices, offsets
 from recsys.core.events import DAY
 from recsys.errors import RecsysError
 from recsys.kernels.parallel import in_parallel, kernel
@@ -90,7 +91,7 @@ def generate(events: int, users: int, items: int, seed: int = 0, rated: bool = T
     return pd.DataFrame(columns | {"timestamp": START + time[order].astype(np.int64)}, copy=False)
 
 
-def _events_per_user(rng: np.random.Generator, events: int, activity: Floats, most: int) -> Indices:
+def _events_per_user(rng: Generator, events: int, activity: Floats, most: int) -> Indices:
     """Each user's number of events: at least one where there are enough to go round."""
     sizes = np.full(len(activity), 1 if events >= len(activity) else 0)
     while left := events - sizes.sum():
@@ -99,7 +100,7 @@ def _events_per_user(rng: np.random.Generator, events: int, activity: Floats, mo
     return sizes
 
 
-def _times(rng: np.random.Generator, user: Indices, sizes: Indices, arrival: Floats, stay: Floats) -> Floats:
+def _times(rng: Generator, user: Indices, sizes: Indices, arrival: Floats, stay: Floats) -> Floats:
     """Seconds from the start to each event."""
     sessions = sizes // SESSION_EVENTS + 1
     opening = np.repeat(arrival, sessions) + np.repeat(stay, sessions) * rng.random(sessions.sum())
@@ -107,9 +108,7 @@ def _times(rng: np.random.Generator, user: Indices, sizes: Indices, arrival: Flo
     return opening[session] + rng.uniform(0, SESSION_SECONDS, len(user))
 
 
-def _picks(
-    rng: np.random.Generator, sizes: Indices, time: Floats, taste: Floats, appeal: Floats, release: Floats
-) -> Indices:
+def _picks(rng: Generator, sizes: Indices, time: Floats, taste: Floats, appeal: Floats, release: Floats) -> Indices:
     """The item of each event. `taste` is users by genres and `appeal` genres by items, both as sampling weights."""
     taste, appeal = (np.pad(weights, ((0, 0), (1, 0))).cumsum(axis=1) for weights in (taste, appeal))
     item = np.empty(len(time), np.int32)
@@ -117,9 +116,7 @@ def _picks(
     return item
 
 
-def _ratings(
-    rng: np.random.Generator, user: Indices, item: Indices, liking: Floats, genre: Floats, popularity: Floats
-) -> Indices:
+def _ratings(rng: Generator, user: Indices, item: Indices, liking: Floats, genre: Floats, popularity: Floats) -> Array:
     user_bias, item_bias = rng.normal(0, 0.35, len(liking)), rng.normal(0.12 * popularity, 0.35)
     rating = rng.normal(2.85, 0.5, len(user))
     rating += user_bias[user] + item_bias[item]

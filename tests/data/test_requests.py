@@ -40,7 +40,7 @@ def test_a_time_that_cannot_be_read_is_shown_with_its_column(file):
         read_pairs(file("user,item,asked_on\na,x,5\nb,y,soon\n"), InputSettings(columns={"time": "asked_on"}))
 
 
-def test_history_is_sifted_and_weighed_as_training_is(file):
+def test_history_is_filtered_and_weighed_as_training_is(file):
     path = file("user,item,quantity\na,x,10\na,y,1\na,y,-1\n,x,1\ngone,x,1\n")
     history = read_history(path, InputSettings(exclude_users=["gone"]))
     assert history[["user_id", "item_id", "weight"]].to_numpy().tolist() == [
@@ -50,6 +50,12 @@ def test_history_is_sifted_and_weighed_as_training_is(file):
     ]
     assert history["weight"][0] == read_with(path)[0].events.weight[0]
     assert history[["rating", "timestamp"]].isna().all(axis=None)
+
+
+@pytest.mark.parametrize(("dates", "first"), [(["01/03/1970"], 59), (["01/03/1970", "01/20/1970"], 2)])
+def test_the_configured_order_of_day_and_month_yields_to_the_one_that_a_history_shows(dates, first):
+    history = read_history(pd.DataFrame({"user": "a", "item": "x", "date": dates}), InputSettings(day_first=True))
+    assert history["timestamp"][0] == first * 86_400
 
 
 def test_one_fresh_rating_stays_a_rating():

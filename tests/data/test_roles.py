@@ -1,12 +1,10 @@
-"""Roles that do not follow from the usual names or the usual order."""
-
 import json
 from datetime import timedelta
 
 import numpy as np
 import pandas as pd
 import pytest
-from tables import read_with, rows_of
+from tables import CLEAN, read_with, rows_of
 
 from recsys.errors import RecsysError
 
@@ -33,6 +31,55 @@ def bare(frame, sep=","):
 
 def dates(log, notation="%Y-%m-%dT%H:%M:%SZ"):
     return pd.to_datetime(log["time"], unit="s").dt.strftime(notation)
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        "userId,movieId,rating,timestamp",
+        "CustomerID,StockCode,Stars,InvoiceDate",
+        "User-ID,ISBN,Book-Rating,Date",
+        "reviewerID,asin,overall,unixReviewTime",
+        "USER,MOVIE_ID,Rating (1-5),created_at",
+    ],
+)
+def test_usual_names_are_known_in_any_order(read, header):
+    names = ",".join(header.split(",")[::-1])
+    assert rows_of(read(f"note,{names}\nhi,100,4,i,u\nho,200,5,j,u\n")[0]) == [("u", "i", 4, 100), ("u", "j", 5, 200)]
+
+
+def test_an_id_is_preferred_to_a_name(read):
+    assert rows_of(read("customer,customer_id,product,sku\nAnn,1,Tea,2\n")[0], "row") == [("1", "2", 2)]
+
+
+def test_two_columns_that_fit_one_role_need_a_choice(read):
+    text = "customer_id,account_id,item,score\na,b,x,1\nc,d,y,2\n"
+    with pytest.raises(RecsysError, match=r'customer_id, account_id could be the user.*user = "customer_id"'):
+        read(text)
+    dataset, _ = read(text, columns={"user": "account_id", "rating": ""})
+    assert rows_of(dataset, "rating") == [("b", "x", None), ("d", "y", None)]
+
+
+def test_a_configured_column_that_is_missing_is_an_error(read):
+    with pytest.raises(RecsysError, match=r"rating = 'mark'.*user_id, item_id, rating, timestamp"):
+        read(CLEAN, columns={"rating": "mark"})
+
+
+def test_with_no_header_a_third_column_of_times_is_no_rating(read):
+    assert rows_of(read("1,2,1700000000\n1,3,1700000005\n")[0])[1] == ("1", "3", None, 1700000005)
+
+
+def test_a_date_and_a_time_of_day_are_joined(read):
+    assert rows_of(read("user,item,date,time\na,x,1970-01-02,00:01:40\n")[0], "time") == [("a", "x", 86500)]
+
+
+def test_the_titles_of_reviews_are_not_the_titles_of_items():
+    frame = pd.DataFrame({"user": ["a", "b", "c"], "item": "x", "title": ["Loved it", "Awful", "Fine"]})
+    assert read_with(frame)[0].titles is None
+
+
+def test_a_title_is_the_item_where_there_is_no_id(read):
+    assert rows_of(read("user,title,rating\na,Heat,4\nb,Up,5\n")[0], "rating") == [("a", "Heat", 4), ("b", "Up", 5)]
 
 
 @pytest.mark.parametrize("order", ["user time item rating", "time user item rating", "user item time rating"])

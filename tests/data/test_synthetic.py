@@ -46,15 +46,14 @@ def test_the_busiest_tenth_has_over_a_third_of_the_events(table, column):
 
 
 @pytest.mark.parametrize("column", ["user_id", "item_id"])
-def test_the_newest_rows_mix_newcomers_with_the_known(table, column):
+def test_the_newest_rows_mix_cold_start_ids_with_known_ones(table, column):
     known = table[column][90_000:].isin(table[column][:90_000])
     assert 0.5 < known.mean() < 0.98
 
 
 def test_users_rate_highest_the_genres_that_they_pick_most(table):
-    share = table.groupby(["user_id", "genre"]).rating.transform("size") / table.groupby("user_id").rating.transform(
-        "size"
-    )
+    picks = table.groupby(["user_id", "genre"]).rating.transform("size")
+    share = picks / table.groupby("user_id").rating.transform("size")
     deviation = table.rating - table.groupby("user_id").rating.transform("mean")
     assert share.mean() > 2 / len(GENRES)
     assert np.corrcoef(share, deviation)[0, 1] > 0.2

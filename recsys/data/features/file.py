@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import dataclass, field
-from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -11,7 +10,7 @@ import pyarrow.compute as pc
 from scipy import sparse
 
 from recsys.arrays import offsets
-from recsys.core.columns import Column, distinct, flags
+from recsys.core.columns import distinct, flags
 from recsys.core.ids import Vocabulary, as_ids
 from recsys.data.features.columns import TRUE, Guess, encode, guess_type, side_by_side, title_years
 from recsys.data.features.leaks import LeakFinder
@@ -39,20 +38,16 @@ class Features:
     facts: dict[str, str] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
 class FeatureFile:
     """A feature file whose ids are checked, and whose other columns are still as they were found."""
 
-    side: str  # user or item
-    ids: pa.Array
-    columns: dict[str, Column]
-    settings: FeatureSettings
-    matched: float  # the share of its ids that the events have
-    summary: str
+    def __init__(self, source: Source, side: str, settings: FeatureSettings, seen: pa.Array, exclude: IdFilter) -> None:
+        """Open the file of a side, user or item, and match its ids with those `seen` in the events.
 
-    @classmethod
-    def read(cls, source: Source, side: str, settings: FeatureSettings, known: pa.Array, excluded: IdFilter) -> Self:
-        """Open a file, and match its ids with the `known` ones of the events. No message shows an excluded id."""
+        An excluded id counts in neither, and no message shows it.
+        """
+        self.side = side
+        self.settings = settings
         table = read_table(source, Request(settings, [*settings.names, *settings.types], every_column=True))
         RowFilter(table).require_readable(MAX_MALFORMED_SHARE)
         names = column_names([*settings.names, *table.names[len(settings.names) :]], table.name)
@@ -63,30 +58,30 @@ class FeatureFile:
             )
         if not len(table) or len(names) < 2:
             raise RecsysError(f"{table.name} holds no features. It needs rows with an id and at least one more column.")
-        columns = dict(zip(names, table.columns.values(), strict=True))
+        self.columns = dict(zip(names, table.columns.values(), strict=True))
         id_name = _id_column(names, side)
-        ids = as_ids(columns.pop(id_name))
-        if _TOTAL.fullmatch(ids[-1].as_py() or "") and known.index(ids[-1]).as_py() < 0:
+        ids = as_ids(self.columns.pop(id_name))
+        if _TOTAL.fullmatch(ids[-1].as_py() or "") and seen.index(ids[-1]).as_py() < 0:
             ids = pa.concat_arrays([ids[:-1], pa.nulls(1, ids.type)])
-        ids = pc.if_else(excluded(ids), pa.scalar(None, ids.type), ids)
-        known = known.filter(~excluded(known))
-        present = pc.unique(ids.drop_null())
-        found = int(flags(pc.is_in(present, known)).sum())
-        matched = found / max(len(present), 1)
-        if matched < settings.min_match:
+        self.ids = pc.if_else(exclude(ids), pa.scalar(None, ids.type), ids)
+        seen = seen.filter(~exclude(seen))
+        present = pc.unique(self.ids.drop_null())
+        found = int(flags(pc.is_in(present, seen)).sum())
+        self.matched = found / max(len(present), 1)
+        if self.matched < settings.min_match:
             raise RecsysError(
                 f"Only {found:,} of the {len(present):,} ids in {id_name} of {table.name} are {side}s of the events. "
                 f"The file has the like of {listed(present[:3].to_pylist())}, and the events of "
-                f"{listed(known[:3].to_pylist())}. Check for lost leading zeros, or the wrong file. "
+                f"{listed(seen[:3].to_pylist())}. Check for lost leading zeros, or the wrong file. "
                 f"If the file is right, lower min_match under [input.{side}s]."
             )
-        summary = f"{table.name} ({table.form}): {matched:.0%} of its {len(present):,} ids are in the events, "
-        summary += f"covering {found / max(len(known), 1):.0%} of their {side}s"
-        if repeated := len(ids) - ids.null_count - len(present):
+        summary = f"{table.name} ({table.form}): {self.matched:.0%} of its {len(present):,} ids are in the events, "
+        summary += f"covering {found / max(len(seen), 1):.0%} of their {side}s"
+        if repeated := len(self.ids) - self.ids.null_count - len(present):
             summary += f"; {repeated:,} rows repeat an id, and the last one counts"
         if table.malformed:
             summary += f"; left out for a wrong number of fields: rows {listed([one.row for one in table.malformed])}"
-        return cls(side, ids, columns, settings, matched, summary)
+        self.summary = summary
 
     def features(self, vocabulary: Vocabulary, leak_finder: LeakFinder) -> Features:
         """Encode each column. One that was computed from the events can be filtered by, but is not learned from."""
@@ -96,6 +91,7 @@ class FeatureFile:
         leaks = leak_finder.find(self._numeric(typed))
         blocks, labels, report = [], {}, []
         titles = None
+        n_ids = len(vocabulary)
         for name, (values, (kind, why)) in typed.items():
             matrix, label = encode(values, kind, vocabulary.size, self.settings)
             if name in leaks:
@@ -103,12 +99,12 @@ class FeatureFile:
             else:
                 blocks.append(matrix)
             if label is not None:
-                labels[name] = _lists(label, len(vocabulary)) if kind == "list" else _cells(label, len(vocabulary))
+                labels[name] = _lists_by_code(label, n_ids) if kind == "list" else text_by_code(label, n_ids)
             if kind == "title" and titles is None:
-                titles = _cells(values, len(vocabulary))
+                titles = text_by_code(values, n_ids)
                 if len(years := title_years(values)):
                     why = "with a year"
-                    labels = {"year": _cells(years, len(vocabulary))} | labels
+                    labels = {"year": text_by_code(years, n_ids)} | labels
             report.append(
                 {
                     "file": f"{self.side}s",
@@ -173,10 +169,11 @@ def _id_column(names: list[str], side: str) -> str:
     return next((name for name in names if key(name) in plain), names[0])
 
 
-def _cells(values: pd.Series, size: int) -> pa.Array:
+def text_by_code(values: pd.Series, size: int) -> pa.Array:
+    """Text that is indexed by code, as an array with a null for each code that has none."""
     return pa.array(values.reindex(range(size)).to_numpy(object), pa.string(), from_pandas=True)
 
 
-def _lists(elements: pd.Series, size: int) -> pa.Array:
+def _lists_by_code(elements: pd.Series, size: int) -> pa.Array:
     starts = offsets(np.bincount(elements.index, minlength=size)).astype(np.int32)
     return pa.ListArray.from_arrays(starts, pa.array(elements.to_numpy(object), pa.string()))

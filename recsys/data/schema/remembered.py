@@ -4,8 +4,6 @@ A setting wins over the remembered `Schema`. What cannot be read as remembered i
 and is reported as a change: a sentence that fails validation until it is accepted.
 """
 
-from typing import Any
-
 from recsys.data.io.table import Request, Table, listed
 from recsys.data.io.times import DAY_FIRST, ISO, MONTH_FIRST, TYPED, YEAR_FIRST
 from recsys.data.schema.contents import has_values, holds_dates, holds_times
@@ -17,7 +15,6 @@ from recsys.data.settings import InputSettings, Layout, Schema
 from recsys.errors import RecsysError
 
 _ORDERED_FORMATS = {DAY_FIRST, MONTH_FIRST, YEAR_FIRST}
-_VALUE_ROLES = ("rating", "time", "count", "watch_time", "kind")
 
 
 def earlier_layout(remembered: Schema | None) -> Layout:
@@ -61,17 +58,6 @@ def schema_of(rows: EventRows, remembered: Schema | None) -> Schema:
         unrated=[] if rows.rating is None else rows.unrated,
         rating_is_count=rows.rating_is_count,
     )
-
-
-def conventions(schema: Schema, settings: InputSettings) -> dict[str, Any]:
-    """The `[input]` settings that read a few fresh events as the whole table was read. A model stores them as JSON."""
-    columns = settings.columns.by_name()
-    if schema.headed:
-        columns |= {role: name for role, name in schema.columns.items() if role in _VALUE_ROLES}
-    if schema.rating_is_count:
-        columns |= {"rating": "", "count": schema.columns["rating"] if schema.headed else "rating"}
-    found = {"columns": columns, "unrated": schema.unrated, "day_first": schema.day_first}
-    return settings.model_dump(mode="json", include={"kinds", "scale", "decimal"}) | found
 
 
 def recall_roles(table: Table, settings: InputSettings, earlier: Schema) -> tuple[Roles, list[str]]:

@@ -135,6 +135,7 @@ class EventRows(RowFilter):
 
     rating_is_count = False  # whether the rating column turned out to hold counts
     time_formats: Sequence[str] = ()
+    titles: pa.Array | None = None  # one for each of `item.ids`
 
     # What the steps assumed, in words.
     rating_format = ""

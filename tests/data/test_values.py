@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from planted import SEED, training_of
-from tables import read_with
+from tables import read_with, rows_of
 
 from recsys.data.read import read_dataset
 from recsys.errors import RecsysError
@@ -26,8 +26,72 @@ def with_rows(frame, *ratings):
     return pd.concat([frame, frame.tail(len(ratings)).assign(user="x", rating=ratings)], ignore_index=True)
 
 
+def rated(*ratings):
+    return "user;item;rating\n" + "".join(f"u{n};i;{rating}\n" for n, rating in enumerate(ratings))
+
+
 @pytest.mark.parametrize(
-    ("ratings", "strays"),
+    ("written", "meant"),
+    [
+        (["0.5", "4.5", "5"], [0.5, 4.5, 5]),
+        (["0", "10", "7"], [0, 10, 7]),
+        (["0", "1", "1"], [0, 1, 1]),
+        (["0.25", "1", "0"], [0.25, 1, 0]),
+        (["-9.95", "−2", "8.125"], [-9.95, -2, 8.125]),
+        (["3,5", "4", "-0,25"], [3.5, 4, -0.25]),
+        (["3,125", "4,250"], [3.125, 4.25]),
+        (["1", "", "NA", "NaN", "5"], [1, None, None, None, 5]),
+    ],
+)
+def test_ratings_keep_their_scale_and_an_empty_one_is_an_unrated_event(read, written, meant):
+    dataset, reading = read(rated(*written))
+    assert [row[2] for row in rows_of(dataset)] == meant
+    assert reading.dropped == {}
+
+
+def test_ratings_that_are_all_alike_are_bare_events(read):
+    dataset, reading = read(rated(1, 1, 1.0))
+    assert not dataset.rated
+    assert reading.facts()["Feedback"] == "events without ratings, since every rating is 1"
+
+
+def test_a_few_bad_ratings_are_set_aside_with_their_rows(read):
+    dataset, reading = read(rated(1, "abc", 2, "inf", 3, "1e999", 4))
+    assert dataset.events.rating.tolist() == [1, 2, 3, 4]
+    assert reading.set_aside["row"].tolist() == [3, 5, 7]
+    assert reading.set_aside.loc[0, ["reason", "values"]].tolist() == [
+        "rating is not a number",
+        "user=u1, item=i, rating=abc",
+    ]
+
+
+def test_mostly_bad_ratings_fail_with_row_numbers(read):
+    with pytest.raises(RecsysError, match=r"3 of the 4 rows .* rating is not a number, in rows 2, 4, 5"):
+        read(rated("good", 1, "bad", "good"))
+
+
+def test_a_wild_rating_does_not_stretch_the_scale(read):
+    dataset, reading = read(rated(*[4, 5] * 20, 1, 55, -99))
+    assert sorted(set(dataset.events.rating)) == [1, 4, 5]
+    assert reading.set_aside["row"].tolist() == [43, 44]
+    assert read(rated(*[4, 5] * 20, 55), scale=(0, 100))[1].dropped == {}
+    assert read(rated(-1, 4, 5), scale=(1, 5))[0].events.rating.tolist() == [4, 5]
+
+
+def test_an_event_with_no_time_is_the_oldest_and_a_bad_time_is_set_aside(read):
+    dataset, reading = read("user,item,time\na,x,200\nb,x,\nc,x,100\nd,x,soon\n")
+    assert dataset.events.time.tolist() == [200, 100, 100]
+    assert reading.dropped == {"unreadable time": 1}
+    assert "1 with no time" in reading.facts()["Time span"]
+
+
+def test_a_refusal_shows_a_value_that_failed_and_its_column(read):
+    with pytest.raises(RecsysError, match=r"not a number, in rows 2, 3 \(the first has 'good' in stars\)"):
+        read("user,item,stars\na,x,good\nb,x,bad\nc,x,4\n")
+
+
+@pytest.mark.parametrize(
+    ("ratings", "outliers"),
     [
         (spread(STARS, 1), [10]),
         (spread(STARS, 200), [10]),
@@ -43,10 +107,10 @@ def with_rows(frame, *ratings):
         (np.linspace(1, 5, 2000), [10]),
     ],
 )
-def test_stray_ratings_give_the_same_data_as_without_them(ratings, strays):
-    dataset, reading = read_with(with_rows(table(ratings), *strays))
+def test_outliers_give_the_same_data_as_without_them(ratings, outliers):
+    dataset, reading = read_with(with_rows(table(ratings), *outliers))
     assert dataset.fingerprint == read_with(table(ratings))[0].fingerprint
-    assert len(reading.set_aside) == len(strays)
+    assert len(reading.set_aside) == len(outliers)
 
 
 @pytest.mark.parametrize(
@@ -108,7 +172,7 @@ def test_a_zero_in_doubt_is_read_as_it_was_before(zeros_before, rated):
     assert (dataset.events.rated.sum(), reading.changes) == (rated, [])
 
 
-def test_a_new_scale_is_reported_and_a_stray_is_not():
+def test_a_new_scale_is_reported_and_an_outlier_is_not():
     frame = table(spread(STARS, 100))
     schema = read_with(frame)[1].schema
     assert read_dataset(with_rows(frame, 10), remembered=schema)[1].changes == []
@@ -155,8 +219,8 @@ def test_a_word_among_stars_is_set_aside():
     assert read_with(table(["1", "4", "5", "yes"]))[1].dropped == {"rating is not a number": 1}
 
 
-@pytest.mark.parametrize("strays", [[10], [0], [3.7], np.linspace(1.01, 4.99, 30)])
-def test_strays_move_neither_the_scale_nor_its_levels(strays):
-    scale = Scale.of(np.float32([*spread(STARS, 200), *strays]))
+@pytest.mark.parametrize("outliers", [[10], [0], [3.7], np.linspace(1.01, 4.99, 30)])
+def test_outliers_move_neither_the_scale_nor_its_levels(outliers):
+    scale = Scale.of(np.float32([*spread(STARS, 200), *outliers]))
     assert (scale.low, scale.high, scale.levels.tolist()) == (1, 5, [1, 2, 3, 4, 5])
     assert 3 < scale.liked_from <= 4

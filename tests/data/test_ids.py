@@ -3,7 +3,37 @@ import pandas as pd
 import pytest
 from planted import training_of
 from shop import model_of
-from tables import read_with
+from tables import read_with, rows_of
+
+from recsys.data.read import read_dataset
+
+
+def test_ids_stay_as_written(read):
+    ids = ["007", "7", "NA", "null", "None", "nan", "12345678901234567890123", "Иван", "東京", "1e5", "=1+1"]
+    dataset, _ = read("user,item\n" + "".join(f"{one},{one}\n" for one in ids))
+    assert rows_of(dataset, "weight") == [(one, one, 1) for one in ids]
+    assert dataset.users.ids.to_pylist() == sorted(ids)
+
+
+def test_long_ids_stay_apart_beside_an_empty_one(read):
+    dataset, reading = read("user,item\n9007199254740993,a\n,a\n9007199254740992,a\nb, \n")
+    assert dataset.users.ids.to_pylist() == ["9007199254740992", "9007199254740993"]
+    assert (reading.rows_read, reading.dropped) == (4, {"no user id": 1, "no item id": 1})
+    assert reading.set_aside.empty
+
+
+def test_ids_that_pandas_wrote_as_floats_are_the_whole_numbers(read):
+    assert read("user,item\n17850.0,a\n17850,b\n1.5,c\n")[0].users.ids.to_pylist() == ["1.5", "17850"]
+
+
+@pytest.mark.parametrize(("known", "user"), [([], "s1"), (["ann"], "(anonymous) s1")])
+def test_a_forgotten_anonymous_session_is_left_out(known, user):
+    sessions = [f"s{n % 4}" for n in range(40)]
+    table = pd.DataFrame({"user_id": known + [None] * (40 - len(known)), "session_id": sessions, "item_id": range(40)})
+    assert user in read_dataset(table)[0].users.ids.to_pylist()
+    dataset, reading = read_dataset(table, forgotten=lambda ids: np.isin(ids.to_pylist(), [user]))
+    assert user not in dataset.users.ids.to_pylist()
+    assert reading.dropped["excluded user"] == 10
 
 
 def visits(placeholder, users=60, anonymous=600, **groups):

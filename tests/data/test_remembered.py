@@ -104,7 +104,7 @@ def test_a_lost_user_column_is_named(nights):
         nights(csv(FRAME), csv(FRAME.drop(columns="customer")))
 
 
-def test_a_new_unit_in_the_newest_rows_is_a_change_and_one_stray_is_not(nights):
+def test_a_new_unit_in_the_newest_rows_is_a_change_and_one_odd_row_is_not(nights):
     def log(in_milliseconds):
         times = [MARCH + n for n in range(200)] + [(MARCH + DAY) * 1000] * in_milliseconds
         return csv(pd.DataFrame({"user": "a", "item": "x", "time": times}))
