@@ -4,7 +4,7 @@ In a table with no header, the usual order stands in for the names, and is check
 """
 
 import difflib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -165,7 +165,7 @@ def _shown(table: Table, likely: list[str]) -> str:
 
 
 def _correct_misnamed(table: Table, roles: Roles, open_roles: list[str], kinds: ConfiguredKinds) -> None:
-    """Correct the roles of columns that hold something else than their names suggest."""
+    """Correct the roles of columns that hold something other than their names suggest."""
     columns = table.columns
 
     def is_guessed(role: str) -> bool:
@@ -204,37 +204,41 @@ def _unused(table: Table, roles: Roles) -> list[str]:
     return [name for name in table.columns if name not in taken]
 
 
-def _varies_by_event(table: Table, roles: Roles, column: Column) -> bool:
+def _id_columns(table: Table, roles: Roles) -> list[Column]:
+    return [table.columns[roles[side]] for side in ("user", "item") if side in roles]
+
+
+def _varies_by_event(column: Column, id_columns: Iterable[Column]) -> bool:
     """Whether a column varies from event to event, unlike a release date or a user's age."""
-    return not any(contents.describes(column, table.columns[roles[side]]) for side in ("user", "item") if side in roles)
+    return not any(contents.describes(column, ids) for ids in id_columns)
 
 
 def _unnamed_time(table: Table, roles: Roles) -> list[str]:
     """The unused columns that hold the times of the events, or the year beside a month and a day."""
     unused = {key(name): name for name in _unused(table, roles) if names.may_be_time(name)}
+    ids = _id_columns(table, roles)
     found = []
     for name in unused.values():
         if parts := names.date_parts(name, unused.values()):
             fields = [as_text(contents.sample(table.columns[one])) for one in (name, *parts)]
             years = contents.numbers(table.columns[name])
             are_years = contents.on_scale(years, 1900, 2100) or contents.on_scale(years, 0, 99)
-            sampled = {side: contents.sample(table.columns[roles[side]]) for side in ("user", "item") if side in roles}
-            if are_years and not any(contents.describes(date_from_fields(fields), ids) for ids in sampled.values()):
+            if are_years and _varies_by_event(date_from_fields(fields), map(contents.sample, ids)):
                 found.append(name)
-        elif contents.holds_times(table.columns[name]) and _varies_by_event(table, roles, table.columns[name]):
+        elif contents.holds_times(table.columns[name]) and _varies_by_event(table.columns[name], ids):
             found.append(name)
     return found
 
 
 def _unnamed_duration(table: Table, roles: Roles) -> list[str]:
     """The unused columns of durations, but for the item's own length."""
-    columns = {name: table.columns[name] for name in _unused(table, roles)}
-    return [
-        name
-        for name, column in columns.items()
-        if (pa.types.is_duration(column.type) or (names.suggests_duration(name) and contents.holds_durations(column)))
-        and _varies_by_event(table, roles, column)
-    ]
+    found = []
+    for name in _unused(table, roles):
+        column = table.columns[name]
+        is_likely = pa.types.is_duration(column.type) or names.suggests_duration(name)
+        if is_likely and contents.holds_durations(column) and _varies_by_event(column, _id_columns(table, roles)):
+            found.append(name)
+    return found
 
 
 def _unnamed_rating(table: Table, roles: Roles) -> list[str]:
@@ -244,7 +248,7 @@ def _unnamed_rating(table: Table, roles: Roles) -> list[str]:
         is_event_value = "kind" in roles and names.is_value(name)
         column = of_rating_events(table, roles, name) if is_event_value else table.columns[name]
         values = contents.numbers(column)
-        if values is None or len(np.unique(values)) < 2 or not _varies_by_event(table, roles, column):
+        if values is None or len(np.unique(values)) < 2 or not _varies_by_event(column, _id_columns(table, roles)):
             continue
         if is_event_value or (names.suggests_rating(name) and _fits_a_scale(name, values)):
             suggested.append(name)
@@ -279,12 +283,11 @@ def _roles_by_position(table: Table, chosen: Roles, open_roles: Sequence[str], k
     def free() -> list[str]:
         return [name for name in table.names if name not in roles.values() and name not in clock]
 
-    if "time" in open_roles and (dated := next((name for name in free() if contents.holds_dates(columns[name])), None)):
-        roles["time"] = dated
-    if "kind" in open_roles and len(table.names) > 2:
-        of_kinds = [name for name in free() if _holds_kinds(columns[name], kinds)]
-        if of_kinds:
-            roles["kind"] = of_kinds[0]
+    if "time" in open_roles and (dated := [name for name in free() if contents.holds_dates(columns[name])]):
+        roles["time"] = dated[0]
+    may_have_kind = "kind" in open_roles and len(table.names) > 2
+    if may_have_kind and (of_kinds := [name for name in free() if _holds_kinds(columns[name], kinds)]):
+        roles["kind"] = of_kinds[0]
     if "time" in roles:
         clock = _clock_after(table, roles["time"])
     sides = [role for role in ("user", "item") if role in open_roles]
@@ -382,11 +385,11 @@ def _could_be_ids(column: Column) -> bool:
 
 
 def _is_rating(table: Table, roles: Roles, name: str) -> bool:
-    """The third column is the rating unless it is a code. Another must look like stars, and follow no kind or count."""
+    """Whether a column is the rating. The third is unless it holds codes; another must look like stars."""
     column, items = table.columns[name], table.columns[roles["item"]]
     values = contents.numbers(column)
     if table.names.index(name) != 2:
-        is_amount = roles.keys() & {"kind", "count", "watch_time"}
+        is_amount = roles.keys() & {"kind", "count", "watch_time"}  # beside these, a further number is no rating
         return not is_amount and contents.on_scale(values, 0.5, 5) and not contents.describes(column, items)
     if "kind" in roles:
         return contents.on_scale(values, -1, 10) and not contents.describes(column, items)
