@@ -1,1 +1,1 @@
-"""Metrics on rows that a model was not fitted on."""
+"""Metrics on rows that a model was not fitted on, and comparisons of models by them."""

@@ -1,4 +1,4 @@
-"""The same metrics for answers that come as tables: another system's, or a champion's in service."""
+"""The test's metrics for predictions or lists that come as a table, such as another system's."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -8,20 +8,17 @@ import pandas as pd
 import pyarrow as pa
 from scipy import sparse
 
-from recsys.arrays import Array, offsets
+from recsys.arrays import Floats, offsets
 from recsys.blending.fitted import FittedMembers, Holdout
 from recsys.core.events import History
-from recsys.core.feedback import split_feedback
+from recsys.core.feedback import pair_keys, split_feedback
 from recsys.core.ids import Vocabulary, as_ids
-from recsys.core.results import Lists
+from recsys.core.results import BLEND, Lists
 from recsys.data.history import interpret_frame
 from recsys.data.settings import InputSettings
 from recsys.errors import RecsysError
-from recsys.evaluation.evaluate import ListTest, RatingTest
+from recsys.evaluation.evaluate import ListResults, RatingResults
 from recsys.members.inputs import Scale, Training, without_rejected
-
-PAIR = ["user_id", "item_id"]
-NAME = "answers"
 
 
 def evaluate_answers(
@@ -32,33 +29,44 @@ def evaluate_answers(
     repeats: bool = False,
     liked_from: float | None = None,
 ) -> dict[str, float]:
-    """Score lists, which have a `rank` or a `score`, or else each `prediction`, against later events.
+    """Measure a system's lists or predictions against later events. Returns the metrics by name.
 
-    The answers have `user_id` and `item_id`, and events are read as a history is. With the `earlier` events, which
-    the system learned from, seen items no longer count as hits unless `repeats` is set, known and new users are also
-    measured apart, and catalogue coverage and novelty are added.
+    Args:
+        answers: `user_id` and `item_id`, with a `rank` or a `score` for lists, or else a `prediction`.
+        events: What the users went on to do, read as a history is.
+        earlier: The events that the system learned from. They add the groups of users, coverage and novelty.
+        k: The length at which lists are cut.
+        repeats: Whether an item that the user has among the `earlier` events can be relevant.
+        liked_from: The lowest rating that makes an item relevant; by default it follows from the scale.
+
+    Raises:
+        RecsysError: If the answers are malformed or incomplete, or the events have nothing to compare them with.
     """
-    _require_ids(answers, "answers")
-    key = GroundTruth.of(events, earlier, answers["item_id"], repeats, liked_from)
-    if len(answers) and (key.users.encode(answers["user_id"]) == key.users.unknown).all():
+    for column in "user_id", "item_id":
+        if column not in answers or answers[column].isna().any():
+            raise RecsysError(
+                f"The answers need a `{column}` in every row. Add the column, or drop the rows without one."
+            )
+    truth = GroundTruth.of(events, earlier, answers["item_id"], repeats, liked_from)
+    if len(answers) and (truth.users.encode(answers["user_id"]) == truth.users.unknown).all():
         raise RecsysError("No user of the answers is in the events. Check that both files use the same ids.")
     if "rank" in answers or "score" in answers:
-        if not (lists := key.mark_lists(answers, k)):
+        if not (lists := truth.match_lists(answers, k)):
             raise RecsysError(
                 "No event shows a user liking an item that was new to them, so a list has nothing to hit. "
                 "Give later events, lower `liked_from`, or set `repeats = true`."
             )
-        return lists.overall(NAME) | ({} if earlier is None else lists.variety(NAME) | lists.by_group(NAME))
+        return lists.overall(BLEND) | ({} if earlier is None else lists.beyond_accuracy(BLEND) | lists.by_group(BLEND))
     if "prediction" not in answers:
         raise RecsysError("The answers need a `prediction` column, or for lists a `rank` or a `score`. Add one.")
-    if not (ratings := key.mark_ratings(answers)):
+    if not (ratings := truth.match_ratings(answers)):
         raise RecsysError("The events have no ratings to compare predictions with. Give rated events, or lists.")
-    return ratings.overall(NAME) | ({} if earlier is None else ratings.by_group(NAME))
+    return ratings.overall(BLEND) | ({} if earlier is None else ratings.by_group(BLEND))
 
 
 @dataclass(frozen=True)
 class GroundTruth:
-    """Later events, as a hold-out with ids of its own."""
+    """Later events, as a hold-out with ids of its own. A table that is matched with it gets the name `BLEND`."""
 
     users: Vocabulary
     items: Vocabulary
@@ -85,34 +93,36 @@ class GroundTruth:
         training = Training(history, scale, 0, user_features, item_features, repeats, rejected)
         return cls(users, items, Holdout(FittedMembers(training, {}), after))
 
-    def mark_ratings(self, answers: pd.DataFrame) -> RatingTest | None:
-        """Where a pair is rated more than once, its predictions are taken in turn, and the last serves for the rest."""
-        truth = self.test.rated
-        if not len(truth):
+    def match_ratings(self, answers: pd.DataFrame) -> RatingResults | None:
+        """Find each rating's prediction. A pair that recurs takes its predictions in turn, and then the last again."""
+        events, rated = self.test.events, self.test.rated
+        if not len(rated):
             return None
-        given = self._pairs(self.users.encode(answers["user_id"]), self.items.encode(answers["item_id"]))
-        order, asked = np.argsort(given, kind="stable"), self._pairs(self.test.events.user, self.test.events.item)
-        turn = pd.Series(asked).groupby(asked).cumcount().to_numpy()
-        first, stop = (np.searchsorted(given[order], asked, side) for side in ("left", "right"))
-        if (missing := (first == stop)[self.test.events.rated]).any():
-            user, item = self.users.ids[truth.user[missing][0]], self.items.ids[truth.item[missing][0]]
+        given = pair_keys(self.users.encode(answers["user_id"]), self.items.encode(answers["item_id"]))
+        needed = pair_keys(events.user, events.item)
+        order = np.argsort(given, kind="stable")
+        first, stop = (np.searchsorted(given[order], needed[events.rated], side) for side in ("left", "right"))
+        if (missing := first == stop).any():
+            user, item = self.users.ids[rated.user[missing][0]], self.items.ids[rated.item[missing][0]]
             raise RecsysError(
-                f"{missing.sum():,} of {len(truth):,} rated events have no prediction, such as user {user} with item "
+                f"{missing.sum():,} of {len(rated):,} rated events have no prediction, such as user {user} with item "
                 f"{item}. Predict every pair, since leaving out the hard ones would flatter the result."
             )
-        matched = answers.iloc[order[np.minimum(first + turn, stop - 1)[self.test.events.rated]]]
+        occurrence = pd.Series(needed).groupby(needed).cumcount().to_numpy()[events.rated]
+        matched = answers.iloc[order[np.minimum(first + occurrence, stop - 1)]]
         bounded = "lower" in answers and "upper" in answers
-        intervals = {NAME: (_numbers(matched, "lower"), _numbers(matched, "upper"))} if bounded else {}
-        return RatingTest.of(self.test.fitted.training, truth, {NAME: _numbers(matched, "prediction")}, intervals)
+        intervals = {BLEND: (_numbers(matched, "lower"), _numbers(matched, "upper"))} if bounded else {}
+        return RatingResults.of(self.test.fitted.training, rated, {BLEND: _numbers(matched, "prediction")}, intervals)
 
-    def mark_lists(self, answers: pd.DataFrame, k: int) -> ListTest | None:
-        """A rank that is skipped stays an empty place."""
+    def match_lists(self, answers: pd.DataFrame, k: int) -> ListResults | None:
+        """Find the list of each user who has a relevant item. A rank that is skipped stays an empty place."""
         if k < 1:
             raise RecsysError(f"k is {k}. Choose 1 or more.")
         users, relevant = self.test.relevant
         if not len(users):
             return None
-        user, item, rank = self.users.encode(answers["user_id"]), self.items.encode(answers["item_id"]), _ranks(answers)
+        user, item = self.users.encode(answers["user_id"]), self.items.encode(answers["item_id"])
+        rank = _ranks(answers)
         kept = np.isin(user, users) & (rank <= k)
         row, place = np.searchsorted(users, user[kept]), rank[kept].astype(np.int64) - 1
         lengths = np.zeros(len(users), np.int64)
@@ -121,25 +131,14 @@ class GroundTruth:
         listed = np.full(indptr[-1], self.items.unknown, np.int32)
         listed[indptr[row] + place] = item[kept]
         lists = Lists(indptr, listed, np.zeros(len(listed), np.float32))
-        return ListTest.of(self.test.fitted.training, users, relevant, {NAME: lists}, k)
-
-    def _pairs(self, user: Array, item: Array) -> Array:
-        return user.astype(np.int64) * self.items.size + item
-
-
-def _require_ids(table: pd.DataFrame, what: str) -> None:
-    for column in PAIR:
-        if column not in table or table[column].isna().any():
-            raise RecsysError(
-                f"The {what} need a `{column}` in every row. Add the column, or drop the rows without one."
-            )
+        return ListResults.of(self.test.fitted.training, users, relevant, {BLEND: lists}, k)
 
 
 def _vocabulary(*columns: pd.Series | pa.Array) -> Vocabulary:
     return Vocabulary(pa.chunked_array([as_ids(column) for column in columns]).unique())
 
 
-def _numbers(answers: pd.DataFrame, column: str) -> Array:
+def _numbers(answers: pd.DataFrame, column: str) -> Floats:
     values = pd.to_numeric(answers[column], errors="coerce").to_numpy(np.float64, na_value=np.nan)
     if (bad := ~np.isfinite(values)).any():
         example = answers[bad].iloc[0]
@@ -150,8 +149,8 @@ def _numbers(answers: pd.DataFrame, column: str) -> Array:
     return values
 
 
-def _ranks(answers: pd.DataFrame) -> Array:
-    """Equal scores keep the table's order."""
+def _ranks(answers: pd.DataFrame) -> Floats:
+    """Each row's rank in its user's list. Equal scores keep the table's order."""
     if "rank" in answers:
         rank = _numbers(answers, "rank")
     else:

@@ -5,16 +5,17 @@ groups is paired as far as two tests have users and events in common.
 """
 
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Annotated, Literal, NamedTuple, Self
 
 import numpy as np
 from pydantic import BaseModel, PlainSerializer, PlainValidator
 
-from recsys.arrays import Array
+from recsys.arrays import Array, Floats, Mask
 from recsys.core.ids import Vocabulary
 from recsys.core.results import BIASES, BLEND, TRENDING
 from recsys.evaluation.bootstrap import Comparison, PerUserMetric
-from recsys.evaluation.evaluate import Evaluation
+from recsys.evaluation.evaluate import Evaluation, ListResults, RatingResults
 
 GROUPS = 250
 
@@ -24,7 +25,7 @@ ByGroup = Annotated[Array, PlainValidator(lambda values: np.array(values, float)
 
 
 class Score(BaseModel):
-    """RMSE for ratings, or NDCG for lists."""
+    """RMSE for ratings, or NDCG for lists, as sums by group of users."""
 
     objective: Objective
     known_only: bool  # whether it leaves out the users who had no events in training
@@ -38,10 +39,11 @@ class Score(BaseModel):
         return f"{self.objective} for known users" if self.known_only else self.objective
 
     def against(self, other: "Score", confidence: float) -> Comparison:
-        """Compare the two models, which answered the same events."""
+        """Compare the two models, which were tested on the same events."""
         return self._compare(self._estimate(self.model), other._estimate(other.model), confidence)
 
     def against_baseline(self, confidence: float) -> Comparison | None:
+        """Compare the model with its baseline, if it has one."""
         if self.baseline is None:
             return None
         return self._compare(self._estimate(self.model), self._estimate(self.baseline), confidence)
@@ -56,14 +58,15 @@ class Score(BaseModel):
         scale = our_baseline[0] * their_baseline[0]
         return self._compare(ours * their_baseline / scale, theirs * our_baseline / scale, confidence)
 
-    def _estimate(self, totals: Array) -> Array:
+    def _estimate(self, totals: Floats) -> Floats:
         """The metric, followed by its value on each resample."""
         count = np.maximum(self.count, 1e-9)  # a resample of a few users can be empty
-        tally = PerUserMetric(np.arange(len(totals)), totals, count, root=self.objective == "ratings")
-        return np.append(tally.value, tally.resampled())
+        metric = PerUserMetric(np.arange(len(totals)), totals, count, root=self.objective == "ratings")
+        return np.append(metric.value, metric.resampled())
 
-    def _compare(self, ours: Array, theirs: Array, confidence: float) -> Comparison:
-        differences, higher_is_better = ours[1:] - theirs[1:], self.objective == "lists"
+    def _compare(self, ours: Floats, theirs: Floats, confidence: float) -> Comparison:
+        differences = ours[1:] - theirs[1:]
+        higher_is_better = self.objective == "lists"
         return Comparison.from_resamples(ours[0], theirs[0], differences, self.users, confidence, higher_is_better)
 
 
@@ -74,14 +77,15 @@ class Loss(BaseModel):
     doubt: float = 0  # by how much less it may be, at the gate's confidence
 
     def plus(self, found: Comparison) -> "Loss":
-        """With one more change. A gain makes up for earlier losses, but is no credit against later ones."""
-        if not found.reference or (share := self.share + found.shortfall / found.reference) <= 0:
+        """The loss after one more change. A gain makes up for earlier losses, but is no credit against later ones."""
+        share = self.share + found.shortfall / found.reference if found.reference else 0
+        if share <= 0:
             return Loss()
         return Loss(share=share, doubt=np.hypot(self.doubt, (found.shortfall - found.least) / found.reference))
 
 
 class Scorecard(BaseModel):
-    """For each objective that the test could measure: a score for all users, and one for known users.
+    """A score for all users and one for known users, in each objective that the test could measure.
 
     Every model gives new users much the same fallback, so a test that is full of them would hide a loss.
     """
@@ -90,25 +94,20 @@ class Scorecard(BaseModel):
 
     @classmethod
     def of(cls, evaluation: Evaluation, users: Vocabulary) -> Self:
-        """Summarize an evaluation whose user codes are those of `users`."""
-        scores: list[Score] = []
-        if rating := evaluation.rating:
-            baseline = rating.per_user(BIASES) if BIASES in rating.predictions else None
-            scores += _scores("ratings", rating.per_user(BLEND), baseline, rating.known_users, users)
-        if ranking := evaluation.ranking:
-            baseline = ranking.per_user(TRENDING) if TRENDING in ranking.lists else None
-            scores += _scores("lists", ranking.per_user(BLEND), baseline, ranking.known_users, users)
-        return cls(scores=scores)
+        """Summarise an evaluation whose user codes are those of `users`."""
+        of_ratings = _scores("ratings", evaluation.rating, BIASES, users)
+        return cls(scores=[*of_ratings, *_scores("lists", evaluation.ranking, TRENDING, users)])
 
     @classmethod
     def from_metrics(cls, metrics: Mapping[str, float]) -> Self:
-        """For a version that stored only its metrics. They count as one group, which is the same on every resample."""
+        """The scorecard of a version that stored only its metrics. They are one group, the same on every resample."""
+        one_group = partial(Score, known_only=False, users=0, count=[1])
         scores = []
         if "rmse" in metrics:
-            scores.append(_single_group("ratings", metrics["rmse"] ** 2, None))
+            scores.append(one_group(objective="ratings", model=[metrics["rmse"] ** 2], baseline=None))
         if "ndcg_at_10" in metrics:
             ndcg, lift = metrics["ndcg_at_10"], 1 + metrics.get("lift_over_trending", -1)
-            scores.append(_single_group("lists", ndcg, ndcg / lift if lift else None))
+            scores.append(one_group(objective="lists", model=[ndcg], baseline=[ndcg / lift] if lift else None))
         return cls(scores=scores)
 
     @property
@@ -117,7 +116,7 @@ class Scorecard(BaseModel):
 
 
 class Scorecards(NamedTuple):
-    """The challenger's, and the one that it is compared with."""
+    """The challenger's scorecard, and the one that it is compared with."""
 
     ours: Scorecard
     theirs: Scorecard
@@ -130,26 +129,19 @@ class Scorecards(NamedTuple):
                 yield score, other
 
 
-def _single_group(objective: Objective, model: float, baseline: float | None) -> Score:
-    return Score(
-        objective=objective,
-        known_only=False,
-        users=0,
-        count=np.ones(1),
-        model=np.array([model]),
-        baseline=None if baseline is None else np.array([baseline]),
-    )
-
-
 def _scores(
-    objective: Objective, model: PerUserMetric, baseline: PerUserMetric | None, known: Array, users: Vocabulary
+    objective: Objective, results: RatingResults | ListResults | None, baseline_name: str, users: Vocabulary
 ) -> Iterator[Score]:
+    if results is None:
+        return
+    model = results.per_user(BLEND)
+    baseline = results.per_user(baseline_name) if baseline_name in results.names else None
     group = (users.hashes[model.users] % GROUPS).astype(np.int64)
 
-    def pooled(values: Array, chosen: Array) -> Array:
+    def pooled(values: Array, chosen: Mask) -> Array:
         return np.bincount(group[chosen], values[chosen], GROUPS).round(6)
 
-    for known_only, chosen in ((False, np.ones(len(model), bool)), (True, np.isin(model.users, known))):
+    for known_only, chosen in ((False, np.ones(len(model), bool)), (True, np.isin(model.users, results.known_users))):
         if chosen.any():
             yield Score(
                 objective=objective,

@@ -1,17 +1,17 @@
-"""Three kinds of chart. Places are percentages, so a chart fills any width while its text keeps its size."""
+"""The three kinds of chart that charts.html draws. Positions are percentages, so a chart fits any width."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
-from recsys.arrays import Array
+from recsys.arrays import Floats
 
-Tone = Literal["main", "plain", "reference"]
-Label = Callable[[float], str]
+Tone = Literal["main", "plain", "reference"]  # CSS classes: the subject, the rest, and what it is compared with
+Formatter = Callable[[float], str]
 
 TICKS = 4
 
@@ -23,13 +23,14 @@ class Axis:
     ticks: dict[float, str]
 
     @classmethod
-    def over(cls, values: Iterable[float], label: Label | None = None) -> Self:
-        """From a round number to a round number, in steps of 1, 2 or 5 times a power of ten."""
-        low, high = min(values := list(values)), max(values)
+    def over(cls, values: Sequence[float], label: Formatter | None = None) -> Self:
+        """An axis that holds the values, with round ends and steps of 1, 2 or 5 times a power of ten."""
+        low, high = min(values), max(values)
         rough = max(high - low, 0.01 * abs(high)) / TICKS or 1
         power = 10 ** math.floor(math.log10(rough))
         step = next(size * power for size in (1, 2, 5, 10) if size * power >= rough)
-        label = label or f"{{:,.{max(0, -math.floor(math.log10(step) + 1e-9))}f}}".format
+        decimals = max(0, -math.floor(math.log10(step) + 1e-9))
+        label = label or (lambda value: f"{value:,.{decimals}f}")
         first = math.floor(low / step + 1e-9)
         last = max(math.ceil(high / step - 1e-9), first + 1)
         return cls(first * step, last * step, {n * step: label(n * step) for n in range(first, last + 1)})
@@ -67,13 +68,17 @@ class Rows:
     rows: Sequence[Row]
     rule: float | None = None  # where a vertical line stands
     bars: bool = False
-    label: Label | None = None
+    label: Formatter | None = None
     legend: dict[Tone, str] = field(default_factory=dict)
 
     @cached_property
     def axis(self) -> Axis:
         values = [value for row in self.rows for mark in row.marks for value in (mark.value, *(mark.whisker or ()))]
-        return Axis.over(values + [0] * self.bars + ([] if self.rule is None else [self.rule]), self.label)
+        if self.bars:
+            values.append(0)
+        if self.rule is not None:
+            values.append(self.rule)
+        return Axis.over(values, self.label)
 
 
 class Series(NamedTuple):
@@ -85,6 +90,8 @@ class Series(NamedTuple):
 
 @dataclass(frozen=True)
 class Plot:
+    """Lines or dots on two axes."""
+
     title: str
     caption: str
     x: Axis
@@ -100,7 +107,7 @@ class Grid:
     title: str
     caption: str
     names: Sequence[str]
-    values: Array
+    values: Floats
 
     def shade(self, value: float) -> float:
         """The share of pairs that correlate less. A fixed scale would show nothing, as all of them correlate highly."""

@@ -1,18 +1,15 @@
-"""All that a report tells of one retrain."""
-
-from __future__ import annotations
+"""What the report is given of one retrain."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
-if TYPE_CHECKING:
-    from recsys.evaluation.evaluate import Evaluation
-    from recsys.gate.policy import Verdict
-    from recsys.model.recommender import Recommender
-    from recsys.validation.checks import Validation
-    from recsys.validation.profile import Profile
+from recsys.evaluation.evaluate import Evaluation
+from recsys.gate.policy import Verdict
+from recsys.model.recommender import Recommender
+from recsys.validation.checks import Validation
+from recsys.validation.profile import Profile
 
 
 class Version(NamedTuple):
@@ -25,10 +22,10 @@ class Version(NamedTuple):
 
 @dataclass(frozen=True)
 class Retrain:
-    name: str
+    name: str  # of the registered model
     version: int
     trained_at: datetime
-    split: str
+    split: str  # "time", "last" or "random"
     verdict: Verdict
     evaluation: Evaluation
     model: Recommender  # it has the blends' summaries, and gives the example lists

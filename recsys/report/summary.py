@@ -1,4 +1,4 @@
-"""What a retrain gives back."""
+"""The result of a retrain, as the flow returns it and the command prints it."""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -16,22 +16,24 @@ COLUMNS = {
 
 @dataclass(frozen=True)
 class Summary:
+    """How a retrain ended."""
+
     outcome: Literal["promoted", "refused", "unchanged"]
     model: str
     version: int
     headline: str
-    evidence: list[str] = field(default_factory=list)
-    metrics: dict[str, dict[str, float]] = field(default_factory=dict)  # by member, blend and reference
+    evidence: list[str] = field(default_factory=list)  # the gate's findings
+    metrics: dict[str, dict[str, float]] = field(default_factory=dict)  # by member, blend and baseline
     members: list[str] = field(default_factory=list)  # those in the model
     notes: list[str] = field(default_factory=list)  # on members that were scaled down, were left out or failed
-    report: str | None = None
+    report: str | None = None  # the path of the HTML report
     overruled: bool = False  # whether it was promoted in spite of a loss, because the champion did no better
 
     def table(self) -> list[list[str]]:
-        """A header, and then the references, the members and the blend."""
+        """The main metrics as rows of text: a header, and then the baselines, the members and the blend."""
         shown = {key: column for key, column in COLUMNS.items() if any(key in row for row in self.metrics.values())}
         roles = {BIASES: "reference", TRENDING: "reference"} | dict.fromkeys(self.members, "kept") | {BLEND: ""}
-        order = sorted(self.metrics, key=lambda name: (name == BLEND) - (name in (BIASES, TRENDING)))
+        order = sorted(self.metrics, key=lambda name: (name == BLEND, name not in (BIASES, TRENDING)))
         rows = [["", *(title for title, _ in shown.values()), ""]]
         for name in order:
             row = self.metrics[name]
@@ -40,6 +42,7 @@ class Summary:
         return rows
 
     def markdown(self) -> str:
+        """The verdict, its evidence, the table and the notes."""
         parts = [f"**Version {self.version}.** {self.headline}", "\n".join(f"- {line}" for line in self.evidence)]
         if self.metrics:
             header, *rows = self.table()

@@ -1,33 +1,46 @@
-"""Checking the data before anything is trained on it."""
+"""Checking the data with Great Expectations before anything is trained on it.
 
-from collections.abc import Callable, Iterator
+A suite runs either on the events, or on one row of `measures` of the whole table.
+"""
+
+import json
+import logging
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime, timedelta
+from importlib.resources import files
 from numbers import Real
+from pathlib import Path
 from typing import Any
 
+import great_expectations as gx
 import numpy as np
 import pandas as pd
 from great_expectations import ExpectationSuite
 from great_expectations.core import ExpectationValidationResult
+from great_expectations.data_context.types import base as gx_config
 from great_expectations.expectations import Expectation
+from great_expectations.expectations.expectation_configuration import ExpectationConfiguration
 
-from recsys.arrays import Array
+from recsys.arrays import Array, Floats
 from recsys.config import CheckSettings
 from recsys.core.dataset import Dataset
 from recsys.data.reading import Reading
 from recsys.errors import RecsysError
-from recsys.validation.measures import Drift, Measures, quality, reading_changes
-from recsys.validation.new_rows import NewRows
+from recsys.validation.measures import Measures, take_measures
 from recsys.validation.profile import Profile, profile
-from recsys.validation.suites import SHIPPED, load_suites, name_of, on_measures, run
 
 DRIFT = "drift"
-EXAMPLES = 3
+SHIPPED = ("events", "quality", DRIFT)  # the suites in `recsys.expectations`
+SHOWN_ROWS = 3  # of those that fail a check
+
+logging.getLogger("great_expectations").setLevel(logging.ERROR)
 
 
 @dataclass(frozen=True)
 class Result:
+    """The outcome of one check."""
+
     suite: str
     name: str  # what `checks.skip` calls it; may be empty in a user's suite
     description: str
@@ -42,6 +55,8 @@ class Result:
 
 @dataclass(frozen=True)
 class Validation:
+    """The outcome of every check, and the profile of the data that was checked."""
+
     results: list[Result]
     profile: Profile
 
@@ -61,7 +76,7 @@ class Validation:
         return {"success": not self.failures, "results": [asdict(result) for result in self.results]}
 
     def require(self, accept_change: bool = False) -> None:
-        """Raise if a check failed. Accepting a change excuses drift, and nothing else."""
+        """Raise RecsysError if a check failed. Accepting a change excuses drift, and nothing else."""
         if broken := [failure for failure in self.failures if failure.suite != DRIFT]:
             remedy = "Correct the data. If a check does not suit it, edit its suite or name it in checks.skip."
             raise RecsysError(_message("The data failed validation:", broken, remedy))
@@ -76,18 +91,75 @@ class Validation:
 def validate(
     dataset: Dataset, reading: Reading, settings: CheckSettings, champion: Profile | None = None
 ) -> Validation:
-    suites, today = load_suites(settings), profile(dataset, reading)
-    measures = quality(today, reading)
-    if champion:
-        measures["reading_changes"] = reading_changes(reading)
-        measures |= Drift(dataset, today, champion).measures() | NewRows(dataset, champion).measures()
+    """Run the shipped suites and the user's. Drift is checked only if the `champion`'s profile is given.
+
+    Raises:
+        RecsysError: If a suite cannot be read, or `settings.skip` names no check. A failed check raises nothing.
+    """
+    suites = _load_suites(settings)
+    today = profile(dataset, reading)
+    measures = take_measures(dataset, reading, today, champion)
     results: list[Result] = []
     for suite in suites:
-        if not on_measures(suite):
+        if not _on_measures(suite):
             results += _check_events(suite, dataset)
         elif champion or suite.name != DRIFT:
             results += _check_measures(suite, measures)
     return Validation(results, today)
+
+
+def _load_suites(settings: CheckSettings) -> list[ExpectationSuite]:
+    """The shipped suites and the user's, without the checks to skip."""
+    shipped = [_read_suite(Path(str(files("recsys.expectations") / f"{name}.json"))) for name in SHIPPED]
+    own = [_read_suite(path) for path in settings.suites]
+    suites = [suite for suite in shipped if suite.name not in {one.name for one in own}] + own
+    names = {_check_name(suite, expectation) for suite in shipped + own for expectation in suite.expectations} - {""}
+    if unknown := sorted(set(settings.skip) - names):
+        raise RecsysError(f"checks.skip names no check: {', '.join(unknown)}. Choose from {', '.join(sorted(names))}.")
+    for suite in suites:
+        suite.expectations = [one for one in suite.expectations if _check_name(suite, one) not in settings.skip]
+    return suites
+
+
+def _on_measures(suite: ExpectationSuite) -> bool:
+    return suite.meta.get("table") == "measures"
+
+
+def _check_name(suite: ExpectationSuite, expectation: Expectation) -> str:
+    """What `skip` calls a check: the name in its `meta`, or its measure."""
+    measure = getattr(expectation, "column", "") if _on_measures(suite) else ""
+    return (expectation.meta or {}).get("name") or measure
+
+
+def _read_suite(path: Path) -> ExpectationSuite:
+    """Read a suite, one expectation at a time: a suite built from dicts would drop an invalid one and go on."""
+    try:
+        spec = json.loads(path.read_text(encoding="utf-8-sig"))
+        expectations = [ExpectationConfiguration(**one).to_domain_obj() for one in spec["expectations"]]
+        name = spec.get("name") or path.stem
+        return ExpectationSuite(name, expectations, spec.get("suite_parameters"), spec.get("meta"))
+    except OSError as error:
+        raise RecsysError(f"Cannot read the suite {path}: {error.strerror}. Correct checks.suites.") from error
+    except (ValueError, TypeError, KeyError, gx.exceptions.GreatExpectationsError) as error:
+        cause = f"it has no {error}" if type(error) is KeyError else " ".join(str(error).split())
+        raise RecsysError(f"{path} is not a Great Expectations suite: {cause}. Correct the file.") from error
+
+
+def _run(
+    expectations: Sequence[Expectation], table: pd.DataFrame, parameters: Mapping[str, Any]
+) -> list[ExpectationValidationResult]:
+    """A result for each expectation, in order. Failing rows are given by the table's index."""
+    config = gx_config.DataContextConfig(
+        store_backend_defaults=gx_config.InMemoryStoreBackendDefaults(init_temp_docs_sites=False),
+        progress_bars=gx_config.ProgressBarsConfig(globally=False),
+        analytics_enabled=False,
+    )
+    asset = gx.get_context(config, mode="ephemeral").data_sources.add_pandas("data").add_dataframe_asset("table")
+    batch = asset.add_batch_definition_whole_dataframe("all").get_batch({"dataframe": table})
+    suite = ExpectationSuite("run")
+    suite.expectations = [one.copy(update={"meta": {"place": place}}) for place, one in enumerate(expectations)]
+    results = batch.validate(suite, expectation_parameters=dict(parameters)).results
+    return sorted(results, key=lambda result: result["expectation_config"]["meta"]["place"])
 
 
 def _check_events(suite: ExpectationSuite, dataset: Dataset) -> Iterator[Result]:
@@ -98,27 +170,28 @@ def _check_events(suite: ExpectationSuite, dataset: Dataset) -> Iterator[Result]
         return
     table = _event_table(dataset, set(map(_only_column, expectations)))
     parameters = {"tomorrow": datetime.now(UTC).replace(tzinfo=None) + timedelta(days=1)} | suite.suite_parameters
-    for expectation, outcome in zip(expectations, run(expectations, table, parameters), strict=True):
+    for expectation, outcome in zip(expectations, _run(expectations, table, parameters), strict=True):
         of_users = "user_id" in str(expectation.configuration.kwargs)
         yield _result(suite, expectation, outcome, _observed(outcome, hide_values=of_users))
 
 
 def _check_measures(suite: ExpectationSuite, measures: Measures) -> Iterator[Result]:
+    """Run a suite on the measures. A check of a measure that does not apply is left out."""
     taken = {name: measure for name, measure in measures.items() if measure}
     expectations = [one for one in suite.expectations if getattr(one, "column", "") not in measures.keys() - taken]
     table = pd.DataFrame({name: [float(measure.value)] for name, measure in taken.items()})
-    for expectation, outcome in zip(expectations, run(expectations, table, suite.suite_parameters), strict=True):
+    for expectation, outcome in zip(expectations, _run(expectations, table, suite.suite_parameters), strict=True):
         measure = taken.get(getattr(expectation, "column", ""))
-        yield _result(suite, expectation, outcome, measure.words if measure else _observed(outcome))
+        yield _result(suite, expectation, outcome, measure.text if measure else _observed(outcome))
 
 
 def _only_column(expectation: Expectation) -> str | None:
-    """None if the expectation may read any column, as one of the whole table does, or one with a row condition."""
+    """The one column that an expectation reads. None if it is of the whole table, or has a row condition."""
     return None if getattr(expectation, "row_condition", None) else getattr(expectation, "column", None)
 
 
-def _event_table(dataset: Dataset, wanted: set[str | None]) -> pd.DataFrame:
-    """Indexed by source row. It has only the columns wanted, unless a check is of the table as a whole.
+def _event_table(dataset: Dataset, needed: set[str | None]) -> pd.DataFrame:
+    """The events, indexed by source row, with the columns `needed`. A None among those asks for all.
 
     Great Expectations compares float64 and nanosecond columns at once, and any other type row by row in Python.
     """
@@ -128,19 +201,19 @@ def _event_table(dataset: Dataset, wanted: set[str | None]) -> pd.DataFrame:
         "item_id": lambda: dataset.items.decode(events.item).array,
         "rating": lambda: _as_written(events.rating),
         "weight": lambda: _as_written(events.weight),
-        "timestamp": lambda: _moments(events.time if dataset.timed else np.full(len(events), np.nan)),
+        "timestamp": lambda: _datetimes(events.time if dataset.timed else np.full(len(events), np.nan)),
     }
-    chosen = {name: make() for name, make in columns.items() if name in wanted or None in wanted}
+    chosen = {name: make() for name, make in columns.items() if name in needed or None in needed}
     return pd.DataFrame(chosen, index=events.row, copy=False)
 
 
-def _as_written(values: Array) -> Array:
-    """Through the shortest decimal, or a rating of 3.3 would become 3.29999995."""
+def _as_written(values: Floats) -> Floats:
+    """Widen to float64 through the shortest decimal, or a rating of 3.3 would become 3.29999995."""
     codes, distinct = pd.factorize(values, use_na_sentinel=False)
     return distinct.astype(str).astype(np.float64)[codes]
 
 
-def _moments(seconds: Array) -> Array:
+def _datetimes(seconds: Floats) -> Array:
     return seconds.astype("datetime64[s]").astype("datetime64[ns]")
 
 
@@ -149,7 +222,7 @@ def _result(
 ) -> Result:
     description = expectation.description or _describe(expectation)
     blocking = expectation.severity.value == "critical"
-    return Result(suite.name, name_of(suite, expectation), description, bool(outcome.success), observed, blocking)
+    return Result(suite.name, _check_name(suite, expectation), description, bool(outcome.success), observed, blocking)
 
 
 def _describe(expectation: Expectation) -> str:
@@ -159,8 +232,8 @@ def _describe(expectation: Expectation) -> str:
 
 
 def _observed(outcome: ExpectationValidationResult, hide_values: bool = False) -> str:
-    """The text goes into reports, logs and alerts, so a check of user ids shows row numbers and counts alone."""
-    found, errors = outcome.result, outcome.exception_info
+    """What a check found. The text goes into reports, logs and alerts, so a check of user ids hides the values."""
+    found, errors = outcome.result, outcome.exception_info  # one error, or a dict of them by metric
     for error in [errors] if "raised_exception" in errors else errors.values():
         if error["raised_exception"]:
             return f"the check could not run: {error['exception_message'].removeprefix('Error: ').rstrip('.')}"
@@ -172,9 +245,10 @@ def _observed(outcome: ExpectationValidationResult, hide_values: bool = False) -
     if not found["unexpected_count"]:
         return "every row passes"
     rows, values = found.get("partial_unexpected_index_list", []), found.get("partial_unexpected_list", [])
-    shown = zip(rows[:EXAMPLES], values, strict=False)
+    shown = zip(rows[:SHOWN_ROWS], values, strict=False)
     examples = "; ".join(f"row {row}" if hide_values else f"row {row}: {value}" for row, value in shown)
-    return f"{found['unexpected_count']:,} of {found['element_count']:,} rows fail" + f" ({examples})" * bool(examples)
+    failing = f"{found['unexpected_count']:,} of {found['element_count']:,} rows fail"
+    return f"{failing} ({examples})" if examples else failing
 
 
 def _message(headline: str, failures: list[Result], remedy: str) -> str:

@@ -1,45 +1,60 @@
-"""Figures about a whole table, for the `quality` and `drift` suites to judge.
+"""Measures of a whole table, for the `quality` and `drift` suites to judge. docs/gate.md lists them.
 
 A measure is None where it does not apply, or where too few rows bear on it.
 """
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
+from scipy.sparse.linalg import svds
 
-from recsys.arrays import Array
+from recsys.arrays import Floats, Indices, Mask
 from recsys.core.dataset import Dataset
-from recsys.core.events import DAY
+from recsys.core.events import DAY, Events
+from recsys.core.ids import Vocabulary
+from recsys.core.outliers import correlation
 from recsys.data.reading import Reading
-from recsys.validation.profile import IdSketch, Profile, Ratings, correlation, item_signal, popularity, sample
+from recsys.data.schema.anonymous import is_placeholder_word
+from recsys.validation.profile import IdSketch, Profile, Ratings, day, item_signal, popularity, sample_pairs
 
 FEW_BAD_ROWS = 5
-ENOUGH = 30  # rows, for a share to mean something
-ENOUGH_FOR_SIGNAL = 1000
-LASTING = 0.2  # of the last quarter's events, those whose id was in the first quarter too
+MIN_ROWS = 30  # for a share to mean something
+MIN_SIGNAL_RATINGS = 1000
+LASTING_SHARE = 0.2  # ids last if more than this share of the last quarter's events have one from the first quarter
+
+USUAL_PERIODS, MIN_USUAL_PERIODS, NEW_PERIODS = 14, 3, 60
+PERIOD_ROWS = 100  # where a day brings fewer, a period is as long as it takes to bring these
+MIN_RETURNING = 20  # ids that should have returned, for their absence to mean something
+HASH_LENGTH = 8  # ids that grew or shrank by more characters were hashed, or were hashes
+EMBEDDED_EVENTS, EMBEDDING_RANK = 200_000, 8
 
 
 class Measure(NamedTuple):
     value: float
-    words: str
+    text: str  # what was found, as a clause
 
 
 Measures = dict[str, Measure | None]
 
 
-def quality(data: Profile, reading: Reading) -> Measures:
-    return {
+def take_measures(dataset: Dataset, reading: Reading, today: Profile, champion: Profile | None) -> Measures:
+    """The measures of quality and, if there is a champion, those of drift, by the names that the suites use."""
+    dropped, duplicates = today.dropped_share, today.duplicate_share
+    measures: Measures = {
         "unreadable_rows": _unreadable_rows(reading),
-        "dropped_rows": Measure(data.dropped_share, f"{data.dropped_share:.1%} of the rows were left out"),
-        "duplicates": Measure(data.duplicate_share, f"{data.duplicate_share:.1%} of the events repeat another exactly"),
+        "dropped_rows": Measure(dropped, f"{dropped:.1%} of the rows were left out"),
+        "duplicates": Measure(duplicates, f"{duplicates:.1%} of the events repeat another exactly"),
     }
-
-
-def reading_changes(reading: Reading) -> Measure:
-    return Measure(len(reading.changes), " ".join(reading.changes).removesuffix(".") or "it was read the same way")
+    if champion:
+        changes = " ".join(reading.changes).removesuffix(".")
+        measures["reading_changes"] = Measure(len(reading.changes), changes or "it was read the same way")
+        measures |= Drift(dataset, today, champion).measures() | NewRows(dataset, champion).measures()
+    return measures
 
 
 def _unreadable_rows(reading: Reading) -> Measure:
@@ -49,13 +64,13 @@ def _unreadable_rows(reading: Reading) -> Measure:
     examples = "; ".join(f"row {row}: {reason}" for row, reason in aside[["row", "reason"]].head(3).to_numpy())
     share = len(aside) / reading.rows_read
     tolerated = len(aside) <= FEW_BAD_ROWS and share <= 0.1  # in a small table, one slip is a large share
-    words = f"{len(aside):,} of {reading.rows_read:,} rows could not be read ({examples})"
-    return Measure(0 if tolerated else share, words)
+    text = f"{len(aside):,} of {reading.rows_read:,} rows could not be read ({examples})"
+    return Measure(0 if tolerated else share, text)
 
 
 @dataclass(frozen=True)
 class Drift:
-    """Today's data against the champion's.
+    """Measures of today's data against the champion's.
 
     Growth and seasons change what is new, and a sliding window drops what is old. Neither changes the period that
     both tables cover, so the strict measures look only there.
@@ -66,17 +81,18 @@ class Drift:
     champion: Profile
 
     def measures(self) -> Measures:
-        events, was, now = self.dataset.events, self.champion, self.today
-        items = popularity(self.dataset.items, events.item)
+        was, now = self.champion, self.today
+        users = popularity(self.dataset.users, self.dataset.events.user)
+        items = popularity(self.dataset.items, self.dataset.events.item)
         was_rated, now_rated = (profile.ratings.share if profile.ratings else 0 for profile in (was, now))
         return {
             "timestamps_lost": self._timestamps_lost(),
-            "rated_share_change": _change("events with a rating", was_rated, now_rated, either_way=True),
-            "dropped_rise": _change("rows left out", was.dropped_share, now.dropped_share),
-            "duplicates_rise": _change("exact duplicates", was.duplicate_share, now.duplicate_share),
+            "rated_share_change": _share_change("events with a rating", was_rated, now_rated, either_way=True),
+            "dropped_rise": _share_change("rows left out", was.dropped_share, now.dropped_share),
+            "duplicates_rise": _share_change("exact duplicates", was.duplicate_share, now.duplicate_share),
             "volume": self._volume,
             "history_lost": self._history_lost(),
-            "users_replaced": self._replaced("user", was.users, popularity(self.dataset.users, events.user)),
+            "users_replaced": self._replaced("user", was.users, users),
             "items_replaced": self._replaced("item", was.items, items),
             "pairs_replaced": self._pairs_replaced(),
             "popularity_agreement": self._popularity_agreement(items),
@@ -93,16 +109,17 @@ class Drift:
         pairs = self.champion.pairs.table()
         if self.champion.times and self.today.times:
             pairs = pairs[pairs.time >= self.today.times.start]
-        found = sample(self.dataset, self.champion.pairs.limit)
+        found = sample_pairs(self.dataset, self.champion.pairs.limit)
 
-        def present(*columns: str) -> Array:
+        def present(*columns: str) -> Mask:
             return pd.MultiIndex.from_frame(pairs[[*columns]]).isin(pd.MultiIndex.from_frame(found[[*columns]]))
 
         return pairs.assign(kept=present("user", "item"), unchanged=present("user", "item", "rating"))
 
     @property
-    def _overlap(self) -> bool:
-        return len(self._shared_pairs) >= min(ENOUGH, len(self.champion.pairs.user) / 2)
+    def _overlaps(self) -> bool:
+        """Whether the two tables have enough of a period in common."""
+        return len(self._shared_pairs) >= min(MIN_ROWS, len(self.champion.pairs.user) / 2)
 
     @property
     def _champions_end(self) -> float:
@@ -113,7 +130,7 @@ class Drift:
         return (self.champion.ratings, self.today.ratings) if self.champion.ratings and self.today.ratings else None
 
     @cached_property
-    def _fresh_ratings(self) -> Array:
+    def _new_ratings(self) -> Floats:
         events = self.dataset.events
         return events.rating[events.rated & (events.time > self._champions_end)]
 
@@ -124,7 +141,9 @@ class Drift:
 
     @cached_property
     def _volume(self) -> Measure | None:
-        was, now, period = self.champion.events, self.today.events, ""
+        """The number of events in the period that both cover, as a multiple of the champion's."""
+        was, now = self.champion.events, self.today.events
+        period = ""
         if self.champion.times and self.today.times:
             times, time = self.champion.times, self.dataset.events.time
             mark = int(np.searchsorted(times.marks, self.today.times.start))
@@ -136,31 +155,33 @@ class Drift:
         return Measure(now / was, f"the data has {now:,} events{period}, where the champion's had {was:,}")
 
     def _history_lost(self) -> Measure | None:
-        """A window that slides moves its start about as far as its end. A table cut short moves only its start.
+        """The share of the champion's events that were cut from the start, beyond what a sliding window explains.
 
-        A window that jumps clear of the last, as from month to month, may be only a quarter full so far.
+        A window that slides moves its start about as far as its end. One that jumps clear of the last, as from month
+        to month, may be only a quarter full so far.
         """
         was, now = self.champion.times, self.today.times
         if not (was and now):
             return None
-        slid = was.marks[0] + max(0, now.newest - was.newest) * (1 if self._overlap else 4)
+        slid = was.marks[0] + max(0, now.newest - was.newest) * (1 if self._overlaps else 4)
         before, after = np.interp([slid, max(slid, now.marks[0])], was.marks, was.events_since) / self.champion.events
-        words = (
+        text = (
             f"the data starts on {day(now.marks[0])} and the champion's on {day(was.marks[0])}, "
             f"which drops {before - after:.0%} more of the events than a sliding window would"
         )
-        return Measure(before - after, words)
+        return Measure(before - after, text)
 
     def _replaced(self, side: str, sketch: IdSketch, now: pd.Series) -> Measure | None:
-        """New ids alone are growth, and vanished ids alone are lost rows. Both at once mean other keys."""
-        if not (self._overlap or self._lasting(side)):
+        """The share of ids that were re-keyed. New ids alone are growth, and vanished ids alone are lost rows."""
+        if not (self._overlaps or self._ids_last(side)):
             return None
-        pairs = self._shared_pairs if self._overlap else self.champion.pairs.table()
-        new, gone = sketch.new_share(now.index), 1 - pairs[side].isin(now.index).mean()
-        words = f"{new:.0%} of the {side} ids are new, and {side}s with {gone:.0%} of the champion's events are gone"
-        return Measure(min(new, gone), words)
+        pairs = self._shared_pairs if self._overlaps else self.champion.pairs.table()
+        new = sketch.new_share(now.index)
+        gone = 1 - pairs[side].isin(now.index).mean()
+        text = f"{new:.0%} of the {side} ids are new, and {side}s with {gone:.0%} of the champion's events are gone"
+        return Measure(min(new, gone), text)
 
-    def _lasting(self, side: str) -> bool:
+    def _ids_last(self, side: str) -> bool:
         """Whether today's data shows that ids outlive a window like it. Those of sessions and of news do not."""
         events = self.dataset.events
         if not self.dataset.timed:
@@ -169,47 +190,49 @@ class Drift:
         if side == "item" and late - early < DAY:  # an article can last all day, and be gone the next
             return False
         codes = getattr(events, side)
-        return bool(np.isin(codes[events.time >= late], codes[events.time <= early]).mean() > LASTING)
+        return bool(np.isin(codes[events.time >= late], codes[events.time <= early]).mean() > LASTING_SHARE)
 
     def _pairs_replaced(self) -> Measure | None:
-        """Pairs that are gone although their rows are not: ids were permuted, or the data is another."""
-        if not (self._overlap and self._volume):
+        """The share of pairs that are gone although their rows are not, as when ids were permuted."""
+        if not (self._overlaps and self._volume):
             return None
         gone = 1 - self._shared_pairs.kept.mean()
-        words = f"{gone:.0%} of the champion's user-item pairs are gone"
-        return Measure(gone - max(0, 1 - self._volume.value), words)
+        text = f"{gone:.0%} of the champion's user-item pairs are gone"
+        return Measure(gone - max(0, 1 - self._volume.value), text)
 
     def _popularity_agreement(self, items: pd.Series) -> Measure | None:
-        """For tables with no period in common: whether an id still seems to mean the same item."""
+        """Whether an id still seems to mean the same item, for tables with no period in common."""
         was = pd.Series(self.champion.items.events, self.champion.items.hashes)
         was, now = was.align(items, join="inner")
-        if self._overlap or len(was) < 3 * ENOUGH or not self._lasting("item"):
+        if self._overlaps or len(was) < 3 * MIN_ROWS or not self._ids_last("item"):
             return None
-        agreement = correlation(was.rank().to_numpy(), now.rank().to_numpy())
+        agreement = _rank_correlation(was, now)
         return Measure(agreement, f"items' popularity has a rank correlation of {agreement:.2f} with the champion's")
 
     def _ratings_changed(self) -> Measure | None:
         pairs = self._shared_pairs
         pairs = pairs[pairs.kept & pairs.rating.notna()]
-        if not self._ratings or len(pairs) < ENOUGH:
+        if not self._ratings or len(pairs) < MIN_ROWS:
             return None
         changed = 1 - pairs.unchanged.mean()
         return Measure(changed, f"{changed:.0%} of the ratings that the champion saw now have another value")
 
     def _scale_change(self) -> Measure | None:
-        """The largest share that is off the other side's scale: of old ratings, today's, or the fresh ones alone."""
+        """The largest share that is off the other side's scale: of old ratings, today's, or the new ones alone."""
         if not self._ratings:
             return None
         was, now = (np.array(ratings.percentiles) for ratings in self._ratings)
-        sides = [(was, now), (now, was)] + [(self._fresh_ratings, was)] * (len(self._fresh_ratings) >= ENOUGH)
+        sides = [(was, now), (now, was)]
+        if len(self._new_ratings) >= MIN_ROWS:
+            sides.append((self._new_ratings, was))
         off = max(np.mean((ratings < scale[0]) | (ratings > scale[-1])) for ratings, scale in sides)
-        return Measure(off, _scales(*self._ratings))
+        return Measure(off, _describe_scales(*self._ratings))
 
     def _scale_stretch(self) -> Measure | None:
         if not self._ratings:
             return None
         was, now = (np.ptp(ratings.percentiles) for ratings in self._ratings)
-        return Measure(now / was, _scales(*self._ratings)) if was else None
+        return Measure(now / was, _describe_scales(*self._ratings)) if was else None
 
     def _rating_shift(self) -> Measure | None:
         """The Kolmogorov–Smirnov distance, less what chance gives samples of these sizes."""
@@ -218,25 +241,232 @@ class Drift:
         was, now = (ratings.percentiles for ratings in self._ratings)
         gap = np.abs(np.searchsorted(was, was + now, "right") - np.searchsorted(now, was + now, "right")).max() / 101
         fewest = min(self._ratings[0].share * self.champion.events, self._ratings[1].share * self.today.events)
-        words = f"the mean rating went from {np.mean(was):.3g} to {np.mean(now):.3g}, and {gap:.0%} of ratings moved"
-        return Measure(gap - 1 / np.sqrt(fewest), words)
+        text = f"the mean rating went from {np.mean(was):.3g} to {np.mean(now):.3g}, and {gap:.0%} of ratings moved"
+        return Measure(gap - 1 / np.sqrt(fewest), text)
 
     def _item_signal(self) -> Measure | None:
-        if not self._ratings or self._ratings[0].item_signal < 0.2 or len(self._fresh_ratings) < ENOUGH_FOR_SIGNAL:
+        if not self._ratings or self._ratings[0].item_signal < 0.2 or len(self._new_ratings) < MIN_SIGNAL_RATINGS:
             return None
         was, now = self._ratings[0].item_signal, item_signal(self.dataset.events, self._champions_end)
-        words = f"new ratings have a correlation of {now:.2f} with their items' means; the champion's had {was:.2f}"
-        return Measure(now / was, words)
+        text = f"new ratings have a correlation of {now:.2f} with their items' means; the champion's had {was:.2f}"
+        return Measure(now / was, text)
 
 
-def _change(what: str, was: float, now: float, either_way: bool = False) -> Measure:
+def _share_change(what: str, was: float, now: float, either_way: bool = False) -> Measure:
     return Measure(abs(now - was) if either_way else now - was, f"the share of {what} went from {was:.0%} to {now:.0%}")
 
 
-def _scales(was: Ratings, now: Ratings) -> str:
+def _describe_scales(was: Ratings, now: Ratings) -> str:
     first, second = (f"{ratings.percentiles[0]:g} to {ratings.percentiles[-1]:g}" for ratings in (now, was))
     return f"ratings run from {first}, and the champion's from {second}"
 
 
-def day(seconds: float) -> str:
-    return str(np.datetime64(int(seconds), "s").astype("datetime64[D]"))
+class Period(NamedTuple):
+    name: str  # such as "the rows of 2026-03-01"
+    start: float  # on the table's clock; the period begins after it
+    events: Events
+
+
+@dataclass(frozen=True)
+class NewRows:
+    """Measures of the rows that came after the champion's data.
+
+    One broken daily file hardly moves a measure of the whole table. So each new day is compared with the *usual* days,
+    just before the champion's data ended, and the worst one counts. No measure here is moved by more traffic, more new
+    users or new items alone, so that a sale and a new catalogue pass.
+    """
+
+    dataset: Dataset
+    champion: Profile
+
+    def measures(self) -> Measures:
+        return {
+            "new_rows_swapped": self._worst(self._swapped, max),
+            "new_rows_one_item": self._worst(self._one_item, max),
+            "new_rows_returning_users": self._worst(partial(self._returning, "user"), min),
+            "new_rows_renamed_items": self._worst(self._renamed_items, max),
+            "new_rows_taste": self._worst(self._taste, min),
+        }
+
+    def _worst(
+        self, measure: Callable[[Period], Measure | None], pick: Callable[[Iterable[Measure]], Measure]
+    ) -> Measure | None:
+        if len(self._usual) < MIN_USUAL_PERIODS:
+            return None
+        found = [one for one in map(measure, self._new) if one]
+        return pick(found) if found else None
+
+    @cached_property
+    def _clock(self) -> tuple[Floats, float]:
+        """When each event came, and when the champion's data ended. Without times, later rows count as newer."""
+        if self.champion.times and self.dataset.timed:
+            return self.dataset.events.time, self.champion.times.end or self.champion.times.newest
+        return np.arange(1.0, len(self.dataset.events) + 1), self.champion.events
+
+    @cached_property
+    def _periods(self) -> dict[int, Period]:
+        """The periods with enough rows, numbered from the end of the champion's data: the new ones count from 0."""
+        clock, end = self._clock
+        timed = self.champion.times and self.dataset.timed
+        earlier = clock[clock <= end]
+        if not PERIOD_ROWS < len(earlier) < len(clock):
+            return {}
+        least = end - np.partition(earlier, -PERIOD_ROWS)[-PERIOD_ROWS]
+        length = DAY * max(1, np.ceil(least / DAY)) if timed else max(PERIOD_ROWS, (len(clock) - end) // 3)
+        rows = pd.Series(np.flatnonzero(clock > end - USUAL_PERIODS * length))
+        periods = {}
+        for number, own in rows.groupby(np.ceil((clock[rows] - end) / length).astype(int) - 1):
+            if len(own) >= MIN_ROWS:
+                events = self.dataset.events[own.to_numpy()]
+                which = f"of {day(float(np.median(events.time)))}" if timed else f"from row {events.row[0]:,}"
+                periods[number] = Period(f"the rows {which}", end + number * length, events)
+        return periods
+
+    @cached_property
+    def _usual(self) -> list[Period]:
+        return [period for number, period in self._periods.items() if number < 0]
+
+    @cached_property
+    def _new(self) -> list[Period]:
+        return [period for number, period in self._periods.items() if number >= 0][-NEW_PERIODS:]
+
+    @cached_property
+    def _earlier_counts(self) -> dict[str, Indices]:
+        """For each user and item, its number of events up to the end of the champion's data."""
+        clock, end = self._clock
+        return {
+            side: np.bincount(getattr(self.dataset.events, side)[clock <= end], minlength=ids.size)
+            for side, ids in self._ids.items()
+        }
+
+    @cached_property
+    def _first_seen(self) -> dict[str, Floats]:
+        first = {side: np.full(ids.size, np.inf) for side, ids in self._ids.items()}
+        for side, moments in first.items():
+            np.minimum.at(moments, getattr(self.dataset.events, side), self._clock[0])
+        return first
+
+    @property
+    def _ids(self) -> dict[str, Vocabulary]:
+        return {"user": self.dataset.users, "item": self.dataset.items}
+
+    @cached_property
+    def _misplaced(self) -> dict[str, Mask]:
+        """For each user and item, whether its id used to be more frequent in the other column."""
+        counts, ids = self._earlier_counts, self._ids
+        return {
+            side: counts[other][ids[other].encode(ids[side].ids)] > counts[side][:-1]
+            for side, other in (("user", "item"), ("item", "user"))
+        }
+
+    def _swapped(self, period: Period) -> Measure:
+        """The share of misplaced ids, beyond the usual: where users and items are both numbered, some always are."""
+
+        def shares(events: Events) -> Floats:
+            return np.array([misplaced[getattr(events, side)].mean() for side, misplaced in self._misplaced.items()])
+
+        now, usual = shares(period.events), np.median([shares(one.events) for one in self._usual], axis=0)
+        text = f"of {period.name}, {now[0]:.0%} have an item's id for the user, and {now[1]:.0%} the reverse"
+        return Measure((now - usual).min(), text)
+
+    def _one_item(self, period: Period) -> Measure:
+        """The share of the usual rows that one item has displaced. A hit adds rows, and so displaces none."""
+        counts = np.bincount(period.events.item)
+        top = counts.argmax()
+        item = self.dataset.items.ids[top].as_py()
+        share = counts[top] / len(period.events)
+        usual = max(np.bincount(one.events.item).max() / len(one.events) for one in self._usual)
+        displaced = 1 - (len(period.events) - counts[top]) / np.median([len(one.events) for one in self._usual])
+        named = "one item" if self._misplaced["item"][top] else f"the item {item}"  # a user's id is never recorded
+        text = f"{named} has {share:.0%} of {period.name}; before, none had over {usual:.0%}"
+        if is_placeholder_word(item) and not self._earlier_counts["item"][top]:
+            return Measure(1, text)
+        return Measure(min(share - usual, displaced), text)
+
+    def _returning(self, side: str, period: Period) -> Measure | None:
+        """The number of ids that were seen before, as a multiple of the usual. A quiet day should have fewer."""
+
+        def returning(one: Period) -> int:
+            return int(np.count_nonzero(self._first_seen[side][np.unique(getattr(one.events, side))] <= one.start))
+
+        volume = min(1, len(period.events) / np.median([len(one.events) for one in self._usual]))
+        now, expected = returning(period), volume * np.median([returning(one) for one in self._usual])
+        if expected < MIN_RETURNING:
+            return None
+        return Measure(now / expected, f"{period.name} have {now:,} known {side}s, where {expected:,.0f} are usual")
+
+    def _renamed_items(self, period: Period) -> Measure | None:
+        """1 if the known items vanished and the new ids show signs of being those items; 0 for a new catalogue."""
+        if not (returning := self._returning("item", period)):
+            return None
+        if returning.value < 0.25 and (sign := self._sign_of_renaming(period)):
+            return Measure(1, f"{returning.text}, and the new ids {sign}")
+        return Measure(0, returning.text)
+
+    def _sign_of_renaming(self, period: Period) -> str | None:
+        items, titles = self.dataset.items, self.dataset.titles
+        table = pd.DataFrame({"id": items.ids.to_pandas(), "title": None if titles is None else titles.to_pandas()})
+        table["number"] = table["id"].str.extract(r"([1-9]\d*)")[0]
+        table["before"] = self._earlier_counts["item"][:-1]
+        table["now"] = np.bincount(period.events.item, minlength=len(items))
+        old, new = table[table["before"] > 0], table[(table["before"] == 0) & (table["now"] > 0)]
+        if new["title"].isin(old["title"].dropna()).mean() > 0.5:
+            return "have the titles of the old ones"
+        if abs(new["id"].str.len().median() - old["id"].str.len().median()) > HASH_LENGTH:
+            return f"have another form, such as {new['id'].iloc[0]} beside {old['id'].iloc[0]}"
+        was = new["number"].map(old.groupby("number")["before"].sum())
+        if was.notna().mean() > 0.5 and _rank_correlation(was.fillna(0), new["now"]) > 0.4:
+            return f"have the numbers and the popularity of the old ones, such as {new['id'].iloc[0]}"
+        return None
+
+    @cached_property
+    def _embeddings(self) -> tuple[Floats, Floats] | None:
+        """Unit vectors of users and items, from the events before the last usual periods. Zero for the unknown."""
+        rows = np.flatnonzero(self._clock[0] <= self._usual[-MIN_USUAL_PERIODS].start)
+        events = self.dataset.events[rows[np.argsort(self._clock[0][rows])[-EMBEDDED_EVENTS:]]]
+        (users, user), (items, item) = (np.unique(codes, return_inverse=True) for codes in (events.user, events.item))
+        if min(len(users), len(items)) < MIN_ROWS:
+            return None
+        weights = (np.bincount(user)[user] * np.bincount(item)[item]) ** -0.25
+        left, _, right = svds(sparse.csr_array((weights, (user, item))), EMBEDDING_RANK, tol=0.01, random_state=0)
+        user_vectors, item_vectors = (np.zeros((ids.size, EMBEDDING_RANK), np.float32) for ids in self._ids.values())
+        user_vectors[users], item_vectors[items] = _unit_rows(left), _unit_rows(right.T)
+        return user_vectors, item_vectors
+
+    def _affinities(self, events: Events) -> Floats:
+        """For each known user, how much nearer their items are to them than the items of everyone else."""
+        if self._embeddings is None:
+            return np.empty(0)
+        users, items = self._embeddings
+        events = events[np.logical_and(users[events.user].any(axis=1), items[events.item].any(axis=1))]
+        if not len(events):
+            return np.empty(0)
+        taken = items[events.item]
+        closeness = (users[events.user] * (taken - taken.mean(axis=0))).sum(axis=1)
+        return pd.Series(closeness).groupby(events.user).mean().to_numpy()
+
+    def _taste(self, period: Period) -> Measure | None:
+        """An upper confidence bound on users' affinity for their items, as a multiple of the usual affinity.
+
+        Shuffled columns and permuted ids make it 0. A sale dilutes it, but only by as much as it adds rows.
+        """
+        before = self._usual[-MIN_USUAL_PERIODS:]
+        usual = np.concatenate([self._affinities(one.events) for one in before])
+        now = self._affinities(period.events)
+        if min(len(usual), len(now)) < MIN_ROWS or usual.mean() <= 5 * _standard_error(usual):
+            return None
+        dilution = max(1, len(period.events) / np.mean([len(one.events) for one in before]))
+        text = f"in {period.name}, items suit their users {max(0, now.mean()) / usual.mean():.0%} as well as usual"
+        return Measure(dilution * (now.mean() + 3 * _standard_error(now)) / usual.mean(), text)
+
+
+def _rank_correlation(first: pd.Series, second: pd.Series) -> float:
+    return correlation(first.rank().to_numpy(), second.rank().to_numpy())
+
+
+def _unit_rows(vectors: Floats) -> Floats:
+    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-12)
+
+
+def _standard_error(values: Floats) -> float:
+    return float(values.std() / np.sqrt(len(values)))

@@ -1,4 +1,4 @@
-"""What is remembered of a version's data, to hold later data against."""
+"""The profile that a version keeps of its data, for later data to be compared with."""
 
 from typing import Self
 
@@ -6,43 +6,25 @@ import numpy as np
 import pandas as pd
 from pydantic import BaseModel
 
-from recsys.arrays import Array
+from recsys.arrays import Indices
 from recsys.core.dataset import Dataset
 from recsys.core.events import DAY, Events
 from recsys.core.ids import Vocabulary
+from recsys.core.outliers import correlation
 from recsys.data.reading import Reading
 
-HASHES = 2**32
-SIZE = 500
-
-
-def _hashes(ids: Vocabulary) -> Array:
-    return ids.hashes.astype(np.uint32)
-
-
-def _pair_key(user: Array, item: Array) -> Array:
-    return user * np.uint32(3) + item
-
-
-def popularity(ids: Vocabulary, codes: Array) -> pd.Series:
-    """The number of events of each id that has any, by rising hash."""
-    counts = pd.Series(np.bincount(codes, minlength=len(ids)), _hashes(ids))
-    return counts[counts > 0].groupby(level=0).sum()
-
-
-def sample(dataset: Dataset, limit: int) -> pd.DataFrame:
-    """Every event of the pairs whose key is at most `limit`, with hashes for ids."""
-    events, users, items = dataset.events, _hashes(dataset.users), _hashes(dataset.items)
-    chosen = events[np.flatnonzero(_pair_key(users[events.user], items[events.item]) <= limit)]
-    user, item = users[chosen.user], items[chosen.item]
-    columns = {"user": user, "item": item, "rating": chosen.rating, "weight": chosen.weight, "time": chosen.time}
-    return pd.DataFrame(columns | {"key": _pair_key(user, item)})
+N_HASHES = 2**32
+SKETCH_SIZE = 500
+SAMPLED_EVENTS = 200_000
+RECENT_DAYS = 60
+STRAGGLERS = 5  # see `Times.end`
+ON_PURPOSE = ("excluded", "older than the window")  # how the reader's reasons start, where the config asked
 
 
 class PairSketch(BaseModel):
-    """The latest event of each of the pairs with the lowest keys."""
+    """A repeatable sample of pairs: the latest event of each of those with the lowest keys."""
 
-    limit: int
+    limit: int  # the highest key in the sample
     user: list[int]
     item: list[int]
     rating: list[float | None]
@@ -50,7 +32,8 @@ class PairSketch(BaseModel):
 
     @classmethod
     def of(cls, sampled: pd.DataFrame) -> Self:
-        latest = sampled.sort_values(["key", "time"], kind="stable").drop_duplicates("key", keep="last").head(SIZE)
+        ordered = sampled.sort_values(["key", "time"], kind="stable")
+        latest = ordered.drop_duplicates("key", keep="last").head(SKETCH_SIZE)
         return cls(
             limit=max(latest.key, default=0),
             user=latest.user.tolist(),
@@ -65,16 +48,17 @@ class PairSketch(BaseModel):
 
 
 class IdSketch(BaseModel):
-    """The ids with the lowest hashes, and their numbers of events."""
+    """A repeatable sample of ids: those with the lowest hashes, and their numbers of events."""
 
-    distinct: int
+    distinct: int  # the number of ids in the whole table
     hashes: list[int]
     events: list[int]
 
     @classmethod
-    def of(cls, ids: Vocabulary, codes: Array) -> Self:
+    def of(cls, ids: Vocabulary, codes: Indices) -> Self:
         counts = popularity(ids, codes)
-        return cls(distinct=len(counts), hashes=counts.index[:SIZE].tolist(), events=counts.head(SIZE).tolist())
+        lowest = counts.head(SKETCH_SIZE)
+        return cls(distinct=len(counts), hashes=lowest.index.tolist(), events=lowest.tolist())
 
     def new_share(self, hashes: pd.Index) -> float:
         """An estimate of the share of these ids that the sketched table lacked."""
@@ -82,16 +66,10 @@ class IdSketch(BaseModel):
         return max(0.0, 1 - float(shared) / len(hashes))
 
 
-SAMPLED_EVENTS = 200_000
-RECENT_DAYS = 60
-STRAGGLERS = 5
-ON_PURPOSE = ("excluded", "older than the window")  # how the reader's reasons start, where the config asked
-
-
 class Ratings(BaseModel):
     share: float  # of the events, those that have a rating
     percentiles: list[float]  # 0 to 100, so the first and the last are the ends of the scale
-    item_signal: float
+    item_signal: float  # see the function
 
     @classmethod
     def of(cls, events: Events) -> Self:
@@ -111,7 +89,8 @@ class Times(BaseModel):
     def of(cls, events: Events) -> Self:
         time = np.sort(events.time)
         marks = np.unique(time[np.arange(100) * len(time) // 100])
-        daily, end = list[int](), len(time)
+        daily: list[int] = []
+        end = len(time)
         while end and len(daily) < RECENT_DAYS:
             start = int(np.searchsorted(time, time[end - 1] // DAY * DAY))
             daily.insert(0, end - start)
@@ -128,7 +107,7 @@ class Times(BaseModel):
 
 
 class Profile(BaseModel):
-    """It holds hashes of a few ids, never an id."""
+    """A small summary of a table of events. It holds hashes of a few ids, never an id."""
 
     events: int
     dropped_share: float  # of the rows read, those left out although the config did not ask for it
@@ -141,8 +120,9 @@ class Profile(BaseModel):
 
 
 def profile(dataset: Dataset, reading: Reading) -> Profile:
+    """Summarise the data that was read."""
     events = dataset.events
-    sampled = sample(dataset, min(HASHES - 1, HASHES * SAMPLED_EVENTS // len(events)))
+    sampled = sample_pairs(dataset, min(N_HASHES - 1, N_HASHES * SAMPLED_EVENTS // len(events)))
     dropped = sum(rows for reason, rows in reading.dropped.items() if not reason.startswith(ON_PURPOSE))
     return Profile(
         events=len(events),
@@ -168,6 +148,29 @@ def item_signal(events: Events, since: float = -np.inf) -> float:
     return correlation(centred[chosen], others[chosen])
 
 
-def correlation(first: Array, second: Array) -> float:
-    """Pearson's, and 0 where a side is constant."""
-    return float(np.corrcoef(first, second)[0, 1]) if np.ptp(first) and np.ptp(second) else 0.0
+def popularity(ids: Vocabulary, codes: Indices) -> pd.Series:
+    """The number of events of each id that has any, by rising hash."""
+    counts = pd.Series(np.bincount(codes, minlength=len(ids)), _hashes(ids))
+    return counts[counts > 0].groupby(level=0).sum()
+
+
+def sample_pairs(dataset: Dataset, limit: int) -> pd.DataFrame:
+    """Every event of the pairs whose key is at most `limit`, with hashes for ids."""
+    events, users, items = dataset.events, _hashes(dataset.users), _hashes(dataset.items)
+    chosen = events[np.flatnonzero(_pair_key(users[events.user], items[events.item]) <= limit)]
+    user, item = users[chosen.user], items[chosen.item]
+    columns = {"user": user, "item": item, "rating": chosen.rating, "weight": chosen.weight, "time": chosen.time}
+    return pd.DataFrame(columns | {"key": _pair_key(user, item)})
+
+
+def day(seconds: float) -> str:
+    """A moment's date, such as 2026-03-01."""
+    return str(np.datetime64(int(seconds), "s").astype("datetime64[D]"))
+
+
+def _hashes(ids: Vocabulary) -> Indices:
+    return ids.hashes.astype(np.uint32)
+
+
+def _pair_key(user: Indices, item: Indices) -> Indices:
+    return user * np.uint32(3) + item

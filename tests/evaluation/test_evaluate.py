@@ -69,15 +69,15 @@ def test_there_is_no_live_accuracy_without_newer_events_or_without_time(dataset,
 
 
 def test_the_sample_of_ranked_users_is_capped_and_repeatable(dataset, monkeypatch):
-    monkeypatch.setattr(evaluation_module, "MAX_USERS", 20)
+    monkeypatch.setattr(evaluation_module, "MAX_RANKED_USERS", 20)
     fold = Split(dataset).test
     first, second = (
         Holdout(FittedMembers(training_of(dataset, fold.fit), {}), dataset.events[fold.held_out]) for _ in "12"
     )
-    (users, relevant), (everyone, all_wanted) = evaluation_module.sample_relevant(first), first.relevant
+    (users, relevant), (everyone, all_relevant) = evaluation_module.sample_relevant(first), first.relevant
     assert len(users) == 20
     assert users.tolist() == evaluation_module.sample_relevant(second)[0].tolist()
-    assert (relevant != all_wanted[np.isin(everyone, users)]).nnz == 0
+    assert (relevant != all_relevant[np.isin(everyone, users)]).nnz == 0
 
 
 def test_activity_cuts_the_known_into_thirds():

@@ -7,10 +7,11 @@ import pytest
 from planted import SEED, ask, dataset_of, fit_members, holdout_of, planted, training_of
 from scipy.stats import norm
 
-from recsys.arrays import load_arrays, nest, save_arrays, unnest
+from recsys.arrays import load_arrays, save_arrays
 from recsys.blending.fitted import Holdout
 from recsys.blending.rating import blend as blend_module
 from recsys.blending.rating.blend import RatingBlend
+from recsys.blending.rating.segments import Segment
 from recsys.core.results import BIASES, BLEND
 from recsys.members.bpmf import Bpmf
 from recsys.members.content import Content
@@ -72,8 +73,8 @@ def estimates(blend, test):
     return blend.predict(test.fitted, *test.rating_pairs())
 
 
-def test_planted_weights_are_found_and_an_idle_member_is_dropped():
-    """The noise is slight, so that what an idle member can gain by chance is far below what keeps a member."""
+def test_planted_weights_are_found_and_a_useless_member_is_dropped():
+    """The noise is slight, so that what a useless member can gain by chance is far below what keeps a member."""
     blend, _ = stacked("quiet", "first", "second", "stray")
     assert blend.summary["form"] == "linear"
     assert blend.summary["weights"] == pytest.approx({"first": 0.8, "second": 0.4}, abs=0.04)
@@ -95,11 +96,11 @@ def test_the_blend_is_no_worse_in_validation_than_any_member(kind):
 
 
 def test_the_generosity_of_a_few_new_users_is_not_taken_for_a_rule():
-    """Three newcomers each rate everything one star high. They are three pieces of evidence, not hundreds."""
+    """Three new users each rate everything one star high. They are three pieces of evidence, not hundreds."""
     dataset = dataset_of(USER, ITEM, 3 + 0.5 * NOISE + (USER < 3))
-    newcomers, training = dataset.events[USER < 3], training_of(dataset, USER >= 3)
+    new_users, training = dataset.events[USER < 3], training_of(dataset, USER >= 3)
     fitted, names = fit_members(training, METHODS), ["first", "second"]
-    blend = RatingBlend.fit([Holdout(fitted, newcomers)], names, SEED)
+    blend = RatingBlend.fit([Holdout(fitted, new_users)], names, SEED)
     assert abs(blend.predict(fitted, *ask(training, [USERS] * ITEMS, range(ITEMS))).prediction.mean() - 3) < 0.1
 
 
@@ -138,7 +139,7 @@ def test_intervals_on_stars_end_at_stars_and_hold_all_along_the_scale():
     assert min(covered[rows].mean() for rows in np.array_split(np.argsort(prediction), 10)) > 0.84
 
 
-def test_strangers_get_wider_intervals_that_still_cover_though_no_holdout_has_any():
+def test_unknown_users_get_wider_intervals_that_still_cover_though_no_holdout_has_any():
     blend, test = stacked("sum", "first", "second", "stray")
     truth = test.rated
     _, lower, upper = blend.predict(test.fitted, *ask(test.fitted.training, np.full(len(truth), USERS), truth.item))
@@ -147,7 +148,7 @@ def test_strangers_get_wider_intervals_that_still_cover_though_no_holdout_has_an
     assert (upper - lower).mean() > 1.5 * (known.upper - known.lower).mean()
 
 
-def test_pairs_without_a_moment_are_calibrated_apart():
+def test_pairs_without_a_timestamp_are_calibrated_apart():
     """Users rate in bursts of one mood, which is of no help at the end of training."""
     burst = np.arange(len(USER)) // 6
     ratings = np.random.default_rng(SEED + 1).normal(size=len(USER))[burst] + 0.5 * NOISE
@@ -173,30 +174,37 @@ def test_item_features_are_used_for_new_items_though_no_holdout_has_any():
     assert np.std(blended - truth.rating) < 0.8 * np.std(blind - truth.rating)
 
 
-def test_a_stored_blend_gives_the_same_answers_in_batches_of_any_size(tmp_path, monkeypatch):
+def test_a_stored_blend_gives_the_same_predictions_in_batches_of_any_size(tmp_path, monkeypatch):
     blend, test = stacked("bent", "first", "second", "stray")
     whole = estimates(blend, test)
     save_arrays(tmp_path, blend.arrays)
-    stored = RatingBlend(json.loads(json.dumps(blend.summary, allow_nan=False)), load_arrays(tmp_path))
-    monkeypatch.setattr(blend_module, "BATCH", 700)
+    stored = RatingBlend.from_stored(json.loads(json.dumps(blend.summary, allow_nan=False)), load_arrays(tmp_path))
+    monkeypatch.setattr(blend_module, "BATCH_PAIRS", 700)
     np.testing.assert_allclose(estimates(stored, test), whole, atol=1e-5)
 
 
 def test_trees_predict_the_same_in_every_segment_from_statistics_that_were_stored(tmp_path):
     """Arrays are loaded in the order of their names, which is not the order of the trees' features."""
     blend, test = stacked("bent", "first", "second", "stray")
-    trees, arrays = unnest("trees.ahead", blend.arrays), dict(blend.arrays)
-    for segment in blend.summary["situations"]:
-        arrays |= nest(f"trees.{segment}", trees)
-    blend, training = RatingBlend(blend.summary, arrays), test.fitted.training
+    blend = replace(blend, trees=dict.fromkeys(Segment, blend.trees[Segment.FUTURE]))
+    training = test.fitted.training
     users, items, times = np.meshgrid([*range(30), USERS], range(ITEMS + 1), [training.now - 1, training.now])
     pairs = ask(training, users.ravel(), items.ravel(), times.ravel())
     expected = blend.predict(test.fitted, *pairs)
     for name, statistics in test.fitted.derived.items():
         save_arrays(tmp_path / name, statistics)
     loaded = replace(test.fitted, derived={name: load_arrays(tmp_path / name) for name in test.fitted.derived})
-    assert trees
     np.testing.assert_array_equal(blend.predict(loaded, *pairs), expected)
+
+
+@pytest.mark.parametrize("kind", ["quiet", "bent"])
+def test_a_prepared_blend_derives_nothing_as_it_predicts(kind):
+    blend, test = stacked(kind, "first", "second", "stray")
+    fitted = replace(test.fitted, derived={})
+    blend.prepare(fitted)
+    prepared = set(fitted.derived)
+    blend.predict(fitted, *test.rating_pairs())
+    assert set(fitted.derived) == prepared
 
 
 @pytest.mark.parametrize("names", [[], ["first"], ["signal"], ["first", "signal"]])

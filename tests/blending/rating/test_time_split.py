@@ -8,10 +8,10 @@ import pytest
 from planted import SEED, START, dataset_of, holdout_of
 from scipy.stats import zscore
 
-from recsys.blending.rating import boosting
+from recsys.blending.rating import stacker
 from recsys.blending.rating.blend import RatingBlend
-from recsys.blending.rating.evidence import gather
-from recsys.blending.rating.questions import Situation
+from recsys.blending.rating.examples import build_examples
+from recsys.blending.rating.segments import Segment
 from recsys.core.results import BLEND
 from recsys.members.contract import Cost, Rater
 from recsys.training.split import Holdouts, Split
@@ -91,10 +91,10 @@ def test_trees_learn_what_lasts_from_window_to_window():
 @pytest.mark.parametrize("rounded", [False, True])
 def test_intervals_hold_for_light_and_heavy_users_where_the_heavy_stray_further_than_their_past_suggests(rounded):
     def strayed(holdout):
-        answers = holdout.events
-        spread = 0.6 + 0.012 * holdout.fitted.training.history.sizes[answers.user].clip(max=50)
-        ratings = rng.normal(3 + TABLES[0, answers.user, answers.item], 0.7 * spread).astype(np.float32)
-        return replace(holdout, events=replace(answers, rating=ratings.round().clip(1, 5) if rounded else ratings))
+        events = holdout.events
+        spread = 0.6 + 0.012 * holdout.fitted.training.history.sizes[events.user].clip(max=50)
+        ratings = rng.normal(3 + TABLES[0, events.user, events.item], 0.7 * spread).astype(np.float32)
+        return replace(holdout, events=replace(events, rating=ratings.round().clip(1, 5) if rounded else ratings))
 
     rng, past = np.random.default_rng(SEED + 1), TASTE + 0.7 * NOISE
     holdouts, test = windows(past.round().clip(1, 5) if rounded else past)
@@ -107,7 +107,7 @@ def test_intervals_hold_for_light_and_heavy_users_where_the_heavy_stray_further_
 
 def test_extras_that_help_in_one_window_change_nothing_and_one_that_always_helps_is_taken(monkeypatch):
     """Tables 2 to 5 each count in one hold-out's window, and table 6 in all."""
-    monkeypatch.setattr(boosting, "FEWEST_ROWS", len(USER))  # trees take time, and have no say in this
+    monkeypatch.setattr(stacker, "MIN_TREE_ROWS", len(USER))  # trees take time, and have no say in this
     passing = np.where((WINDOW >= 5) & (WINDOW < 9), TABLES[(WINDOW - 3).clip(0), USER, ITEM], 0)
     holdouts, test = windows(TASTE + passing + 0.5 * TABLES[6, USER, ITEM] + 0.3 * NOISE)
     usual, fleeting = ["table0", "table1"], ["table2", "table3", "table4", "table5"]
@@ -121,9 +121,9 @@ def test_extras_that_help_in_one_window_change_nothing_and_one_that_always_helps
 
 def test_windows_are_the_folds_and_a_lone_window_is_cut_into_periods_that_share_no_user():
     holdouts, _ = windows(TASTE + NOISE, count=3)
-    several, lone = (gather(some, SEED)[Situation.AHEAD] for some in (holdouts, holdouts[:1]))
-    time = several.column(lambda part: part.questions.pairs.time)
+    several, lone = (build_examples(some, SEED)[Segment.FUTURE] for some in (holdouts, holdouts[:1]))
+    time = several.collect(lambda chunk: chunk.batch.pairs.time)
     assert time[several.fold == 0].min() > time[several.fold == 1].max() > time[several.fold == 2].max()
     assert len(set(zip(lone.user, lone.fold, strict=True))) == len(set(lone.user))
-    time = lone.column(lambda part: part.questions.pairs.time)
+    time = lone.collect(lambda chunk: chunk.batch.pairs.time)
     assert (np.diff([time[lone.fold == fold].min() for fold in range(4)]) > 0).all()
