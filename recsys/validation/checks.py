@@ -22,7 +22,7 @@ from great_expectations.data_context.types import base as gx_config
 from great_expectations.expectations import Expectation
 from great_expectations.expectations.expectation_configuration import ExpectationConfiguration
 
-from recsys.arrays import Array, Floats
+from recsys.arrays import Floats
 from recsys.config import CheckSettings
 from recsys.core.dataset import Dataset
 from recsys.data.reading import Reading
@@ -196,12 +196,13 @@ def _event_table(dataset: Dataset, needed: set[str | None]) -> pd.DataFrame:
     Great Expectations compares float64 and nanosecond columns at once, and any other type row by row in Python.
     """
     events = dataset.events
+    seconds = events.time if dataset.timed else np.full(len(events), np.nan)
     columns: dict[str | None, Callable[[], Any]] = {
         "user_id": lambda: dataset.users.decode(events.user).array,
         "item_id": lambda: dataset.items.decode(events.item).array,
         "rating": lambda: _as_written(events.rating),
         "weight": lambda: _as_written(events.weight),
-        "timestamp": lambda: _datetimes(events.time if dataset.timed else np.full(len(events), np.nan)),
+        "timestamp": lambda: seconds.astype("datetime64[s]").astype("datetime64[ns]"),
     }
     chosen = {name: make() for name, make in columns.items() if name in needed or None in needed}
     return pd.DataFrame(chosen, index=events.row, copy=False)
@@ -211,10 +212,6 @@ def _as_written(values: Floats) -> Floats:
     """Widen to float64 through the shortest decimal, or a rating of 3.3 would become 3.29999995."""
     codes, distinct = pd.factorize(values, use_na_sentinel=False)
     return distinct.astype(str).astype(np.float64)[codes]
-
-
-def _datetimes(seconds: Floats) -> Array:
-    return seconds.astype("datetime64[s]").astype("datetime64[ns]")
 
 
 def _result(

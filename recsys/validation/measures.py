@@ -3,8 +3,7 @@
 A measure is None where it does not apply, or where too few rows bear on it.
 """
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable
 from functools import cached_property, partial
 from typing import NamedTuple
 
@@ -16,11 +15,10 @@ from scipy.sparse.linalg import svds
 from recsys.arrays import Floats, Indices, Mask
 from recsys.core.dataset import Dataset
 from recsys.core.events import DAY, Events
-from recsys.core.ids import Vocabulary
 from recsys.core.outliers import correlation
 from recsys.data.reading import Reading
 from recsys.data.schema.anonymous import is_placeholder_word
-from recsys.validation.profile import IdSketch, Profile, Ratings, day, item_signal, popularity, sample_pairs
+from recsys.validation.profile import IdSketch, Profile, Ratings, Times, day, item_signal, popularity, sample_pairs
 
 FEW_BAD_ROWS = 5
 MIN_ROWS = 30  # for a share to mean something
@@ -68,7 +66,6 @@ def _unreadable_rows(reading: Reading) -> Measure:
     return Measure(0 if tolerated else share, text)
 
 
-@dataclass(frozen=True)
 class Drift:
     """Measures of today's data against the champion's.
 
@@ -76,34 +73,38 @@ class Drift:
     both tables cover, so the strict measures look only there.
     """
 
-    dataset: Dataset
-    today: Profile
-    champion: Profile
+    def __init__(self, dataset: Dataset, today: Profile, champion: Profile) -> None:
+        self.dataset, self.today, self.champion = dataset, today, champion
+        self.champions_end = champion.times.newest if champion.times else np.inf
+        self.new_ratings = dataset.events.rating[dataset.events.rated & (dataset.events.time > self.champions_end)]
+        self.shared_pairs = self._shared_pairs()
+        self.overlaps = len(self.shared_pairs) >= min(MIN_ROWS, len(champion.pairs.user) / 2)
 
     def measures(self) -> Measures:
         was, now = self.champion, self.today
         users = popularity(self.dataset.users, self.dataset.events.user)
         items = popularity(self.dataset.items, self.dataset.events.item)
         was_rated, now_rated = (profile.ratings.share if profile.ratings else 0 for profile in (was, now))
+        ratings = (was.ratings, now.ratings) if was.ratings and now.ratings else None
+        volume = self._volume()
         return {
             "timestamps_lost": self._timestamps_lost(),
             "rated_share_change": _share_change("events with a rating", was_rated, now_rated, either_way=True),
             "dropped_rise": _share_change("rows left out", was.dropped_share, now.dropped_share),
             "duplicates_rise": _share_change("exact duplicates", was.duplicate_share, now.duplicate_share),
-            "volume": self._volume,
-            "history_lost": self._history_lost(),
+            "volume": volume,
+            "history_lost": self._history_lost(was.times, now.times) if was.times and now.times else None,
             "users_replaced": self._replaced("user", was.users, users),
             "items_replaced": self._replaced("item", was.items, items),
-            "pairs_replaced": self._pairs_replaced(),
+            "pairs_replaced": self._pairs_replaced(volume) if volume and self.overlaps else None,
             "popularity_agreement": self._popularity_agreement(items),
-            "ratings_changed": self._ratings_changed(),
-            "scale_change": self._scale_change(),
-            "scale_stretch": self._scale_stretch(),
-            "rating_shift": self._rating_shift(),
-            "item_signal": self._item_signal(),
+            "ratings_changed": self._ratings_changed() if ratings else None,
+            "scale_change": self._scale_change(*ratings) if ratings else None,
+            "scale_stretch": _scale_stretch(*ratings) if ratings else None,
+            "rating_shift": self._rating_shift(*ratings) if ratings else None,
+            "item_signal": self._item_signal(ratings[0].item_signal) if ratings else None,
         }
 
-    @cached_property
     def _shared_pairs(self) -> pd.DataFrame:
         """The champion's sampled pairs from the period that both cover, and whether each is still as it was."""
         pairs = self.champion.pairs.table()
@@ -116,30 +117,11 @@ class Drift:
 
         return pairs.assign(kept=present("user", "item"), unchanged=present("user", "item", "rating"))
 
-    @property
-    def _overlaps(self) -> bool:
-        """Whether the two tables have enough of a period in common."""
-        return len(self._shared_pairs) >= min(MIN_ROWS, len(self.champion.pairs.user) / 2)
-
-    @property
-    def _champions_end(self) -> float:
-        return self.champion.times.newest if self.champion.times else np.inf
-
-    @cached_property
-    def _ratings(self) -> tuple[Ratings, Ratings] | None:
-        return (self.champion.ratings, self.today.ratings) if self.champion.ratings and self.today.ratings else None
-
-    @cached_property
-    def _new_ratings(self) -> Floats:
-        events = self.dataset.events
-        return events.rating[events.rated & (events.time > self._champions_end)]
-
     def _timestamps_lost(self) -> Measure | None:
         if not self.champion.times:
             return None
         return Measure(0, "the data has timestamps") if self.today.times else Measure(1, "the timestamps are gone")
 
-    @cached_property
     def _volume(self) -> Measure | None:
         """The number of events in the period that both cover, as a multiple of the champion's."""
         was, now = self.champion.events, self.today.events
@@ -154,16 +136,13 @@ class Drift:
             period = f" from {day(times.marks[mark])} to {day(times.newest)}"
         return Measure(now / was, f"the data has {now:,} events{period}, where the champion's had {was:,}")
 
-    def _history_lost(self) -> Measure | None:
+    def _history_lost(self, was: Times, now: Times) -> Measure:
         """The share of the champion's events that were cut from the start, beyond what a sliding window explains.
 
         A window that slides moves its start about as far as its end. One that jumps clear of the last, as from month
         to month, may be only a quarter full so far.
         """
-        was, now = self.champion.times, self.today.times
-        if not (was and now):
-            return None
-        slid = was.marks[0] + max(0, now.newest - was.newest) * (1 if self._overlaps else 4)
+        slid = was.marks[0] + max(0, now.newest - was.newest) * (1 if self.overlaps else 4)
         before, after = np.interp([slid, max(slid, now.marks[0])], was.marks, was.events_since) / self.champion.events
         text = (
             f"the data starts on {day(now.marks[0])} and the champion's on {day(was.marks[0])}, "
@@ -173,9 +152,9 @@ class Drift:
 
     def _replaced(self, side: str, sketch: IdSketch, now: pd.Series) -> Measure | None:
         """The share of ids that were re-keyed. New ids alone are growth, and vanished ids alone are lost rows."""
-        if not (self._overlaps or self._ids_last(side)):
+        if not (self.overlaps or self._ids_last(side)):
             return None
-        pairs = self._shared_pairs if self._overlaps else self.champion.pairs.table()
+        pairs = self.shared_pairs if self.overlaps else self.champion.pairs.table()
         new = sketch.new_share(now.index)
         gone = 1 - pairs[side].isin(now.index).mean()
         text = f"{new:.0%} of the {side} ids are new, and {side}s with {gone:.0%} of the champion's events are gone"
@@ -192,64 +171,56 @@ class Drift:
         codes = getattr(events, side)
         return bool(np.isin(codes[events.time >= late], codes[events.time <= early]).mean() > LASTING_SHARE)
 
-    def _pairs_replaced(self) -> Measure | None:
+    def _pairs_replaced(self, volume: Measure) -> Measure:
         """The share of pairs that are gone although their rows are not, as when ids were permuted."""
-        if not (self._overlaps and self._volume):
-            return None
-        gone = 1 - self._shared_pairs.kept.mean()
+        gone = 1 - self.shared_pairs.kept.mean()
         text = f"{gone:.0%} of the champion's user-item pairs are gone"
-        return Measure(gone - max(0, 1 - self._volume.value), text)
+        return Measure(gone - max(0, 1 - volume.value), text)
 
     def _popularity_agreement(self, items: pd.Series) -> Measure | None:
         """Whether an id still seems to mean the same item, for tables with no period in common."""
         was = pd.Series(self.champion.items.events, self.champion.items.hashes)
         was, now = was.align(items, join="inner")
-        if self._overlaps or len(was) < 3 * MIN_ROWS or not self._ids_last("item"):
+        if self.overlaps or len(was) < 3 * MIN_ROWS or not self._ids_last("item"):
             return None
         agreement = _rank_correlation(was, now)
         return Measure(agreement, f"items' popularity has a rank correlation of {agreement:.2f} with the champion's")
 
     def _ratings_changed(self) -> Measure | None:
-        pairs = self._shared_pairs
-        pairs = pairs[pairs.kept & pairs.rating.notna()]
-        if not self._ratings or len(pairs) < MIN_ROWS:
+        pairs = self.shared_pairs[self.shared_pairs.kept & self.shared_pairs.rating.notna()]
+        if len(pairs) < MIN_ROWS:
             return None
         changed = 1 - pairs.unchanged.mean()
         return Measure(changed, f"{changed:.0%} of the ratings that the champion saw now have another value")
 
-    def _scale_change(self) -> Measure | None:
+    def _scale_change(self, was: Ratings, now: Ratings) -> Measure:
         """The largest share that is off the other side's scale: of old ratings, today's, or the new ones alone."""
-        if not self._ratings:
-            return None
-        was, now = (np.array(ratings.percentiles) for ratings in self._ratings)
-        sides = [(was, now), (now, was)]
-        if len(self._new_ratings) >= MIN_ROWS:
-            sides.append((self._new_ratings, was))
+        old, todays = np.array(was.percentiles), np.array(now.percentiles)
+        sides = [(old, todays), (todays, old)]
+        if len(self.new_ratings) >= MIN_ROWS:
+            sides.append((self.new_ratings, old))
         off = max(np.mean((ratings < scale[0]) | (ratings > scale[-1])) for ratings, scale in sides)
-        return Measure(off, _describe_scales(*self._ratings))
+        return Measure(off, _describe_scales(was, now))
 
-    def _scale_stretch(self) -> Measure | None:
-        if not self._ratings:
-            return None
-        was, now = (np.ptp(ratings.percentiles) for ratings in self._ratings)
-        return Measure(now / was, _describe_scales(*self._ratings)) if was else None
-
-    def _rating_shift(self) -> Measure | None:
+    def _rating_shift(self, was: Ratings, now: Ratings) -> Measure:
         """The Kolmogorov–Smirnov distance, less what chance gives samples of these sizes."""
-        if not self._ratings:
-            return None
-        was, now = (ratings.percentiles for ratings in self._ratings)
-        gap = np.abs(np.searchsorted(was, was + now, "right") - np.searchsorted(now, was + now, "right")).max() / 101
-        fewest = min(self._ratings[0].share * self.champion.events, self._ratings[1].share * self.today.events)
-        text = f"the mean rating went from {np.mean(was):.3g} to {np.mean(now):.3g}, and {gap:.0%} of ratings moved"
+        old, new = was.percentiles, now.percentiles
+        gap = np.abs(np.searchsorted(old, old + new, "right") - np.searchsorted(new, old + new, "right")).max() / 101
+        fewest = min(was.share * self.champion.events, now.share * self.today.events)
+        text = f"the mean rating went from {np.mean(old):.3g} to {np.mean(new):.3g}, and {gap:.0%} of ratings moved"
         return Measure(gap - 1 / np.sqrt(fewest), text)
 
-    def _item_signal(self) -> Measure | None:
-        if not self._ratings or self._ratings[0].item_signal < 0.2 or len(self._new_ratings) < MIN_SIGNAL_RATINGS:
+    def _item_signal(self, was: float) -> Measure | None:
+        if was < 0.2 or len(self.new_ratings) < MIN_SIGNAL_RATINGS:
             return None
-        was, now = self._ratings[0].item_signal, item_signal(self.dataset.events, self._champions_end)
+        now = item_signal(self.dataset.events, self.champions_end)
         text = f"new ratings have a correlation of {now:.2f} with their items' means; the champion's had {was:.2f}"
         return Measure(now / was, text)
+
+
+def _scale_stretch(was: Ratings, now: Ratings) -> Measure | None:
+    old_range = np.ptp(was.percentiles)
+    return Measure(np.ptp(now.percentiles) / old_range, _describe_scales(was, now)) if old_range else None
 
 
 def _share_change(what: str, was: float, now: float, either_way: bool = False) -> Measure:
@@ -267,7 +238,6 @@ class Period(NamedTuple):
     events: Events
 
 
-@dataclass(frozen=True)
 class NewRows:
     """Measures of the rows that came after the champion's data.
 
@@ -276,38 +246,34 @@ class NewRows:
     users or new items alone, so that a sale and a new catalogue pass.
     """
 
-    dataset: Dataset
-    champion: Profile
+    def __init__(self, dataset: Dataset, champion: Profile) -> None:
+        self.dataset = dataset
+        self.ids = {"user": dataset.users, "item": dataset.items}
+        # When each event came, and when the champion's data ended. Without times, later rows count as newer.
+        if champion.times and dataset.timed:
+            self.clock, self.end = dataset.events.time, champion.times.end or champion.times.newest
+        else:
+            self.clock, self.end = np.arange(1.0, len(dataset.events) + 1), champion.events
+        periods = self._periods(timed=bool(champion.times) and dataset.timed)
+        self.usual = [period for number, period in periods.items() if number < 0]
+        self.new = [period for number, period in periods.items() if number >= 0][-NEW_PERIODS:]
 
     def measures(self) -> Measures:
         return {
-            "new_rows_swapped": self._worst(self._swapped, max),
-            "new_rows_one_item": self._worst(self._one_item, max),
-            "new_rows_returning_users": self._worst(partial(self._returning, "user"), min),
-            "new_rows_renamed_items": self._worst(self._renamed_items, max),
-            "new_rows_taste": self._worst(self._taste, min),
+            "new_rows_swapped": max(self._each(self._swapped), default=None),
+            "new_rows_one_item": max(self._each(self._one_item), default=None),
+            "new_rows_returning_users": min(self._each(partial(self._returning, "user")), default=None),
+            "new_rows_renamed_items": max(self._each(self._renamed_items), default=None),
+            "new_rows_taste": min(self._each(self._taste), default=None),
         }
 
-    def _worst(
-        self, measure: Callable[[Period], Measure | None], pick: Callable[[Iterable[Measure]], Measure]
-    ) -> Measure | None:
-        if len(self._usual) < MIN_USUAL_PERIODS:
-            return None
-        found = [one for one in map(measure, self._new) if one]
-        return pick(found) if found else None
+    def _each(self, measure: Callable[[Period], Measure | None]) -> list[Measure]:
+        """The measure of each new period to which it applies."""
+        return [one for one in map(measure, self.new) if one] if len(self.usual) >= MIN_USUAL_PERIODS else []
 
-    @cached_property
-    def _clock(self) -> tuple[Floats, float]:
-        """When each event came, and when the champion's data ended. Without times, later rows count as newer."""
-        if self.champion.times and self.dataset.timed:
-            return self.dataset.events.time, self.champion.times.end or self.champion.times.newest
-        return np.arange(1.0, len(self.dataset.events) + 1), self.champion.events
-
-    @cached_property
-    def _periods(self) -> dict[int, Period]:
+    def _periods(self, timed: bool) -> dict[int, Period]:
         """The periods with enough rows, numbered from the end of the champion's data: the new ones count from 0."""
-        clock, end = self._clock
-        timed = self.champion.times and self.dataset.timed
+        clock, end = self.clock, self.end
         earlier = clock[clock <= end]
         if not PERIOD_ROWS < len(earlier) < len(clock):
             return {}
@@ -323,37 +289,22 @@ class NewRows:
         return periods
 
     @cached_property
-    def _usual(self) -> list[Period]:
-        return [period for number, period in self._periods.items() if number < 0]
-
-    @cached_property
-    def _new(self) -> list[Period]:
-        return [period for number, period in self._periods.items() if number >= 0][-NEW_PERIODS:]
-
-    @cached_property
     def _earlier_counts(self) -> dict[str, Indices]:
         """For each user and item, its number of events up to the end of the champion's data."""
-        clock, end = self._clock
-        return {
-            side: np.bincount(getattr(self.dataset.events, side)[clock <= end], minlength=ids.size)
-            for side, ids in self._ids.items()
-        }
+        events, earlier = self.dataset.events, self.clock <= self.end
+        return {side: np.bincount(getattr(events, side)[earlier], minlength=ids.size) for side, ids in self.ids.items()}
 
     @cached_property
     def _first_seen(self) -> dict[str, Floats]:
-        first = {side: np.full(ids.size, np.inf) for side, ids in self._ids.items()}
+        first = {side: np.full(ids.size, np.inf) for side, ids in self.ids.items()}
         for side, moments in first.items():
-            np.minimum.at(moments, getattr(self.dataset.events, side), self._clock[0])
+            np.minimum.at(moments, getattr(self.dataset.events, side), self.clock)
         return first
-
-    @property
-    def _ids(self) -> dict[str, Vocabulary]:
-        return {"user": self.dataset.users, "item": self.dataset.items}
 
     @cached_property
     def _misplaced(self) -> dict[str, Mask]:
         """For each user and item, whether its id used to be more frequent in the other column."""
-        counts, ids = self._earlier_counts, self._ids
+        counts, ids = self._earlier_counts, self.ids
         return {
             side: counts[other][ids[other].encode(ids[side].ids)] > counts[side][:-1]
             for side, other in (("user", "item"), ("item", "user"))
@@ -365,7 +316,8 @@ class NewRows:
         def shares(events: Events) -> Floats:
             return np.array([misplaced[getattr(events, side)].mean() for side, misplaced in self._misplaced.items()])
 
-        now, usual = shares(period.events), np.median([shares(one.events) for one in self._usual], axis=0)
+        now = shares(period.events)
+        usual = np.median([shares(one.events) for one in self.usual], axis=0)
         text = f"of {period.name}, {now[0]:.0%} have an item's id for the user, and {now[1]:.0%} the reverse"
         return Measure((now - usual).min(), text)
 
@@ -375,8 +327,8 @@ class NewRows:
         top = counts.argmax()
         item = self.dataset.items.ids[top].as_py()
         share = counts[top] / len(period.events)
-        usual = max(np.bincount(one.events.item).max() / len(one.events) for one in self._usual)
-        displaced = 1 - (len(period.events) - counts[top]) / np.median([len(one.events) for one in self._usual])
+        usual = max(np.bincount(one.events.item).max() / len(one.events) for one in self.usual)
+        displaced = 1 - (len(period.events) - counts[top]) / np.median([len(one.events) for one in self.usual])
         named = "one item" if self._misplaced["item"][top] else f"the item {item}"  # a user's id is never recorded
         text = f"{named} has {share:.0%} of {period.name}; before, none had over {usual:.0%}"
         if is_placeholder_word(item) and not self._earlier_counts["item"][top]:
@@ -389,8 +341,9 @@ class NewRows:
         def returning(one: Period) -> int:
             return int(np.count_nonzero(self._first_seen[side][np.unique(getattr(one.events, side))] <= one.start))
 
-        volume = min(1, len(period.events) / np.median([len(one.events) for one in self._usual]))
-        now, expected = returning(period), volume * np.median([returning(one) for one in self._usual])
+        volume = min(1, len(period.events) / np.median([len(one.events) for one in self.usual]))
+        now = returning(period)
+        expected = volume * np.median([returning(one) for one in self.usual])
         if expected < MIN_RETURNING:
             return None
         return Measure(now / expected, f"{period.name} have {now:,} known {side}s, where {expected:,.0f} are usual")
@@ -422,14 +375,14 @@ class NewRows:
     @cached_property
     def _embeddings(self) -> tuple[Floats, Floats] | None:
         """Unit vectors of users and items, from the events before the last usual periods. Zero for the unknown."""
-        rows = np.flatnonzero(self._clock[0] <= self._usual[-MIN_USUAL_PERIODS].start)
-        events = self.dataset.events[rows[np.argsort(self._clock[0][rows])[-EMBEDDED_EVENTS:]]]
+        rows = np.flatnonzero(self.clock <= self.usual[-MIN_USUAL_PERIODS].start)
+        events = self.dataset.events[rows[np.argsort(self.clock[rows])[-EMBEDDED_EVENTS:]]]
         (users, user), (items, item) = (np.unique(codes, return_inverse=True) for codes in (events.user, events.item))
         if min(len(users), len(items)) < MIN_ROWS:
             return None
         weights = (np.bincount(user)[user] * np.bincount(item)[item]) ** -0.25
         left, _, right = svds(sparse.csr_array((weights, (user, item))), EMBEDDING_RANK, tol=0.01, random_state=0)
-        user_vectors, item_vectors = (np.zeros((ids.size, EMBEDDING_RANK), np.float32) for ids in self._ids.values())
+        user_vectors, item_vectors = (np.zeros((ids.size, EMBEDDING_RANK), np.float32) for ids in self.ids.values())
         user_vectors[users], item_vectors[items] = _unit_rows(left), _unit_rows(right.T)
         return user_vectors, item_vectors
 
@@ -450,7 +403,7 @@ class NewRows:
 
         Shuffled columns and permuted ids make it 0. A sale dilutes it, but only by as much as it adds rows.
         """
-        before = self._usual[-MIN_USUAL_PERIODS:]
+        before = self.usual[-MIN_USUAL_PERIODS:]
         usual = np.concatenate([self._affinities(one.events) for one in before])
         now = self._affinities(period.events)
         if min(len(usual), len(now)) < MIN_ROWS or usual.mean() <= 5 * _standard_error(usual):

@@ -5,8 +5,7 @@ timestamp. Such a segment is simulated from the real examples, with the history 
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -22,8 +21,7 @@ MAX_SIMULATED_ROWS = 40_000
 MIN_SEGMENT_ROWS = 500  # with fewer, a segment does not count in validation
 
 
-@dataclass(frozen=True)
-class Chunk:
+class Chunk(NamedTuple):
     """Some of one hold-out's pairs, with their true ratings."""
 
     batch: PairBatch
@@ -57,14 +55,17 @@ class Gain(NamedTuple):
         return bool(np.bincount(self.fold, self.saved).min() > 0)
 
 
-@dataclass(frozen=True)
 class Examples:
     """The training examples of one segment."""
 
-    chunks: list[Chunk]
-    validates: bool  # whether they are all real, and count in the validation scores
-    user_keys: Floats  # a random number for each user code, by which users are sampled and assigned to folds
-    by_time: bool  # whether each hold-out is a window of time after its members' training rows
+    def __init__(self, chunks: list[Chunk], validates: bool, by_time: bool, user_keys: Floats) -> None:
+        self.chunks = chunks
+        self.validates = validates  # whether they are all real, and count in the validation scores
+        self.by_time = by_time  # whether each hold-out is a window of time after its members' training rows
+        self.user = self.collect(lambda chunk: chunk.user)
+        self.target = self.collect(lambda chunk: chunk.batch.scale.standard(chunk.rating))
+        self.fold = self._assign_folds(user_keys)
+        self.low, self.high, self.spread = self.collect(_scale_of_each_row).T  # hold-outs differ slightly in them
 
     def __len__(self) -> int:
         return len(self.user)
@@ -73,16 +74,15 @@ class Examples:
         """A value for each example, computed chunk by chunk."""
         return np.concatenate([values_of(chunk) for chunk in self.chunks])
 
-    @cached_property
-    def user(self) -> Indices:
-        return self.collect(lambda chunk: chunk.user)
+    def squared_error(self, prediction: Floats) -> float:
+        """The sum of squared errors on the original scale, after clipping to it."""
+        return float(np.square((prediction.clip(self.low, self.high) - self.target) * self.spread).sum())
 
-    @cached_property
-    def target(self) -> Floats:
-        return self.collect(lambda chunk: chunk.batch.scale.standard(chunk.rating))
+    def gain(self, prediction: Floats, other: Floats) -> Gain:
+        """How much less `prediction` errs than `other`."""
+        return Gain(np.square(self.target - other) - np.square(self.target - prediction), self.user, self.fold)
 
-    @cached_property
-    def fold(self) -> Indices:
+    def _assign_folds(self, user_keys: Floats) -> Indices:
         """Each example's fold for out-of-fold prediction, from 0.
 
         Rows of one window share its passing effects, so under a time split each window is a fold. A window that has
@@ -90,7 +90,7 @@ class Examples:
         splits, users are assigned to folds round-robin (grouped k-fold).
         """
         if not self.by_time:
-            return np.unique(self.user_keys[self.user], return_inverse=True)[1] % FOLDS
+            return np.unique(user_keys[self.user], return_inverse=True)[1] % FOLDS
         window = np.unique(self.collect(lambda chunk: np.full(len(chunk.user), chunk.holdout)), return_inverse=True)[1]
         if np.bincount(window).max() <= MAX_WINDOW_SHARE * len(self):
             return window
@@ -98,25 +98,6 @@ class Examples:
         users, first = np.unique(self.user[order], return_index=True)
         period = first.argsort().argsort() * min(FOLDS, len(users)) // len(users)
         return period[np.searchsorted(users, self.user)]
-
-    @cached_property
-    def scales(self) -> Floats:
-        """Three rows: the low end, the high end and the spread of each example's scale. Hold-outs differ slightly."""
-
-        def of(chunk: Chunk) -> Floats:
-            scale = chunk.batch.scale
-            return np.tile([*scale.standard(np.array([scale.low, scale.high])), scale.spread], (len(chunk.user), 1))
-
-        return self.collect(of).T
-
-    def squared_error(self, prediction: Floats) -> float:
-        """The sum of squared errors on the original scale, after clipping to it."""
-        low, high, spread = self.scales
-        return float(np.square((prediction.clip(low, high) - self.target) * spread).sum())
-
-    def gain(self, prediction: Floats, other: Floats) -> Gain:
-        """How much less `prediction` errs than `other`."""
-        return Gain(np.square(self.target - other) - np.square(self.target - prediction), self.user, self.fold)
 
 
 def build_examples(holdouts: Sequence[Holdout], seed: int) -> dict[Segment, Examples]:
@@ -128,7 +109,7 @@ def build_examples(holdouts: Sequence[Holdout], seed: int) -> dict[Segment, Exam
     if not usable:
         return {}
     by_time = all(one.fitted.training.timed and one.rated.time.min() >= one.fitted.training.now for one in usable)
-    user_keys = np.random.default_rng(seed).random(usable[0].fitted.training.n_users)
+    user_keys = np.random.default_rng(seed).random(usable[0].fitted.training.n_users)  # to sample and fold users by
     whole = [
         Chunk(PairBatch(holdout.fitted, *holdout.rating_pairs()), holdout.rated.rating, holdout.rated.user, number)
         for number, holdout in enumerate(usable)
@@ -144,7 +125,7 @@ def build_examples(holdouts: Sequence[Holdout], seed: int) -> dict[Segment, Exam
         if not validates and segment in SIMULATIONS:
             source = [SIMULATIONS[segment](chunk) for chunk in _sample_users(real, MAX_SIMULATED_ROWS, user_keys)]
         if chunks := [part for chunk in source for part in _in_segment(chunk, segment)]:
-            examples[segment] = Examples(chunks, validates, user_keys, by_time)
+            examples[segment] = Examples(chunks, validates, by_time, user_keys)
     return examples
 
 
@@ -164,16 +145,21 @@ def _in_segment(chunk: Chunk, segment: Segment) -> list[Chunk]:
     return [Chunk(batch, chunk.rating[positions], chunk.user[positions], chunk.holdout) for positions, batch in batches]
 
 
+def _scale_of_each_row(chunk: Chunk) -> Floats:
+    scale = chunk.batch.scale
+    return np.tile([*scale.standard(np.array([scale.low, scale.high])), scale.spread], (len(chunk.user), 1))
+
+
 def _without_timestamps(chunk: Chunk) -> Chunk:
     pairs = replace(chunk.batch.pairs, time=np.full(len(chunk.user), chunk.batch.query.now))
-    return replace(chunk, batch=replace(chunk.batch, pairs=pairs))
+    return chunk._replace(batch=replace(chunk.batch, pairs=pairs))
 
 
 def _without_histories(chunk: Chunk) -> Chunk:
     query = chunk.batch.query
     empty = query.history.where(np.zeros(len(query.history), bool))
     query = replace(query, history=empty, trained=np.full(len(query), -1, np.int32))
-    return replace(chunk, batch=replace(chunk.batch, query=query))
+    return chunk._replace(batch=replace(chunk.batch, query=query))
 
 
 SIMULATIONS = {

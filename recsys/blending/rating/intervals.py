@@ -46,12 +46,11 @@ class Errors(NamedTuple):
 
     @classmethod
     def of(cls, segment: Segment, examples: Examples, out_of_fold: Floats) -> Self:
-        low, high, _ = examples.scales
-        prediction = out_of_fold.clip(low, high)
+        prediction = out_of_fold.clip(examples.low, examples.high)
         return cls(
             examples.collect(lambda chunk: chunk.rating),
             examples.target - prediction,
-            (prediction - low) / np.maximum(high - low, 1e-9),
+            (prediction - examples.low) / np.maximum(examples.high - examples.low, 1e-9),
             np.full(len(examples), segment),
             examples.user,
             examples.collect(lambda chunk: _variance_terms(chunk.batch.users)[chunk.batch.pairs.row]),

@@ -4,8 +4,6 @@ The linear blend is a ridge regression toward a prior, and the trees are boosted
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -71,27 +69,17 @@ class Ridge:
         return max(float(np.einsum("fa,fab,fb->", signed, self.grams, signed)), 0)
 
 
-@dataclass(frozen=True)
 class Stacker:
     """Fits one segment. Members are given by number, which is their column in `signals`."""
 
-    examples: Examples
-    signals: Floats  # calibrated: a column for each member, then one for the biases
-
-    @cached_property
-    def ridge(self) -> Ridge:
-        return Ridge(self.signals, self.examples.target, self.examples.fold)
-
-    @cached_property
-    def errors(self) -> Floats:
-        """Each signal's own sum of squared errors."""
-        return np.array([self.examples.squared_error(signal) for signal in self.signals.T])
-
-    @cached_property
-    def design_effect(self) -> float:
-        """How many rows tell as much as one independent row. A user's errors go together, most of all a new user's."""
-        error = self.examples.target - self.signals[:, self.errors.argmin()]
-        return max(float(np.square(np.bincount(self.examples.user, error)).sum() / (error @ error + 1e-9)), 1)
+    def __init__(self, examples: Examples, signals: Floats) -> None:
+        self.examples = examples
+        self.signals = signals  # calibrated: a column for each member, then one for the biases
+        self.ridge = Ridge(signals, examples.target, examples.fold)
+        self.errors = np.array([examples.squared_error(signal) for signal in signals.T])
+        # How many rows tell as much as one independent row. A user's errors go together, most of all a new user's.
+        error = examples.target - signals[:, self.errors.argmin()]
+        self.design_effect = max(float(np.square(np.bincount(examples.user, error)).sum() / (error @ error + 1e-9)), 1)
 
     def weights(self, used: Sequence[int], prior: Floats | None = None) -> Floats:
         """The linear blend of the `used` members and the biases, as `Ridge.weights` gives it.
