@@ -100,6 +100,7 @@ def browse(tmp_path):
         server.shutdown()
 
 
+@pytest.mark.slow
 def test_in_a_browser_hostile_text_stays_text_and_nothing_is_requested(retrain, browse):
     page, requested, blocked = browse(render(retrain))
     assert page.texts.count(HOSTILE) > 20
@@ -108,6 +109,7 @@ def test_in_a_browser_hostile_text_stays_text_and_nothing_is_requested(retrain, 
     assert (requested, blocked) == (["/"], [])
 
 
+@pytest.mark.slow
 def test_the_page_would_block_a_request_that_got_into_it(retrain, browse):
     _, requested, blocked = browse(render(retrain).replace("<main>", '<main><img src="/leak">'))
     assert (requested, len(blocked)) == (["/"], 1)

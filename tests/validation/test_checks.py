@@ -30,8 +30,20 @@ def usual_champion():
 
 
 def check(table, champion=None, **settings):
-    earlier = None if champion is None else usual_champion() if champion is OLD else stored(champion)
+    earlier = None
+    if champion is not None:
+        earlier = usual_champion() if champion is OLD else stored(champion)
     return validate(*read_dataset(table), CheckSettings(**settings), earlier)
+
+
+def all_but(name):
+    """The other checks, to be skipped: Great Expectations takes about as long for each."""
+    return [other for other in check_names() if other != name]
+
+
+@cache
+def check_names():
+    return [result.name for result in check(EVENTS, OLD).results]
 
 
 def failed(validation):
@@ -100,7 +112,8 @@ BROKEN = {
 @pytest.mark.parametrize("fault", BROKEN)
 def test_a_broken_export_fails_the_check_that_names_it(fault):
     before = OLD.assign(timestamp=OLD.timestamp - 2 * 10**8) if fault == "popularity_agreement" else OLD
-    assert fault.partition(",")[0] in failed(check(BROKEN[fault], before))
+    name = fault.partition(",")[0]
+    assert name in failed(check(BROKEN[fault], before, skip=all_but(name)))
 
 
 def test_missing_rows_are_not_blamed_on_ids_or_ratings():

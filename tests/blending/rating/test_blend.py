@@ -148,6 +148,7 @@ def test_unknown_users_get_wider_intervals_that_still_cover_though_no_holdout_ha
     assert (upper - lower).mean() > 1.5 * (known.upper - known.lower).mean()
 
 
+@pytest.mark.slow
 def test_pairs_without_a_timestamp_are_calibrated_apart():
     """Users rate in bursts of one mood, which is of no help at the end of training."""
     burst = np.arange(len(USER)) // 6

@@ -65,6 +65,7 @@ def with_fads():
     return RatingBlend.fit(holdouts, ["table0", "table1"], SEED), test
 
 
+@pytest.mark.slow
 def test_the_fads_of_past_windows_do_not_make_the_blend_worse_than_its_best_member():
     blend, test = with_fads()
     stray = estimates(blend, test).prediction - (3 + TABLES[0, test.rated.user, test.rated.item])
@@ -73,6 +74,7 @@ def test_the_fads_of_past_windows_do_not_make_the_blend_worse_than_its_best_memb
     assert blend.summary["validation"][BLEND] > 0.98 * blend.summary["validation"]["table0"]
 
 
+@pytest.mark.slow
 def test_intervals_allow_for_the_fads_of_windows_to_come():
     """Every test rating gets a fad of its own, which stands for many windows."""
     blend, test = with_fads()
@@ -81,6 +83,7 @@ def test_intervals_allow_for_the_fads_of_windows_to_come():
     assert 0.85 < np.mean((lower <= later) & (later <= upper)) < 0.95
 
 
+@pytest.mark.slow
 def test_trees_learn_what_lasts_from_window_to_window():
     holdouts, test = windows(3 + 0.8 * np.sign(TASTE - 3) + 0.3 * FAD + 0.3 * NOISE)
     blend = RatingBlend.fit(holdouts, ["table0", "table1"], SEED)

@@ -1,6 +1,10 @@
+"""The measures of the rows that came after the champion's data. test_checks.py has those of the whole table."""
+
+import json
 import re
 from dataclasses import replace
 from hashlib import sha256
+from importlib.resources import files
 
 import numpy as np
 import pandas as pd
@@ -15,11 +19,14 @@ from recsys.validation.profile import profile
 
 SHOP = Shop(seed=SEED)
 BEFORE, NEWEST = SHOP.until(20), SHOP.day(20)
+DRIFT_SUITE = json.loads((files("recsys.expectations") / "drift.json").read_text("utf-8"))
 
 
-def failed(*days, before=BEFORE, keeping=True):
+def failed(*days, before=BEFORE, keeping=True, only=None):
+    """What each failed check found. `only` names the one check of drift to run, which saves time."""
+    skip = {one["kwargs"]["column"] for one in DRIFT_SUITE["expectations"]} - {only} if only else set()
     table = pd.concat([before, *days] if keeping else days, ignore_index=True)
-    validation = validate(*read_dataset(table), CheckSettings(), profile(*read_dataset(before)))
+    validation = validate(*read_dataset(table), CheckSettings(skip=list(skip)), profile(*read_dataset(before)))
     return {failure.name: failure.observed for failure in validation.failures}
 
 
@@ -40,29 +47,29 @@ def numbered(events):
     }.items(),
 )
 def test_one_broken_day_in_twenty_one_fails_the_check_that_names_it(fault, check):
-    assert "2025-09-21" in failed(BREAKS[fault](NEWEST))[check]
+    assert "2025-09-21" in failed(BREAKS[fault](NEWEST), only=check)[check]
 
 
 def test_a_broken_day_is_found_behind_sound_ones_and_without_times():
     swapped = BREAKS["user and item swapped"](NEWEST)
-    assert "2025-09-21" in failed(swapped, SHOP.day(21), SHOP.day(22))["new_rows_swapped"]
+    assert "2025-09-21" in failed(swapped, SHOP.day(21), SHOP.day(22), only="new_rows_swapped")["new_rows_swapped"]
     before, sound, broken = (table.drop(columns="timestamp") for table in (BEFORE, NEWEST, swapped))
     assert failed(sound, before=before) == {}
-    assert "from row 30," in failed(broken, before=before)["new_rows_swapped"]
+    assert "from row 30," in failed(broken, before=before, only="new_rows_swapped")["new_rows_swapped"]
 
 
 def test_a_swap_is_told_from_a_new_catalogue_where_users_and_items_are_both_numbered():
     swapped = BREAKS["user and item swapped"](numbered(NEWEST))
-    assert "new_rows_swapped" in failed(swapped, before=numbered(BEFORE))
+    assert "new_rows_swapped" in failed(swapped, before=numbered(BEFORE), only="new_rows_swapped")
     assert failed(numbered(replace(SHOP, new_catalogue_day=20).day(20)), before=numbered(BEFORE)) == {}
 
 
 def test_items_with_hashed_ids_or_the_old_titles_are_no_new_catalogue():
     hashed = NEWEST.assign(item_id=[sha256(item.encode()).hexdigest() for item in NEWEST.item_id])
-    assert "another form" in failed(hashed)["new_rows_renamed_items"]
+    assert "another form" in failed(hashed, only="new_rows_renamed_items")["new_rows_renamed_items"]
     before, newest = (table.assign(title="The " + table.item_id) for table in (BEFORE, NEWEST))
     renamed = newest.assign(item_id=(numbered(newest).item_id.astype(int) + 5000).astype(str))
-    assert "titles" in failed(renamed, before=before)["new_rows_renamed_items"]
+    assert "titles" in failed(renamed, before=before, only="new_rows_renamed_items")["new_rows_renamed_items"]
 
 
 @pytest.mark.parametrize("change", [{}, {"sale_days": (20,)}, {"new_catalogue_day": 20}, {"daily_events": 150}])
@@ -87,7 +94,8 @@ def test_a_window_of_lasting_users_that_was_rekeyed_still_fails():
 
 def test_an_event_dated_hours_ahead_hides_no_new_rows():
     before = pd.concat([BEFORE, NEWEST[-1:]], ignore_index=True)
-    assert "new_rows_swapped" in failed(BREAKS["user and item swapped"](NEWEST[:-1]), before=before)
+    swapped = BREAKS["user and item swapped"](NEWEST[:-1])
+    assert "new_rows_swapped" in failed(swapped, before=before, only="new_rows_swapped")
 
 
 def test_a_new_catalogue_whose_numbers_are_those_of_users_is_no_swap():
