@@ -73,7 +73,7 @@ def tree_features(batch: PairBatch, signals: Floats, linear: Floats, leader: str
     The `leader` is the member whose predictions tell which of the user's ratings were surprising.
     """
     given = _user_ratings(batch, leader)
-    timeline = Timeline.of(given.rated)
+    timeline = Timeline.from_times(given.rated.indptr, given.rated.time)
     stops = timeline.locate(batch.pairs.row, batch.pairs.time)
     columns = [
         linear,

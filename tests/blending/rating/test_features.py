@@ -21,7 +21,8 @@ def test_neighbour_sums_are_those_of_a_plain_loop():
     query, pairs = ask(training, [3, 3, 8], [0, 7, 7], [5, 90, 300])
     rated = query.history
     values = np.random.default_rng(SEED).standard_normal((len(rated), 8), np.float32)
-    found = neighbour_sums(vectors, rated, values, pairs, Timeline.of(rated).locate(pairs.row, pairs.time).place)
+    stops = Timeline.from_times(rated.indptr, rated.time).locate(pairs.row, pairs.time)
+    found = neighbour_sums(vectors, rated, values, pairs, stops.place)
     for pair in range(len(pairs)):
         own = rated.user == pairs.row[pair]
         s = (vectors[rated.item[own]] @ vectors[pairs.item[pair]]).clip(min=0.01)
