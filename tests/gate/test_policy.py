@@ -279,11 +279,12 @@ def test_a_damaged_ranker_is_refused_where_too_few_users_were_active_to_judge_it
 
 
 def test_a_refit_that_lost_what_it_should_carry_over_is_refused(full):
-    model, arrays = full.refitted, full.refitted.rating.arrays
+    model = full.refitted
+    halved = {name: array // 2 for name, array in model.rating.arrays.items()}
     changes = {
         "ids": {"users": Vocabulary(model.users.ids[::-1])},
         "histories": {"fitted": FittedMembers(training_of(planted(), slice(0, None, 2)), model.fitted.members)},
-        "blend weights": {"rating": replace(model.rating, arrays={key: one // 2 for key, one in arrays.items()})},
+        "blend weights": {"rating": model.rating.from_stored(model.rating.summary, halved)},
     }
     for part, change in changes.items():
         assert f"its {part} are damaged" in verdict_on(full._replace(refitted=replace(model, **change))).headline
