@@ -24,9 +24,9 @@ from recsys.data.schema.weights import DISLIKES
 from recsys.data.settings import Layout, Schema
 from recsys.errors import RecsysError
 
-MAX_RATING = 1e15
+MAX_RATING = 1e15  # a larger number is unreadable
 MIN_NEW_SCALE = 15  # fewer ratings off the scale are never the start of a new one
-FAR_CODES = (-9999, -999, -99, -9, 99, 999, 9999)  # which stand for "not rated" where they lie far off the scale
+FAR_CODES = (-9999, -999, -99, -9, 99, 999, 9999)  # these mean "not rated" where they lie far off the scale
 
 _UP = {"true", "yes", "y", "t", "up", "thumbup", "thumbsup", "upvote", "like", "liked", "positive", "recommended"}
 _DOWN = {"false", "no", "n", "f", "down", "negative", "notrecommended"} | DISLIKES
@@ -170,7 +170,7 @@ def infer_scale(rows: EventRows, remembered: Schema | None) -> None:
 
 
 def apply_configured_scale(rows: EventRows) -> None:
-    """Stand in for `infer_scale` where the rows may be too few to show one. At most `unrated` is inferred."""
+    """Apply the settings' scale to rows that may be too few for `infer_scale`. At most `unrated` is inferred."""
     if rows.rating is not None and rows.settings.unrated is None:
         rows.unrated = _unrated_codes(Histogram.of(rows.rating, rows.kept), rows.scale, listed([rows.roles["rating"]]))
     _apply_scale(rows)
@@ -279,7 +279,7 @@ def _lies_far_off(code: float, rest: Histogram) -> bool:
 
 
 def _minus_one_is_unrated(rest: Histogram) -> bool | None:
-    """None if in doubt. No scale runs from -1 to 5 or more, or has a gap between -1 and its other values."""
+    """Whether -1 is a code, or None if in doubt. No scale runs from -1 to 5 or more, or has a gap above -1."""
     low, high = rest.quantiles(0.001, 0.995)
     if low < 0:
         return False
@@ -289,7 +289,7 @@ def _minus_one_is_unrated(rest: Histogram) -> bool | None:
 
 
 def _zero_is_unrated(zeros: int, rest: Histogram) -> bool | None:
-    """None if in doubt. A rating of 0 is about as common as those just above it, and a code is far more common."""
+    """Whether 0 is a code, or None if in doubt. As a rating, it is about as common as those just above it."""
     low, high = rest.quantiles(0.001, 0.995)
     if low < 0 or high < 3 or len(rest.values) < 3:
         return False
