@@ -321,7 +321,7 @@ class _Erasure:
                     self.outcome.records += scrub(path, self.mentions)
 
     def _clear_caches(self) -> None:
-        """Delete the caches whole. Folds and fits hold users by code, with no ids to tell whose rows they are."""
+        """Delete the caches whole. Their folds and fits are made from every user's rows, and can be made again."""
         for path in [*(home() / name for name in CACHES), *home().glob("set-aside/.recsys-*")]:
             with self._attempt(path):
                 LocalFiles(path).delete()
