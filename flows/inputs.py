@@ -16,13 +16,14 @@ from recsys.data.reading import Reading
 from recsys.data.synthetic import sample
 from recsys.erasure.forgotten import Forgotten, without_secrets
 from recsys.evaluation.scorecard import Scorecard
+from recsys.members import custom
 from recsys.pipeline import Ensemble
 from recsys.system.home import folder
 from recsys.system.secrets import redact
 from recsys.tracking.lineage import Lineage
 from recsys.tracking.registry import Champion
-from recsys.training.plan import Hyperparameters
-from recsys.training.store import code_version
+from recsys.training.plan import Hyperparameters, custom_methods
+from recsys.training.store import code_version, key_of
 from recsys.validation import checks
 from recsys.validation.checks import Validation
 
@@ -39,6 +40,8 @@ class RunInputs:
     dataset: Dataset
     reading: Reading
     read_at: datetime
+    code: str  # a hash of the library's code and of the user's own members'
+    key: str  # a hash that is the same for two retrains that would give the same model
 
     @property
     def comparable_champion(self) -> Champion | None:
@@ -71,9 +74,10 @@ def read(config: Config, champion: Champion | None, accept_change: bool = False)
     """Read the config's data, or the sample if it names none, as the champion's was read and without forgotten users.
 
     Raises:
-        RecsysError: If the data cannot be read.
+        RecsysError: If the data cannot be read, or a member of the user's own cannot be imported.
     """
     read_at = datetime.now(UTC)
+    own_methods = custom_methods(config)
     log.info("Reading %s", redact(config.data or "the generated sample, since no data was named"))
     forgotten = Forgotten.load().including(config.input.exclude_users)
     schema = champion.lineage.data_schema if champion and champion.lineage.source and config.data else None
@@ -84,7 +88,11 @@ def read(config: Config, champion: Champion | None, accept_change: bool = False)
         path = folder("set-aside") / f"{config.model}.csv"
         write_table([reading.set_aside], str(path), config.model)
         log.warning("The rows that were set aside are listed in %s", path)
-    return RunInputs(config, accept_change, champion, dataset, reading, read_at)
+    own_code = [custom.origin_of(type(method)).digest for method in own_methods]
+    code = key_of(code_version(), own_code) if own_code else code_version()
+    settings = config.recipe.model_dump(mode="json"), config.budgets.model_dump()
+    key = key_of(dataset.fingerprint, settings, code, *map(custom.input_digests, own_methods))
+    return RunInputs(config, accept_change, champion, dataset, reading, read_at, code, key)
 
 
 def validate(inputs: RunInputs) -> Validation:
@@ -108,7 +116,7 @@ def lineage_of(inputs: RunInputs, validation: Validation, ensemble: Ensemble) ->
         settings=without_secrets(config.repeatable()),
         recipe=config.recipe,
         budgets=config.budgets,
-        code=code_version(),
+        code=inputs.code,
         plan=ensemble.trained.plan.as_json(),
         tuned=ensemble.tuned,
         failures=ensemble.trained.failures,

@@ -68,7 +68,7 @@ def retrain(
             settings = with_champions_source(settings, champion)
             inputs = steps.read(settings, champion, accept_change, scheduled)
             validation = steps.validate(run, inputs, scheduled)
-            if version := already_trained(inputs.dataset, settings, champion, accept_change):
+            if version := already_trained(inputs.key, settings, champion, accept_change):
                 return announce(steps.report_unchanged(run, version), settings)
             live = steps.measure_champion(run, inputs)
 

@@ -125,7 +125,8 @@ def measure_champion(run: Run, inputs: RunInputs) -> dict[str, float]:
 @as_task
 def package(fitter: Fitter, inputs: RunInputs, validation: Validation, ensemble: Ensemble, scratch: Path) -> Challenger:
     """Write the ensemble as an MLflow model, with its lineage."""
-    return promotion.package(fitter, ensemble, run_inputs.lineage_of(inputs, validation, ensemble), scratch / "model")
+    lineage = run_inputs.lineage_of(inputs, validation, ensemble)
+    return promotion.package(fitter, ensemble, lineage, inputs.key, scratch / "model")
 
 
 @as_retried_task

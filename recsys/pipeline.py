@@ -23,6 +23,7 @@ from recsys.data.read import read_dataset
 from recsys.errors import RecsysError
 from recsys.evaluation.evaluate import Evaluation
 from recsys.evaluation.evaluate import evaluate as evaluate_blends
+from recsys.members import describe
 from recsys.members.contract import Method
 from recsys.model.recommender import Recommender
 from recsys.training.fitter import Fitter, MemberFit
@@ -224,7 +225,8 @@ def fit(
         events: A DataFrame, or a file, folder, glob or URL, of ratings, purchases or clicks.
         item_features: A table whose first column is the item id.
         user_features: A table whose first column is the user id.
-        **settings: The config's keys that shape a model, such as `preset`, `members`, `split` and `input`.
+        **settings: The config's keys that shape a model, such as `preset`, `members`, `split` and `input`. Wherever
+            they name a member or its method, they also take an instance of a method, such as one of your own.
 
     Returns:
         The model, refitted on all rows. Its `about` holds how the `data` was read, the test's `metrics`, the same for
@@ -233,7 +235,7 @@ def fit(
     Raises:
         RecsysError: If a setting is wrong, the data cannot be read or fails a check, or no member can be trained.
     """
-    config = checked(Config, settings, "the call")
+    config = checked(Config, _with_instances_described(settings), "the call")
     _refuse_flow_settings(config)
     dataset, reading = read_dataset(events, item_features, user_features, config.input)
     validate(dataset, reading, config.checks).require()
@@ -245,6 +247,31 @@ def fit(
         notes = ensemble.trained.plan.notes | ensemble.trained.failures
         about = {"data": reading.facts(), "metrics": overall, "members": by_member, "notes": notes}
         return assemble(fitter, ensemble, fitter.split.final, about)
+
+
+def _with_instances_described(settings: dict[str, Any]) -> dict[str, Any]:
+    """The settings as a config would hold them. An instance in `members` is named after its class, in lower case."""
+    tables, names = settings.get("member", {}), settings.get("members")
+    if not isinstance(tables, dict):
+        return settings  # and `checked` says what is wrong
+    tables = {name: _member_table(table) for name, table in tables.items()}
+    if isinstance(names, list | tuple):
+        names = list(names)
+        for place, member in enumerate(names):
+            if isinstance(member, Method):
+                name = type(member).__name__.lower().strip("_")
+                names[place] = f"{name}_{place + 1}" if name in tables or name in names else name
+                tables[names[place]] = describe(member)
+    return settings | {"member": tables, "members": names}
+
+
+def _member_table(given: Any) -> Any:
+    """A member's table of settings, from an instance or from a table whose `method` is one."""
+    if isinstance(given, Method):
+        return describe(given)
+    if isinstance(given, dict) and isinstance(given.get("method"), Method):
+        return describe(given["method"]) | {key: value for key, value in given.items() if key != "method"}
+    return given
 
 
 def _refuse_flow_settings(config: Config) -> None:

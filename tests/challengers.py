@@ -22,9 +22,9 @@ class Challenger(NamedTuple):
     refitted: Recommender
 
 
-def challenger_of(dataset, names, strategy=None, repeats=False):
+def challenger_of(dataset, names, strategy=None, repeats=False, methods=None):
     """The members have their methods' default settings, whatever a preset would give them. There may be none."""
-    defaults = {name: describe(method_class(name)()) for name in names}
+    defaults = {name: describe(method_class((methods or {}).get(name, name))()) for name in names}
     recipe = Recipe(preset="fast", members=list(names) or None, member=defaults, repeats=repeats, seed=SEED)
     with TemporaryDirectory() as store:
         fitter = Fitter(Split(dataset, strategy), recipe, Resources(), Store(store), run_in_process)

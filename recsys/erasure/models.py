@@ -57,8 +57,8 @@ def erase_from_model(model: Files, users: IdFilter, scratch: Path) -> bool:
             return False
         source = model.fetch(OWN_FOLDER, work)
         draft = work / "draft"
-        before = Stored.load(source)
-        copy_without_users(source, draft, erased)
+        before = Stored.load(source, packaging.registry_is_trusted())
+        copy_without_users(source, draft, erased, packaging.registry_is_trusted())
         if stored := _read_lineage(model, work):
             profile = profile_without_users(Profile.model_validate(stored["profile"]), before, erased)
             removed = stored["profile"]["events"] - profile.events

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from recsys import pipeline
 from recsys.config import Config, GateSettings
-from recsys.core.dataset import Dataset
 from recsys.errors import RecsysError
 from recsys.gate import policy
 from recsys.gate.experiments import Experiments
@@ -24,7 +23,7 @@ from recsys.tracking.registry import CHALLENGER, Champion, Registry, find_champi
 from recsys.tracking.runs import MODEL, Run
 from recsys.tracking.version import Version
 from recsys.training.fitter import Fitter
-from recsys.training.store import code_version, key_of
+from recsys.training.store import key_of
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +34,7 @@ class Challenger:
 
     ensemble: Ensemble
     lineage: Lineage
+    key: str  # a hash of its data, settings and code, by which `already_trained` finds it
     evaluated: Recommender  # the model that took the test
     folder: Path  # an MLflow model, refitted on all rows
 
@@ -58,12 +58,12 @@ class Registered(NamedTuple):
     verdict: Verdict
 
 
-def package(fitter: Fitter, ensemble: Ensemble, lineage: Lineage, folder: Path) -> Challenger:
+def package(fitter: Fitter, ensemble: Ensemble, lineage: Lineage, key: str, folder: Path) -> Challenger:
     """Write the refitted ensemble and its lineage to a new folder, as an MLflow model."""
     log.info("Packaging the model")
     packaging.package(pipeline.assemble(fitter, ensemble, fitter.split.final, {"metrics": lineage.metrics}), folder)
     (folder / LINEAGE_FILE).write_text(lineage.model_dump_json())
-    return Challenger(ensemble, lineage, pipeline.assemble(fitter, ensemble, fitter.split.test), folder)
+    return Challenger(ensemble, lineage, key, pipeline.assemble(fitter, ensemble, fitter.split.test), folder)
 
 
 def judge(
@@ -125,12 +125,12 @@ def register(
             registry.alias(version, CHALLENGER)
         # The key comes last, so that a retrain is done again if it was cut short, lost a member or met a hold.
         if not lineage.failures and verdict == judgement.verdict:
-            registry.tag(version, key=_retrain_key(lineage.fingerprint, config, verdict.promote))
+            registry.tag(version, key=challenger.key if verdict.promote else _refusal_key(challenger.key, config))
         return Registered(version, verdict)
 
 
-def already_trained(dataset: Dataset, config: Config, champion: Champion | None, accept_change: bool) -> Version | None:
-    """The version that this data, these settings and this code already gave, unless it should be judged again."""
+def already_trained(key: str, config: Config, champion: Champion | None, accept_change: bool) -> Version | None:
+    """The version that this key of data, settings and code already gave, unless it should be judged again."""
     if champion is None:
         return None
     registry = Registry(config.model)
@@ -138,20 +138,17 @@ def already_trained(dataset: Dataset, config: Config, champion: Champion | None,
         versions = [] if registry.hold() else [champion.version]
     else:
         versions = [champion.version, *registry.versions()[:1]]
-    keys = [_retrain_key(dataset.fingerprint, config, promoted) for promoted in (True, False)]
     for version in versions:
-        if version.tags.get("key") in keys:
+        if version.tags.get("key") in (key, _refusal_key(key, config)):
             with suppress(RecsysError):  # if its files are damaged, it is made again
                 packaging.unpack(version.folder())
                 return version
     return None
 
 
-def _retrain_key(fingerprint: str, config: Config, promoted: bool) -> str:
-    """A hash that two retrains share if they give the same model. A refusal also depends on the gate's settings."""
-    settings = config.recipe.model_dump(mode="json"), config.budgets.model_dump()
-    key = key_of(fingerprint, settings, code_version())
-    return key if promoted else key_of(key, config.gate.model_dump())
+def _refusal_key(key: str, config: Config) -> str:
+    """The key of a refused version, which might pass under other settings of the gate."""
+    return key_of(key, config.gate.model_dump())
 
 
 def _number(champion: Champion | None) -> int | None:

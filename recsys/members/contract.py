@@ -1,13 +1,16 @@
-"""What every method promises. The shared contract tests hold each registered method to it."""
+"""What every method promises. docs/members.md shows how to write one, and `recsys.testing` tests it."""
 
 from abc import abstractmethod
 from dataclasses import dataclass, field
-from typing import ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
 
 from recsys.arrays import Array, Arrays
 from recsys.core.settings import Settings
 from recsys.members.inputs import Pairs, Query, Shape, Training
 from recsys.members.signals import Signal, Table
+
+if TYPE_CHECKING:
+    from recsys.core.ids import Vocabulary
 
 
 class Cost(NamedTuple):
@@ -26,10 +29,13 @@ class Span(NamedTuple):
 
 @dataclass
 class Fitting:
-    """One fit under way."""
+    """What a fit is given beside its rows."""
 
-    seed: int = 0
-    curves: dict[str, list[float]] = field(default_factory=dict)
+    seed: int = 0  # for everything random
+    curves: dict[str, list[float]] = field(default_factory=dict)  # what `record` collects, for MLflow
+    # The ids behind the codes, for a user's own method that joins outside data. A built-in one gets None.
+    users: "Vocabulary | None" = None
+    items: "Vocabulary | None" = None
 
     def record(self, metric: str, value: float) -> None:
         """Add the next epoch's value to a curve."""
@@ -39,7 +45,8 @@ class Fitting:
 class Method(Settings):
     """A way to learn from events. Its fields are its settings, and all that it learns is named arrays.
 
-    Scoring may import only NumPy, SciPy and Numba: any other library is imported inside `fit`.
+    Whatever its module imports at the top is needed wherever the model is served, so a library that only fits is
+    imported inside `fit`. The built-in methods score with NumPy, SciPy and Numba alone.
     """
 
     space: ClassVar[dict[str, Span | list[object]]] = {}
@@ -61,8 +68,9 @@ class Method(Settings):
         """Why this method cannot learn from such data, if so: a phrase such as "it needs timestamps"."""
         return None
 
-    @abstractmethod
-    def cost(self, shape: Shape) -> Cost: ...
+    def cost(self, shape: Shape) -> Cost:
+        """An estimate for one fit, by which the planner keeps to the budgets and tells a slow fit from a hung one."""
+        return Cost(seconds=1 + 2e-5 * shape.events, memory=500 * shape.events)
 
     def cheaper(self, shape: Shape) -> Self | None:
         """The next smaller form that is still worth fitting. The planner steps down until a form fits its budget."""
@@ -70,14 +78,18 @@ class Method(Settings):
 
     @abstractmethod
     def fit(self, data: Training, fitting: Fitting) -> Arrays:
-        """Finite, numeric arrays. The same data and seed give the same ones."""
+        """Learn from one fold's rows.
+
+        Returns:
+            The state: finite, numeric arrays by name. The same data and seed must give the same ones.
+        """
 
     def requirements(self, state: Arrays) -> list[str]:
-        """The packages that scoring with this state needs beyond NumPy, SciPy and Numba."""
+        """The packages that scoring with this state needs, beyond those that its module imports at the top."""
         return []
 
     def take_users(self, state: Arrays, users: Array) -> Arrays:
-        """The state with nothing of the other users' own. Override it if `user_arrays` cannot say where that lies.
+        """The state for only some users, for `recsys forget`. Override it if `user_arrays` cannot describe the state.
 
         Args:
             state: What `fit` gave. It is not altered.
@@ -87,46 +99,46 @@ class Method(Settings):
 
 
 class Rater(Method):
-    """Answers: what would this user give this item?"""
+    """A method that predicts ratings."""
 
     on_scale: ClassVar[bool] = True
-    """False if `predict` gives a mere signal, which the blend calibrates to ratings."""
+    """False if `predict` gives a score that is not a rating, which the blend then calibrates to ratings."""
 
     def obstacle(self, shape: Shape) -> str | None:
         return None if shape.ratings or isinstance(self, Ranker) else "it needs ratings"
 
     @abstractmethod
     def predict(self, state: Arrays, query: Query, pairs: Pairs) -> Array:
-        """A finite float32 for each pair, unknown users and items included. The blend clips it to the scale."""
+        """Return a finite float32 for each pair, for unknown users and items too. The blend clips it to the scale."""
 
     def item_factors(self, state: Arrays) -> Array | None:
-        """A vector for each item, if it has some by which the blend can tell which items the same users like."""
+        """Item embeddings, if the method has any. The rating blend finds a user's ratings of similar items by them."""
         return None
 
 
 class ProbabilisticRater(Rater):
-    """A rater that knows how likely each rating is."""
+    """A rater that gives the probability of each rating."""
 
     @abstractmethod
     def distribution(self, state: Arrays, query: Query, pairs: Pairs) -> Array:
-        """Pairs by `query.scale.levels`; each row sums to 1."""
+        """Return the probabilities, as pairs by `query.scale.levels`. Each row sums to 1."""
 
     def predict(self, state: Arrays, query: Query, pairs: Pairs) -> Array:
         return self.distribution(state, query, pairs) @ query.rating_scale.levels
 
 
 class Ranker(Method):
-    """Answers: which items should this user see next?"""
+    """A method that scores items, to make lists."""
 
     logarithmic: ClassVar[bool] = False
-    """Whether scores are logarithms of chances, up to a constant for each user, so that their size has a meaning."""
+    """Whether scores are log probabilities, up to a constant for each user, so that their size has a meaning."""
 
     @abstractmethod
     def score(self, state: Arrays, query: Query) -> Array:
-        """Query rows by all items, seen ones too, as finite float32; higher is better. Callers keep batches small."""
+        """Return finite float32 scores, as query rows by all items, seen ones too. Higher is better."""
 
     def signals(self, state: Arrays, query: Query) -> dict[str, Signal]:
-        """What a blend weighs. The first signal is `score` itself; any others are further views of the same fit."""
+        """The scores that the reranker gets as features: first `score` itself, then any others from the same fit."""
         return {"score": Table(self.score(state, query))}
 
 
@@ -141,7 +153,7 @@ class CompactRanker(Ranker):
 
 
 class Member(NamedTuple):
-    """A method, fitted."""
+    """A method, and the state that fitting it gave."""
 
     method: Method
     state: Arrays

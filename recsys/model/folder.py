@@ -17,8 +17,8 @@ from recsys.blending.ranking.blend import RankingBlend
 from recsys.blending.rating.blend import RatingBlend
 from recsys.core.ids import Vocabulary
 from recsys.errors import RecsysError
-from recsys.members import build, describe
-from recsys.members.contract import Member
+from recsys.members import describe, restore, save_code
+from recsys.members.contract import Member, Method
 from recsys.members.inputs import Training
 
 FORMAT = (
@@ -77,6 +77,8 @@ class Stored:
         arrays |= {f"derived/{n}": statistics for n, statistics in enumerate(fitted.derived.values())}
         for name, part in arrays.items():
             save_arrays(folder / name, part)
+        for n, member in enumerate(fitted.members.values()):
+            save_code(member.method, folder / f"members/{n}/code")
         _save_text(folder, self.users, self.catalogue)
         manifest = {
             "format": FORMAT,
@@ -89,11 +91,16 @@ class Stored:
         _save_manifest(folder, manifest)
 
     @classmethod
-    def load(cls, folder: Path | str) -> Self:
+    def load(cls, folder: Path | str, trust: bool = False) -> Self:
         """Read what `save` wrote. If users are being erased from it meanwhile, this gives the old or the new model.
 
+        Args:
+            folder: The model's folder.
+            trust: Whether code in the folder may run. Only a model with a member of a user's own holds any, and
+                needs it only where that member is not installed, or has been changed since.
+
         Raises:
-            RecsysError: If the folder is not a whole model, or a newer recsys wrote it.
+            RecsysError: If the folder is not a whole model, a newer recsys wrote it, or it needs to be trusted.
         """
         given = Path(folder).absolute()
         name = given.name.removeprefix(STANDBY)
@@ -101,7 +108,7 @@ class Stored:
         while True:
             before = _manifests(own, standby)  # if they change during the read, it may have mixed two models
             try:
-                model = cls._read(standby if standby in before else own)
+                model = cls._read(standby if standby in before else own, trust)
             except RecsysError:
                 if _manifests(own, standby) == before:
                     raise
@@ -110,19 +117,20 @@ class Stored:
                     return model
 
     @classmethod
-    def _read(cls, folder: Path) -> Self:
+    def _read(cls, folder: Path, trust: bool) -> Self:
         manifest = _load_manifest(folder)
         try:
             rating = None
             if manifest["rating"]:
                 rating = RatingBlend.from_stored(manifest["rating"], load_arrays(folder / "rating"))
             ranking = RankingBlend.from_stored(manifest["ranking"], load_arrays(folder / "ranking"))
-            return cls(*_load_text(folder), _load_members(folder, manifest), rating, ranking, manifest["about"])
+            fitted = _load_members(folder, manifest, trust)
+            return cls(*_load_text(folder), fitted, rating, ranking, manifest["about"])
         except (OSError, ValueError, KeyError) as error:
             raise IncompleteModelError(folder, error) from error
 
 
-def copy_without_users(source: Path, destination: Path, erased: Mask) -> None:
+def copy_without_users(source: Path, destination: Path, erased: Mask, trust: bool = False) -> None:
     """Copy a stored model, less some users' ids and all their rows. The other users get new codes.
 
     The copy has the format and the files of the original, so the code that was packaged with it still reads it.
@@ -131,6 +139,7 @@ def copy_without_users(source: Path, destination: Path, erased: Mask) -> None:
         source: A folder that `save` wrote.
         destination: A new folder.
         erased: A mask over the model's user ids.
+        trust: As for `load`.
 
     Raises:
         RecsysError: If the source is not a whole model, or this recsys cannot read it.
@@ -141,7 +150,7 @@ def copy_without_users(source: Path, destination: Path, erased: Mask) -> None:
     training = Training.from_arrays(stored).take_users(kept).arrays()
     save_arrays(destination / "training", {name: training[name] for name in stored})
     for n, (_, description) in enumerate(manifest["members"]):
-        state = build(description).take_users(load_arrays(source / f"members/{n}"), kept)
+        state = _load_method(source, n, description, trust).take_users(load_arrays(source / f"members/{n}"), kept)
         save_arrays(destination / f"members/{n}", state)
     for n in range(len(manifest["derived"])):
         save_arrays(destination / f"derived/{n}", _take_users(load_arrays(source / f"derived/{n}"), kept))
@@ -198,9 +207,15 @@ def _manifests(*folders: Path) -> dict[Path, bytes]:
     return found
 
 
-def _load_members(folder: Path, manifest: dict[str, Any]) -> FittedMembers:
+def _load_method(folder: Path, number: int, description: dict[str, Any], trust: bool) -> Method:
+    packaged = folder.parent.parent  # the MLflow folder round the model, if there is one
+    whole = packaged if (packaged / "MLmodel").exists() else folder
+    return restore(description, folder / f"members/{number}/code", untrusted=None if trust else whole)
+
+
+def _load_members(folder: Path, manifest: dict[str, Any], trust: bool) -> FittedMembers:
     members = {
-        name: Member(build(description), load_arrays(folder / f"members/{n}"))
+        name: Member(_load_method(folder, n, description, trust), load_arrays(folder / f"members/{n}"))
         for n, (name, description) in enumerate(manifest["members"])
     }
     derived = {name: load_arrays(folder / f"derived/{n}") for n, name in enumerate(manifest["derived"])}

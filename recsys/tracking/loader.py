@@ -25,4 +25,4 @@ def _load_pyfunc(data_path: str) -> Any:
     from recsys.model.recommender import Recommender
     from recsys.tracking.pyfunc import Pyfunc
 
-    return Pyfunc(Recommender.load(data_path))
+    return Pyfunc(Recommender.load(data_path, trust=True))  # MLflow has already run this folder's code

@@ -1,19 +1,21 @@
 """A model as an MLflow folder, which scores wherever its listed requirements are installed."""
 
-import ast
+import os
 import re
 import shutil
 import sys
-from collections.abc import Iterator
-from importlib.metadata import metadata, requires, version
+from importlib.metadata import Distribution, metadata, packages_distributions, requires, version
 from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import pandas as pd
 
-from recsys.members import METHODS
+from recsys.errors import RecsysError
+from recsys.members import METHODS, is_built_in
+from recsys.members.custom import Origin, origin_of
 from recsys.model.recommender import Recommender
+from recsys.system.source import follow_imports, write_files
 
 ROOT = Path(__file__).parents[2]
 LOADER = "recsys_loader"
@@ -22,6 +24,7 @@ OLDEST_PYTHON = 11  # the minor version
 
 
 def package(model: Recommender, folder: Path) -> None:
+    """Write a model to a new folder, with the code that scores it, pinned requirements and a signature."""
     import mlflow.pyfunc
 
     from recsys.tracking.pyfunc import signature
@@ -30,8 +33,7 @@ def package(model: Recommender, folder: Path) -> None:
     with TemporaryDirectory(dir=folder.parent) as name:
         staging = Path(name)
         model.save(staging / MODEL)
-        libraries = _bundle(staging / "library")
-        libraries.update(*(method.requirements(state) for method, state in model.fitted.members.values()))
+        libraries = _bundle(model, staging / "library")
         shutil.copyfile(ROOT / "recsys/tracking/loader.py", staging / f"{LOADER}.py")
         mlflow.pyfunc.save_model(
             folder,
@@ -46,8 +48,17 @@ def package(model: Recommender, folder: Path) -> None:
 
 
 def unpack(folder: Path | str) -> Recommender:
-    """The model in an MLflow folder, without importing MLflow."""
-    return Recommender.load(Path(folder, "data", MODEL))
+    """Load the model in a registered version's folder, without importing MLflow.
+
+    Raises:
+        RecsysError: If the model is damaged, or needs a user's code that is neither installed nor trusted.
+    """
+    return Recommender.load(Path(folder, "data", MODEL), trust=registry_is_trusted())
+
+
+def registry_is_trusted() -> bool:
+    """Whether code that is stored with a version may run. Only the user can write to the home's own registry."""
+    return not os.environ.get("MLFLOW_TRACKING_URI") or os.environ.get("RECSYS_TRUST_REGISTRY") == "1"
 
 
 def python_of(folder: Path) -> str:
@@ -60,10 +71,8 @@ def _requirements(library: str) -> list[str]:
     from packaging.requirements import Requirement
     from packaging.specifiers import SpecifierSet
 
-    pin, pythons = (
-        f"{library}=={version(library)}",
-        SpecifierSet(",".join(metadata(library).get_all("Requires-Python", []))),
-    )
+    pin = f"{library}=={version(library)}"
+    pythons = SpecifierSet(",".join(metadata(library).get_all("Requires-Python", [])))
     oldest = next(minor for minor in count(OLDEST_PYTHON) if f"3.{minor}.99" in pythons)
     if oldest == OLDEST_PYTHON:
         return [pin]
@@ -80,30 +89,34 @@ def _example(model: Recommender) -> pd.DataFrame:
     return pd.DataFrame({"user_id": ["a-new-user"], **item})
 
 
-def _bundle(destination: Path) -> set[str]:
-    """Copy the modules that scoring imports, and name the libraries that they import.
+def _bundle(model: Recommender, destination: Path) -> set[str]:
+    """Copy the modules of recsys that scoring imports, and return the libraries that it needs.
 
-    Every method is included, because the first model that a process loads lends its code to the later ones.
+    Every built-in method is included, because the first model that a process loads lends its code to the later ones.
+    An import inside a function serves training, and is not followed.
     """
-    pending = ["recsys.tracking.pyfunc", *(f"recsys.members.{name}" for name in METHODS)]
-    libraries: set[str] = set()
-    while pending:
-        parts = pending.pop().split(".")
-        if parts[0] != "recsys":
-            libraries.add(parts[0])
-            continue
-        for file in (Path(*parts, "__init__.py"), Path(*parts).with_suffix(".py")):
-            if (ROOT / file).exists() and not (destination / file).exists():
-                (destination / file).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(ROOT / file, destination / file)
-                pending += [".".join(parts[:-1] or parts), *_imports(ROOT / file)]
-    return libraries - sys.stdlib_module_names
+    modules = ["recsys.tracking.pyfunc", *(f"recsys.members.{name}" for name in METHODS)]
+    libraries = set()
+    for method, state in model.fitted.members.values():
+        libraries.update(method.requirements(state))
+        if not is_built_in(method):
+            modules += _imported_by(origin_of(type(method)))
+    files, outside = follow_imports(ROOT, modules, lambda top: top == "recsys")
+    write_files(files, destination)
+    for top in {module.partition(".")[0] for module in outside} - sys.stdlib_module_names:
+        libraries.update(_distributions(top))
+    return libraries
 
 
-def _imports(file: Path) -> Iterator[str]:
-    """What a module imports as it loads. An import inside a function serves training."""
-    for node in ast.parse(file.read_bytes()).body:
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            yield from (str(node.module), *(f"{node.module}.{alias.name}" for alias in node.names))
+def _imported_by(origin: Origin) -> frozenset[str]:
+    """The modules outside its own code that a user's method imports as it loads."""
+    if not origin.files:
+        raise RecsysError(f"The member {origin.name!r} is defined in a script. Move it to a module, to serve it.")
+    return origin.imports
+
+
+def _distributions(package: str) -> list[str]:
+    """What to install for an importable package. Most have its name, and looking the others up is slow."""
+    if any(Distribution.discover(name=package)):
+        return [package]
+    return packages_distributions().get(package, [])

@@ -11,19 +11,23 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
-from recsys.arrays import load_arrays, save_arrays
-from recsys.members import build
-from recsys.members.contract import Fitting, Method
-from recsys.members.inputs import Training
+from recsys.arrays import Arrays, load_arrays, save_arrays
+from recsys.members import build, restore
+from recsys.members.contract import Fitting, Method, Ranker, Rater
+from recsys.members.inputs import Pairs, Training
 from recsys.system import watchdog
 from recsys.system.failures import is_disk_full
 from recsys.training.store import Store
 
+if TYPE_CHECKING:
+    from recsys.core.ids import Vocabulary
+
 STATS_FILE = "stats.json"
+ID_FILES = ("users.json", "items.json")
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,8 @@ class Job:
     memory: float  # estimated
     timeout: float
     threads: int = 1
+    code: str | None = None  # for a user's own method: the key of its code
+    ids: str | None = None  # and of the dataset's ids
 
 
 class FitStats(NamedTuple):
@@ -57,22 +63,61 @@ class FitStats(NamedTuple):
 
 def fit_job(job: Job) -> None:
     """Do those of the job's fits that are not in the store yet."""
-    store, method = Store(job.store), build(job.method)
+    store = Store(job.store)
+    method = restore(job.method, store.open(job.code)) if job.code else build(job.method)
     for fold_key, fit_key in job.fits.items():
         if not store.find(fit_key):
-            _fit(store, method, Fitting(job.seed), fold_key, fit_key)
+            _fit(store, method, job, fold_key, fit_key)
 
 
-def _fit(store: Store, method: Method, fitting: Fitting, fold_key: str, fit_key: str) -> None:
+def _fit(store: Store, method: Method, job: Job, fold_key: str, fit_key: str) -> None:
     data = Training.from_arrays(load_arrays(store.open(fold_key)))
+    fitting = Fitting(job.seed)
+    if job.ids:
+        fitting.users, fitting.items = (_load_ids(store.open(job.ids) / name) for name in ID_FILES)
     started, cpu_started = time.time(), time.process_time()
     state = method.fit(data, fitting)
     stats = FitStats(time.time() - started, time.process_time() - cpu_started, _peak_memory(), fitting.curves)
+    if job.code:
+        _check_custom_fit(method, state, data)
     if broken := [name for name, array in state.items() if not np.isfinite(array).all()]:
         raise FloatingPointError(f"the fit diverged, and `{broken[0]}` is not finite")
     with store.writing(fit_key) as folder:
         save_arrays(folder, state)
         (folder / STATS_FILE).write_text(json.dumps(stats._asdict()))
+
+
+def _load_ids(file: Path) -> "Vocabulary":
+    import pyarrow as pa
+
+    from recsys.core.ids import Vocabulary
+
+    return Vocabulary(pa.array(json.loads(file.read_bytes()), pa.string()))
+
+
+def _check_custom_fit(method: Method, state: Arrays, data: Training) -> None:
+    """Try a user's method on a few pairs. A mistake found here fails one member, and later would fail the retrain."""
+    if not isinstance(state, dict):
+        raise TypeError("`fit` must return a dict of NumPy arrays")
+    for name, array in state.items():
+        if not (re.fullmatch(r"\w[\w. -]*", name) and isinstance(array, np.ndarray) and array.dtype.kind in "biuf"):
+            raise TypeError(f"`fit` must return numeric NumPy arrays under plain names, and {name!r} is not one")
+    if data.n_users != data.n_items:  # otherwise an array by item would look the same
+        for name, array in method.take_users(state, np.arange(1, data.n_users)).items():
+            if array.shape[:1] == (data.n_users,) and not name.endswith((".indptr", ".indices", ".data")):
+                raise ValueError(f"`{name}` has a row for each user, so `recsys forget` needs it in `user_arrays`")
+    known_user, unknown_user = data.history.user[0], data.n_users - 1
+    query = data.query(np.array([known_user, unknown_user]))
+    answers = {}
+    if isinstance(method, Rater) and data.scale:
+        items = np.array([data.history.item[0], data.n_items - 1] * 2, np.int32)
+        pairs = Pairs(np.array([0, 0, 1, 1], np.int32), items, np.full(4, data.now))
+        answers["predict"] = method.predict(state, query, pairs), (4,)
+    if isinstance(method, Ranker):
+        answers["score"] = method.score(state, query), (2, data.n_items)
+    for name, (values, shape) in answers.items():
+        if not (isinstance(values, np.ndarray) and values.shape == shape and np.isfinite(values).all()):
+            raise ValueError(f"`{name}` must return a finite array of shape {shape}, for unknown users and items too")
 
 
 def _peak_memory() -> int:

@@ -1,6 +1,7 @@
 """Fitting members on folds, in parallel, with every result cached in the store."""
 
 import hashlib
+import json
 import logging
 import math
 import time
@@ -14,12 +15,12 @@ import numpy as np
 from recsys.arrays import load_arrays, save_arrays
 from recsys.blending.fitted import FittedMembers, Holdout
 from recsys.config import Recipe, Resources
-from recsys.members import describe
+from recsys.members import custom, describe, is_built_in, save_code
 from recsys.members.contract import Member, Method
 from recsys.members.inputs import Shape, Training
 from recsys.system import machine
 from recsys.training import jobs
-from recsys.training.child import FitStats, Job
+from recsys.training.child import ID_FILES, FitStats, Job
 from recsys.training.jobs import Outcome, Runner
 from recsys.training.plan import Budget, footprint
 from recsys.training.split import Fold, Split
@@ -63,6 +64,7 @@ class Fitter:
     ) -> None:
         self.split, self.recipe, self.resources, self.store, self.runner = split, recipe, resources, store, runner
         self._folds: dict[Fold, tuple[str, Training]] = {}
+        self._versions: dict[str, list[object]] = {}
 
     @cached_property
     def shape(self) -> Shape:
@@ -94,7 +96,7 @@ class Fitter:
             stats = None if outcome.error else FitStats.load(self.store.open(self._fit_key(method, folds[0])))
             return MemberFit(method, outcome, stats)
 
-        for done, (job, outcome) in enumerate(jobs.run_all(queue, self.runner, slots, memory), 1):
+        for done, (job, outcome) in enumerate(jobs.run_all(queue, self._run, slots, memory), 1):
             ending = f"failed: {outcome.error}" if outcome.error else f"took {outcome.ended - outcome.started:.1f} s"
             log.info("  [%d/%d] %s %s", done, len(queue), job.label, ending)
             earlier = outcomes.get(job.member, outcome)
@@ -122,7 +124,38 @@ class Fitter:
         return Holdout(self.members(methods, fold), self.split.dataset.events[fold.held_out])
 
     def _fit_key(self, method: Method, fold: Fold) -> str:
-        return entry_key(self._stored_fold(fold)[0], describe(method), self.recipe.seed)
+        return entry_key(self._stored_fold(fold)[0], describe(method), self.recipe.seed, *self._version(method))
+
+    def _version(self, method: Method) -> list[object]:
+        """What else a user's method depends on: its code, and its input files as they were when it was first seen."""
+        if is_built_in(method):
+            return []
+        settings = json.dumps(describe(method))
+        if settings not in self._versions:
+            self._versions[settings] = [custom.origin_of(type(method)).digest, custom.input_digests(method)]
+        return self._versions[settings]
+
+    def _stored_code(self, method: Method) -> str:
+        key = entry_key(custom.origin_of(type(method)).digest)
+        if not self.store.find(key):
+            with self.store.writing(key) as folder:
+                save_code(method, folder)
+        return key
+
+    def _stored_ids(self) -> str:
+        dataset = self.split.dataset
+        key = entry_key(dataset.fingerprint, "ids")
+        if not self.store.find(key):
+            with self.store.writing(key) as folder:
+                for name, vocabulary in zip(ID_FILES, (dataset.users, dataset.items), strict=True):
+                    (folder / name).write_text(json.dumps(vocabulary.ids.to_pylist()))
+        return key
+
+    def _run(self, job: Job) -> Outcome:
+        """A class that was defined in a script or a notebook has no stored code, so only this process can fit it."""
+        if job.code and not any(self.store.open(job.code).rglob("*.py")):
+            return jobs.run_in_process(job)
+        return self.runner(job)
 
     def _stored_fold(self, fold: Fold) -> tuple[str, Training]:
         """The fold's key and its training rows, which are put in the store for child processes to read."""
@@ -165,6 +198,8 @@ class Fitter:
             memory=memory,
             timeout=60 * limit * len(folds) if limit else 600 + 20 * seconds,
             threads=self._threads(seconds, memory, total_seconds) if method.threaded else 1,
+            code=None if is_built_in(method) else self._stored_code(method),
+            ids=None if is_built_in(method) else self._stored_ids(),
         )
 
     def _threads(self, seconds: float, memory: float, total_seconds: float) -> int:

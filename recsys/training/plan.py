@@ -131,6 +131,15 @@ def requested_plan(recipe: Recipe, shape: Shape, strategy: Strategy, tuned: Hype
     return Plan(methods, objectives, extras=extras)
 
 
+def custom_methods(recipe: Recipe) -> list[Method]:
+    """The user's own methods that the recipe trains. Raises RecsysError if one cannot be imported or built."""
+    return [
+        _method(name, None, {}, settings)
+        for name, settings in recipe.member.items()
+        if ":" in str(settings.get("method")) and name in (recipe.members or recipe.member)
+    ]
+
+
 def _method(name: str, from_preset: Method | None, tuned: Mapping[str, Any], given: Mapping[str, Any]) -> Method:
     """One member's method, with the `given` settings over the tuned ones over the preset's."""
     if name in (BLEND, BIASES, TRENDING):

@@ -1,6 +1,5 @@
 """The store: a cache of folds and fitted members, each under a hash of the data, settings and code that made it."""
 
-import ast
 import hashlib
 import json
 import os
@@ -17,6 +16,7 @@ from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 from recsys.system.home import folder
+from recsys.system.source import syntax
 
 COMPLETE = ".complete"  # the file that marks an entry as whole
 PACKAGE = Path(__file__).parents[1]
@@ -47,20 +47,7 @@ def code_version() -> str:
     Comments, docstrings and layout do not count.
     """
     files = [*PACKAGE.glob("*.py"), *(file for name in FITTING_FOLDERS for file in (PACKAGE / name).rglob("*.py"))]
-    return key_of([_syntax(file) for file in sorted(files)], [version(name) for name in FITTING_LIBRARIES])
-
-
-def _syntax(file: Path) -> str:
-    """A module's syntax tree as text, without the docstrings of its module, classes, functions and fields."""
-    tree = ast.parse(file.read_bytes())
-    blocks: list[Any] = [tree]
-    while blocks:
-        block = blocks.pop()
-        block.body = [
-            one for one in block.body if not (isinstance(one, ast.Expr) and isinstance(one.value, ast.Constant))
-        ]
-        blocks += [one for one in block.body if hasattr(one, "body")]
-    return ast.dump(tree, annotate_fields=False)
+    return key_of([syntax(file.read_bytes()) for file in sorted(files)], [version(name) for name in FITTING_LIBRARIES])
 
 
 def entry_key(*parts: object) -> str:
