@@ -9,8 +9,7 @@ import numpy as np
 from benchmarks.bench import Bench, Figures, quickest, table
 from recsys.arrays import Array
 from recsys.kernels.selection import Eligible
-from recsys.members.parts.approximate import Indexed, build_index
-from recsys.members.signals import Factored, longest_first
+from recsys.members.signals import Factored, Indexed, build_index, longest_first
 
 USERS, ITEMS, K, FACTORS, CLUSTERS = 2000, 500_000, 10, 64, 1000
 SPREADS = {"alike": 0.05, "varied": 0.2, "long tail": 1.0}  # of the logarithm of a vector's length

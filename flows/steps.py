@@ -8,6 +8,7 @@ from typing import Any, ParamSpec, TypeVar
 from prefect import Task, runtime
 from prefect.artifacts import create_link_artifact
 from prefect.cache_policies import NO_CACHE
+from prefect.utilities.annotations import opaque
 
 from recsys import pipeline
 from recsys.config import Config
@@ -45,7 +46,12 @@ REPORTED_RUNS = 60  # the earlier runs that the report's history shows
 def as_task(function: Callable[P, R], **options: Any) -> Callable[P, R]:
     """A task with the function's name. Prefect neither hashes nor keeps its data: the store caches the fits."""
     name = function.__name__.replace("_", " ")
-    return Task(function, name=name, task_run_name=name, cache_policy=NO_CACHE, persist_result=False, **options)
+    task: Any = Task(function, name=name, task_run_name=name, cache_policy=NO_CACHE, persist_result=False, **options)
+
+    def call(*args: P.args, **kwargs: P.kwargs) -> R:
+        return task(*map(opaque, args), **kwargs)  # or Prefect would search every nested value for futures
+
+    return call
 
 
 def as_retried_task(function: Callable[P, R]) -> Callable[P, R]:

@@ -23,11 +23,11 @@ os.environ.update(
 )
 
 __all__ = ["Recommender", "RecsysError", "fit"]
-_HOMES = {"Recommender": "model.recommender", "RecsysError": "errors", "fit": "pipeline"}
+_MODULES = {"Recommender": "model.recommender", "RecsysError": "errors", "fit": "pipeline"}
 
 
 def __getattr__(name: str) -> Any:
     """Import on first use, so that the command line and the child processes start quickly."""
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module 'recsys' has no attribute {name!r}")
-    return getattr(import_module(f"recsys.{_HOMES[name]}"), name)
+    return getattr(import_module(f"recsys.{_MODULES[name]}"), name)

@@ -19,9 +19,25 @@ Preset = Literal["fast", "default", "best"]
 Strategy = Literal["time", "last", "random"]
 Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$")]
 
+DEFAULT_PATH = Path("recsys.toml")
+# The settings that may hold a relative path.
+PATHS = (
+    "data",
+    "item_features",
+    "user_features",
+    "scoring.out",
+    "scoring.users",
+    "scoring.allow",
+    "scoring.deny",
+    "checks.suites",
+    "resources.store",
+)
+
+SettingsT = TypeVar("SettingsT", bound=BaseModel)
+
 
 def _share_or_duration(value: Any) -> Any:
-    """Pydantic would take a number that is no share for seconds, and reads durations in ISO 8601 (`P7D`)."""
+    """Accept `0.1`, `"7 days"` or ISO 8601's `"P7D"`. Left to itself, Pydantic would read `7` as seven seconds."""
     if isinstance(value, str) and (words := re.fullmatch(r"(\d+) *(hour|day|week)s?", value)):
         return timedelta(**{f"{words[2]}s": int(words[1])})
     if isinstance(value, timedelta) or str(value).startswith("P") or (isinstance(value, float) and 0 < value <= 0.5):
@@ -30,14 +46,16 @@ def _share_or_duration(value: Any) -> Any:
 
 
 class Recipe(Settings):
+    """The settings that decide which model a dataset gives."""
+
     preset: Preset = "default"
-    """`fast` has what earns its time on large data; `best` has every member that fits, and tuning."""
+    """`fast` has what is worth its time on large data; `best` has every member that fits, and tuning."""
 
     members: Annotated[list[Name], Field(min_length=1)] | None = None
     """Train these members instead of the preset's."""
 
     member: dict[Name, dict[str, Any]] = {}
-    """A table of settings for each member. A name of your own needs a `method`, and adds a member."""
+    """Settings by member. A new name adds a member, and needs a `method`: a built-in one, or `module:Class`."""
 
     split: Strategy | None = None
     """Which rows are held out. By default `time` where there are timestamps, else `random`."""
@@ -59,6 +77,8 @@ class Recipe(Settings):
 
 
 class GateSettings(Settings):
+    """How much worse a challenger may be, and still replace the champion."""
+
     rmse_margin: float = Field(0.005, ge=0)
     """By what share a challenger's RMSE may exceed the champion's."""
 
@@ -76,6 +96,8 @@ class GateSettings(Settings):
 
 
 class CheckSettings(Settings):
+    """Which checks the data must pass, and when it counts as stale."""
+
     suites: tuple[Path, ...] = ()
     """Great Expectations suites of your own, as JSON files. One that has a shipped suite's name replaces it."""
     skip: tuple[str, ...] = ()
@@ -86,22 +108,6 @@ class CheckSettings(Settings):
     """The champion is stale once it is older."""
     min_recent_volume: float = Field(0.2, ge=0, le=1)
     """The data is stale once recent days bring less than this share of the usual events."""
-
-
-DEFAULT_PATH = Path("recsys.toml")
-PATHS = (
-    "data",
-    "item_features",
-    "user_features",
-    "scoring.out",
-    "scoring.users",
-    "scoring.allow",
-    "scoring.deny",
-    "checks.suites",
-    "resources.store",
-)
-
-Model = TypeVar("Model", bound=BaseModel)
 
 
 class Scoring(Settings):
@@ -188,6 +194,8 @@ class Resources(Budgets):
 
 
 class Config(Recipe):
+    """Everything in `recsys.toml`. docs/configuration.md is generated from these classes."""
+
     data: str | None = None
     """The events: a file, folder, glob, URL or `movielens:100k`."""
 
@@ -219,6 +227,9 @@ class Config(Recipe):
         """Read the file, or `./recsys.toml` if there is one. Overrides that are not None win.
 
         A relative path starts from the file's folder if it is in the file, else from the working folder.
+
+        Raises:
+            RecsysError: If the file cannot be read, or a setting is unknown or has a bad value.
         """
         file = Path(path or DEFAULT_PATH)
         written = _read(path)
@@ -239,14 +250,14 @@ class Config(Recipe):
         return self.model_dump(mode="json", include=names, exclude_unset=True)
 
     def repeating(self, earlier: Mapping[str, Any]) -> Self:
-        """With an earlier retrain's source and settings, wherever none are given now."""
+        """This config, with what `repeatable` gave for an earlier retrain wherever nothing is given now."""
         given = self.model_dump(exclude_unset=True)
         inherited = {name: value for name, value in earlier.items() if not (name == "members" and "preset" in given)}
         return checked(type(self), _merged(inherited, given), "the champion's settings")
 
 
 def alerts_in(path: str | Path | None) -> list[str]:
-    """Whom to alert, even if what went wrong is another setting in the file."""
+    """The `alerts` of a config file, even if another setting in it is wrong. Empty if it cannot be read."""
     try:
         return checked(Config, {"alerts": _read(path).get("alerts", [])}, "the config").alerts
     except RecsysError:
@@ -263,8 +274,8 @@ def _read(path: str | Path | None) -> dict[str, Any]:
         raise RecsysError(f"{file} is not valid TOML in UTF-8: {error}.") from None
 
 
-def checked(kind: type[Model], values: Mapping[str, Any], origin: str) -> Model:
-    """Validate, and turn the first fault into one plain message."""
+def checked(kind: type[SettingsT], values: Mapping[str, Any], origin: str) -> SettingsT:
+    """Validate settings. Raises RecsysError for the first fault, saying that it is in `origin`."""
     try:
         return kind.model_validate(values)
     except ValidationError as error:
@@ -272,11 +283,12 @@ def checked(kind: type[Model], values: Mapping[str, Any], origin: str) -> Model:
     key = ".".join(map(str, fault["loc"]))
     if fault["type"] != "extra_forbidden":
         reason = fault["msg"].removeprefix("Value error, ")
-        raise RecsysError(f"Bad setting {key and f'`{key}` '}in {origin}: {reason[0].lower()}{reason[1:]}.")
+        setting = f"setting `{key}`" if key else "setting"
+        raise RecsysError(f"Bad {setting} in {origin}: {reason[0].lower()}{reason[1:]}.")
     table: Any = kind
     for name in fault["loc"][:-1]:
-        table = getattr(table, "model_fields", {}).get(name)
-        table = table and table.annotation
+        field = getattr(table, "model_fields", {}).get(name)
+        table = field.annotation if field else None
     known = list(getattr(table, "model_fields", {}))
     close = difflib.get_close_matches(str(fault["loc"][-1]), known, 1)
     remedy = f"Did you mean `{close[0]}`?" if close else f"The settings there are: {', '.join(known)}."
@@ -304,4 +316,5 @@ def _anchored(value: Any, base: Path, key: str = "") -> Any:
 
 
 def is_path(source: str) -> bool:
+    """Whether a source is a local path, as opposed to a URL, a named data set or a variable."""
     return "://" not in source and not source.startswith(("movielens:", "$"))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from recsys.cli.options import ConfigFile, Data, ItemFeatures, Model, UserFeatures, examples
-from recsys.cli.terminal import progress, say, show_table
+from recsys.cli.terminal import progress, say, show_facts, show_table
 from recsys.errors import RecsysError
 
 if TYPE_CHECKING:
@@ -92,7 +92,7 @@ def validate(
         champion = find_champion(settings.model)
         inputs = run_inputs.read(run_inputs.with_champions_source(settings, champion), champion)
         validation = run_inputs.validate(inputs)
-    show_table(["", ""], [[label, fact] for label, fact in inputs.reading.facts().items()])
+    show_facts(inputs.reading.facts())
     if features := inputs.reading.feature_columns:
         say()
         show_table(list(features[0]), [list(feature.values()) for feature in features])
@@ -135,7 +135,7 @@ def retrain(
 
     sources = {"data": data, "item_features": item_features, "user_features": user_features}
     names = None if members is None else [name.strip() for name in members.split(",") if name.strip()]
-    options: dict[str, Any] = {name: source and hide_password(source, name) for name, source in sources.items()}
+    options: dict[str, Any] = {name: hide_password(source, name) for name, source in sources.items() if source}
     options |= {"model": model, "preset": preset, "split": split, "members": names}
     Config.load(config, **options)  # a mistyped setting need not wait for a server
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
@@ -171,6 +171,7 @@ def _show(summary: "Summary", model: str | None, config: Path | None) -> None:
 
 
 def _suggest(steps: dict[str, str], model: str | None = None, config: Path | None = None) -> None:
+    """Print commands to run next, each with its purpose and the options that the user gave."""
     given = {"--model": model, "--config": config}
     options = "".join(f" {flag} {shlex.quote(str(value))}" for flag, value in given.items() if value)
     width = max(map(len, steps)) + len(options)

@@ -1,19 +1,18 @@
-"""Telling a damaged refit from one whose answers moved for good reason.
+"""Checks that the refitted model, which is served but was never evaluated, is not damaged.
 
-Distance from the evaluated model cannot tell them apart: where trends turn over, an honest refit shares no list
-with it. Direction can. The refit has seen every event that the evaluated model saw, and the newest too, so none of
-its parts should account for the events much worse. These are checks of integrity, and say nothing of accuracy.
+It must load and score, and it is compared with the evaluated model. Mere distance from that model shows no damage:
+where trends turn over, a sound refit shares no list with it. But the refit has seen every event that the evaluated
+model saw, and the newest too, so none of its parts should explain those events much worse. As the refit was fitted on
+them, these checks say nothing of its accuracy.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from recsys.arrays import Array
+from recsys.arrays import Array, Indices
 from recsys.blending.fitted import Holdout
 from recsys.core.events import Events, History
 from recsys.core.metrics import ndcg
@@ -22,53 +21,67 @@ from recsys.evaluation.bootstrap import Comparison, PerUserMetric
 from recsys.gate.policy import Finding
 from recsys.members.contract import Ranker, Rater
 from recsys.members.inputs import Query, Training
+from recsys.model.recommender import Recommender
 
-if TYPE_CHECKING:
-    from recsys.model.recommender import Recommender
+K = 10
+SERVED_USERS = 200  # whose lists are made through the public API
+COMPARED_USERS = 300  # on whom each part is compared with its evaluated form
+COMPARED_RATINGS = 5000
+BATCH_USERS = 32  # scored against every item at one time
+MIN_EVENTS = 1000  # on fewer, sound fits differ as much as damaged ones
+CONFIDENCE = 0.99
 
-SERVED_USERS = 200
-MIN_VARIETY = 0.2  # as a share of the evaluated model's, counting the distinct items beyond a single list's
+MIN_COVERAGE = 0.2  # of the items that the evaluated model lists, beyond those of a single list
+MAX_ERROR_GROWTH = 0.1  # of the ratings' variance; or the share of the ratings that are new, if that is more
+MAX_NDCG_LOSS = 0.5  # of the evaluated model's
+# Falls in percentile: the share of the catalogue that a member scores below an item.
+MAX_LIKED_FALL = 0.05
+MAX_FAVOURITE_FALL = 0.25
 
 
 def check_artifact(evaluated: Recommender, load: Callable[[], Recommender]) -> list[Finding]:
-    """The first finding is the least that any champion must do: load, and give full lists with finite scores."""
+    """Run every check. The first finding is that of `check_service`, which even a first model must pass.
+
+    Args:
+        evaluated: The model that took the test.
+        load: Loads the refitted model from its package. Any error that it raises becomes a finding.
+    """
     try:
         refitted = load()
         service = check_service(refitted)
-        return [service] if service.fault else [service, *_agreement(evaluated, refitted)]
+        return [service] if service.fault else [service, *_compare_with_evaluated(evaluated, refitted)]
     except Exception as error:  # a damaged model can fail in any way, and each is a reason to refuse it
-        return [
-            Finding(f"The refitted model failed with {type(error).__name__}: {error}", "it does not load and score")
-        ]
+        text = f"The refitted model failed with {type(error).__name__}: {error}"
+        return [Finding(text, "it does not load and score")]
 
 
 def check_service(model: Recommender) -> Finding:
+    """Check that a model gives full lists with finite scores, for a sample of its users."""
     for name, member in model.fitted.members.items():
         if not all(np.isfinite(array).all() for array in member.state.values()):
             return Finding(f"The refitted {name} holds numbers that are not finite.", f"its refitted {name} is damaged")
-    users = _probed_users(model)
+    users = _served_users(model)
     lists = _recommend(model, users)
     scores = [lists["score"].to_numpy(), _predict(model, lists).ravel()]
     if not np.isfinite(np.concatenate(scores)).all():
         return Finding("The refitted model gives scores that are not finite.", "its scores are not finite")
     lengths = np.bincount(model.users.encode(lists["user_id"]), minlength=model.users.size)[users]
-    if short := int((lengths < _eligible(model, users).clip(max=K)).sum()):
+    if short := int((lengths < _eligible_counts(model, users).clip(max=K)).sum()):
         return Finding(f"The refitted model gave {short} of {len(users)} users a short list.", "its lists are not full")
     return Finding(f"The refitted model loads, and gave {len(users)} users full lists with finite scores.")
 
 
-def _agreement(evaluated: Recommender, refitted: Recommender) -> Iterator[Finding]:
-    """Its answers must be close to the evaluated model's, unless the newer events are why they moved."""
-    if part := _altered(evaluated, refitted):
+def _compare_with_evaluated(evaluated: Recommender, refitted: Recommender) -> Iterator[Finding]:
+    if part := _altered_part(evaluated, refitted):
         yield Finding(f"The refitted model does not have the evaluated model's {part}.", f"its {part} are damaged")
         return
-    yield from damaged_parts(evaluated, refitted)
-    users = _probed_users(evaluated)
+    yield from _damaged_parts(evaluated, refitted)
+    users = _served_users(evaluated)
     before, after = _recommend(evaluated, users), _recommend(refitted, users)
     if before.empty or after.empty:
         return
     was, now = before["item_id"].nunique(), after["item_id"].nunique()
-    collapsed = was > 5 * K and now - K < MIN_VARIETY * (was - K)
+    collapsed = was > 5 * K and now - K < MIN_COVERAGE * (was - K)
     yield Finding(
         f"Its lists for {len(users)} users span {now:,} items, where the evaluated model's span {was:,}"
         f"{': far too few' if collapsed else ''}.",
@@ -82,12 +95,12 @@ def _agreement(evaluated: Recommender, refitted: Recommender) -> Iterator[Findin
     yield Finding(f"{text}.")
 
 
-def _altered(evaluated: Recommender, refitted: Recommender) -> str | None:
-    """Which of the parts that a refit only carries over has changed, if any."""
+def _altered_part(evaluated: Recommender, refitted: Recommender) -> str | None:
+    """The name of a part that a refit should carry over unchanged and has not, if there is one."""
     if not (refitted.users.ids.equals(evaluated.users.ids) and refitted.items.ids.equals(evaluated.items.ids)):
         return "ids"
     training = refitted.fitted.training  # a later dislike or return takes an item out of a history
-    if (training.history.sizes + _rejections(training) < evaluated.fitted.training.history.sizes).any():
+    if (training.history.sizes + _rejected_counts(training) < evaluated.fitted.training.history.sizes).any():
         return "histories"
     for before, after in ((evaluated.rating, refitted.rating), (evaluated.ranking, refitted.ranking)):
         if before and not (after and all(np.array_equal(after.arrays[key], one) for key, one in before.arrays.items())):
@@ -95,8 +108,8 @@ def _altered(evaluated: Recommender, refitted: Recommender) -> str | None:
     return None
 
 
-def _probed_users(model: Recommender) -> Array:
-    return some_users(model.fitted.training.history, SERVED_USERS)
+def _served_users(model: Recommender) -> Indices:
+    return _sample_users(model.fitted.training.history, SERVED_USERS)
 
 
 def _recommend(model: Recommender, users: Array) -> pd.DataFrame:
@@ -109,61 +122,50 @@ def _predict(model: Recommender, pairs: pd.DataFrame) -> Array:
     return model.predict(pairs[["user_id", "item_id"]])[["prediction", "lower", "upper"]].to_numpy()
 
 
-def _eligible(model: Recommender, users: Array) -> Array:
+def _eligible_counts(model: Recommender, users: Array) -> Array:
     training = model.fitted.training
     seen = 0 if training.repeats else training.history.sizes[users]
-    return np.count_nonzero(training.item_sizes) - seen - _rejections(training)[users]
+    return np.count_nonzero(training.item_sizes) - seen - _rejected_counts(training)[users]
 
 
-def _rejections(training: Training) -> Array:
+def _rejected_counts(training: Training) -> Array:
     """The number of items that each user disliked or returned in full."""
     return np.zeros(training.n_users, int) if training.rejected is None else np.diff(training.rejected.indptr)
 
 
-USERS = 300
-RATINGS = 5000
-MIN_EVENTS = 1000  # on fewer, honest fits differ as much as damaged ones
-BATCH = 32
-K = 10
-CONFIDENCE = 0.99
-MAX_ERROR_GROWTH = 0.1  # of the ratings' variance; or the share of the ratings that are new, if that is more
-MAX_NDCG_LOSS = 0.5  # of the evaluated model's
-# An item's standing is the share of the catalogue that a member scores below it.
-MAX_LIKED_FALL = 0.05
-MAX_FAVOURITE_FALL = 0.25
+class _Damage(NamedTuple):
+    """A member or the blend, with what its refitted and its evaluated form do, in words."""
 
-
-class Damage(NamedTuple):
     part: str
-    after: str
-    before: str
+    refitted: str
+    evaluated: str
 
 
-def damaged_parts(evaluated: Recommender, refitted: Recommender) -> Iterator[Finding]:
-    """Members come first, as a damaged member is the likely cause of a damaged blend."""
+def _damaged_parts(evaluated: Recommender, refitted: Recommender) -> Iterator[Finding]:
+    """A finding for each damaged part. Members come first, as they are the likely cause of a damaged blend."""
     found = [*_damaged_raters(evaluated, refitted), *_damaged_rankers(evaluated, refitted)]
-    for part, after, before in sorted(found, key=lambda damage: damage.part == BLEND):
-        text = f"The refitted {part} {after}, against {before} for the evaluated one."
-        yield Finding(text, f"its refitted {part} is damaged")
+    for damage in sorted(found, key=lambda damage: damage.part == BLEND):
+        text = f"The refitted {damage.part} {damage.refitted}, against {damage.evaluated} for the evaluated one."
+        yield Finding(text, f"its refitted {damage.part} is damaged")
 
 
-def some_users(history: History, count: int) -> Array:
+def _sample_users(history: History, count: int) -> Indices:
     return np.random.default_rng(0).permutation(np.flatnonzero(history.sizes))[:count]
 
 
-def _damaged_raters(evaluated: Recommender, refitted: Recommender) -> Iterator[Damage]:
+def _damaged_raters(evaluated: Recommender, refitted: Recommender) -> Iterator[_Damage]:
     training = refitted.fitted.training
     rated = training.history.rated
     if evaluated.rating is None or len(rated) < MIN_EVENTS:
         return
-    events = _events_of(rated, some_users(rated, USERS))
-    events = events[np.random.default_rng(0).permutation(len(events))[:RATINGS]]
+    events = _events_of(rated, _sample_users(rated, COMPARED_USERS))
+    events = events[np.random.default_rng(0).permutation(len(events))[:COMPARED_RATINGS]]
     before, after = _squared_errors(evaluated, events), _squared_errors(refitted, events)
     growth = max(MAX_ERROR_GROWTH, 1 - len(evaluated.fitted.training.history.rated) / len(rated))
     for name in before:
         found = Comparison.of(after[name], before[name], CONFIDENCE, higher_is_better=False)
         if found.worse_by(growth * training.rating_scale.spread**2):
-            yield Damage(name, f"misses known ratings by {found.value**0.5:.2f}", f"{found.reference**0.5:.2f}")
+            yield _Damage(name, f"misses known ratings by {found.value**0.5:.2f}", f"{found.reference**0.5:.2f}")
 
 
 def _squared_errors(model: Recommender, events: Events) -> dict[str, PerUserMetric]:
@@ -179,32 +181,34 @@ def _squared_errors(model: Recommender, events: Events) -> dict[str, PerUserMetr
     return {name: PerUserMetric.of(events.user, np.square(one)) for name, one in errors.items()}
 
 
-def _damaged_rankers(evaluated: Recommender, refitted: Recommender) -> Iterator[Damage]:
-    """Both are shown the older histories, and should favour what their users liked next."""
+def _damaged_rankers(evaluated: Recommender, refitted: Recommender) -> Iterator[_Damage]:
+    """Both models are given the older histories, and should favour what their users liked next."""
     old = evaluated.fitted.training
     users, relevant = Holdout(evaluated.fitted, _newest_events(old.history, refitted.fitted.training.history)).relevant
     if len(old.history) < MIN_EVENTS or not len(users):
         return
-    active, anyone, models = old.query(users), old.query(some_users(old.history, USERS)), (refitted, evaluated)
+    models = refitted, evaluated
+    active = old.query(users)
+    anyone = old.query(_sample_users(old.history, COMPARED_USERS))
     for name in _rankers(evaluated):
-        liked = _compare_standings(models, name, active, np.split(relevant.indices, relevant.indptr[1:-1]))
+        liked = _compare_percentiles(models, name, active, np.split(relevant.indices, relevant.indptr[1:-1]))
         favourites = [np.argsort(scores)[-K:].copy() for scores in _scores(evaluated, name, anyone)]
-        kept = _compare_standings(models, name, anyone, favourites)
-        # A sale's deals go with everything, so an honest refit may rank them lower. It keeps its favourites, though.
+        kept = _compare_percentiles(models, name, anyone, favourites)
+        # Sale items are liked by everyone, so a sound refit may rank them lower. It keeps its own top items, though.
         if liked.worse_by(MAX_LIKED_FALL) and kept.worse_by(MAX_LIKED_FALL):
-            yield Damage(name, f"puts lately liked items above {liked.value:.0%} of all", f"{liked.reference:.0%}")
+            yield _Damage(name, f"puts lately liked items above {liked.value:.0%} of all", f"{liked.reference:.0%}")
         elif kept.worse_by(MAX_FAVOURITE_FALL) and liked.shortfall > -MAX_LIKED_FALL:
-            yield Damage(name, f"puts its former favourites above {kept.value:.0%} of all", f"{kept.reference:.0%}")
+            yield _Damage(name, f"puts its former favourites above {kept.value:.0%} of all", f"{kept.reference:.0%}")
     after, before = (
         PerUserMetric.of(users, ndcg(one.ranking.top(one.fitted, active, K), relevant, K)) for one in models
     )
     found = Comparison.of(after, before, CONFIDENCE, higher_is_better=True)
     if found.worse_by(MAX_NDCG_LOSS * found.reference):
-        yield Damage(BLEND, f"lists lately liked items with an NDCG of {found.value:.3f}", f"{found.reference:.3f}")
+        yield _Damage(BLEND, f"lists lately liked items with an NDCG of {found.value:.3f}", f"{found.reference:.3f}")
 
 
 def _rankers(model: Recommender) -> Iterator[str]:
-    """With those that give the rating blend a mere signal, which has no error to measure."""
+    """The ranking blend's members, and those that give the rating blend a score that is not a rating."""
     for name, (method, _) in model.fitted.members.items():
         signal = isinstance(method, Rater) and not method.on_scale
         if isinstance(method, Ranker) and (signal or name in model.ranking.members):
@@ -212,22 +216,24 @@ def _rankers(model: Recommender) -> Iterator[str]:
 
 
 def _newest_events(old: History, new: History) -> Events:
-    """The events of the users who were active last, of those with something new; known users come first."""
+    """The whole histories of the users whose new events are the latest. Known users are preferred."""
     active = np.flatnonzero(new.sizes > old.sizes)
     order = np.lexsort([new.time[new.indptr[active + 1] - 1], old.sizes[active] > 0])
-    return _events_of(new, active[order[-USERS:]])
+    return _events_of(new, active[order[-COMPARED_USERS:]])
 
 
-def _compare_standings(models: tuple[Recommender, ...], name: str, query: Query, items: list[Array]) -> Comparison:
+def _compare_percentiles(models: tuple[Recommender, ...], name: str, query: Query, items: list[Array]) -> Comparison:
     after, before = (
-        PerUserMetric.of(np.arange(len(query)), np.fromiter(map(_standing, _scores(model, name, query), items), float))
+        PerUserMetric.of(
+            np.arange(len(query)), np.fromiter(map(_mean_percentile, _scores(model, name, query), items), float)
+        )
         for model in models
     )
     return Comparison.of(after, before, CONFIDENCE, higher_is_better=True)
 
 
-def _standing(scores: Array, items: Array) -> float:
-    """Ties count as half."""
+def _mean_percentile(scores: Array, items: Array) -> float:
+    """The share of all scores that lie below those of `items`, on average. A tie counts as half."""
     ordered, asked = np.sort(scores), scores[items]
     return (ordered.searchsorted(asked, "left") + ordered.searchsorted(asked, "right")).mean() / 2 / len(scores)
 
@@ -235,7 +241,7 @@ def _standing(scores: Array, items: Array) -> float:
 def _scores(model: Recommender, name: str, query: Query) -> Iterator[Array]:
     method, state = model.fitted.members[name]
     assert isinstance(method, Ranker)
-    for rows in np.split(np.arange(len(query)), range(BATCH, len(query), BATCH)):
+    for rows in np.split(np.arange(len(query)), range(BATCH_USERS, len(query), BATCH_USERS)):
         yield from method.score(state, query.take(rows))
 
 

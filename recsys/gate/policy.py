@@ -1,9 +1,10 @@
 """Every rule of promotion. docs/gate.md gives the same rules in words.
 
-The *pipeline* is all that turns data into a model: the code, the libraries, the settings and the feature files. A
-change to it is measured against the champion, and the losses of changes that passed add up. While it stays the same, a
-fall in accuracy is either the users' own doing, as in a sale, or comes from data that has decayed. Running an earlier
-test again tells which.
+The *pipeline* is all that turns data into a model: the code, the libraries, the settings and the feature files.
+
+- If it changed, the challenger is measured against the champion, and the small losses of changes that passed add up.
+- If it did not, a fall in accuracy comes either from users' behaviour, as in a sale, or from data that has decayed.
+  Running an earlier test again tells which.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -18,7 +19,7 @@ from recsys.evaluation.scorecard import Loss, Objective, Score, Scorecard, Score
 METRICS = {"ratings": "RMSE", "lists": "NDCG@10"}
 ANSWERS = {"ratings": "predicted ratings", "lists": "lists"}
 BASELINES = {"ratings": "plain user and item biases", "lists": "what is trending"}
-TIE = 0.0005  # a smaller difference, as a share
+TIE = 0.0005  # a smaller relative difference counts as none
 ANYWAY = "retrain with --accept-change to promote it anyway"
 
 Comparisons = list[tuple[Score, Comparison]]  # each with the challenger's score
@@ -33,6 +34,8 @@ class Finding(NamedTuple):
 
 @dataclass(frozen=True)
 class Verdict:
+    """Whether a challenger is promoted, and why."""
+
     promote: bool
     headline: str
     evidence: list[str]  # plain sentences; those of failed checks come first
@@ -49,6 +52,8 @@ class Replay(NamedTuple):
 
 
 class EarlierTest(NamedTuple):
+    """The test that an earlier version took."""
+
     name: str  # of the version that took it
     stored: Scorecard  # its result then, which today's code cannot alter
     rerun: Callable[[], Scorecard | None] = lambda: None  # today's pipeline on it; None if its events are gone
@@ -60,7 +65,7 @@ class Evidence:
 
     champion: EarlierTest
     reference: EarlierTest | None = None  # of an older version with the champion's pipeline
-    same_protocol: bool = True  # false if today's test asks something else, as under another split
+    same_protocol: bool = True  # false if today's test is set up otherwise, as under another split
     settings_changed: bool = False
     code_or_inputs_changed: bool = False  # which a replay cannot undo
     losses: Mapping[str, Loss] = field(default_factory=dict)  # by score: those of earlier changes
@@ -91,7 +96,8 @@ def judge(
         settings: The margins, and the confidence with which a loss must exceed them.
         accepted: Whether the user gave --accept-change. It excuses a less accurate model, but never a damaged one.
     """
-    accuracy, damage = _Accuracy(scorecard, evidence, settings), _first_fault(integrity)
+    damage = _first_fault(integrity)
+    accuracy = _Accuracy(scorecard, evidence, settings)
     if evidence and accepted:
         accuracy.findings.append(Finding("The comparison with the champion was waived by --accept-change."))
     elif evidence and not damage:
@@ -104,8 +110,10 @@ def judge(
         return Verdict(promote, f"Promoted: {reason}." if promote else f"Refused: {reason}.", texts)
 
     weakness = _first_fault(accuracy.findings)
-    doubt = damage or weakness or ("its lists could not be measured" if "lists" not in scorecard.objectives else None)
-    although = f", although {doubt}" if doubt else ""
+    caveat = damage or weakness
+    if not caveat and "lists" not in scorecard.objectives:
+        caveat = "its lists could not be measured"
+    although = f", although {caveat}" if caveat else ""
     if evidence is None:
         if integrity[0].fault:
             return verdict(False, integrity[0].fault)
@@ -121,9 +129,8 @@ def judge(
         passed = verdict(True, f"it passed every check, and replaces the champion{although}")
         return replace(passed, losses=accuracy.losses, keeps_reference=accuracy.keeps_reference)
     if accuracy.champion_is_not_worth_keeping():
-        return replace(
-            verdict(True, f"the newest events give no reason to keep the champion{although}"), overruled=True
-        )
+        promotion = verdict(True, f"the newest events give no reason to keep the champion{although}")
+        return replace(promotion, overruled=True)
     refusal = verdict(False, f"{weakness}. The champion stays")
     remedy = "If you want this model anyway, retrain with --accept-change, or promote it by hand."
     return replace(refusal, evidence=[*refusal.evidence, remedy])
@@ -179,11 +186,12 @@ class _Accuracy:
         self.findings: list[Finding] = []
         self.regressed: set[Objective] = set()  # those in which it was shown to be worse than an earlier version
         self.below_baseline: set[Objective] = set()
-        self.failed: Sequence[str] = ()
+        self.failed: Sequence[str] = ()  # the champion's members that failed in the replay
+        self.head_to_head_reported = False
         self.keeps_reference = False
 
     def against_champion(self, evidence: Evidence) -> None:
-        """A replay shows what other settings cost. Stored results show the rest."""
+        """Check a change of settings by the replay, and anything else by the stored results."""
         if replay := evidence.replay():
             self.failed = replay.failed
             rule = _Rule("the champion's settings", adds_up=True, missing_members=evidence.missing_members)
@@ -196,7 +204,7 @@ class _Accuracy:
             self._check_for_decay(evidence)
 
     def against_baselines(self) -> None:
-        """Trailing a baseline is no fault where the champion trailed it as much."""
+        """Check the challenger against the baselines. It may trail one that the champion trailed as much."""
         lifts = self._lifts(self.evidence.champion.stored) if self.evidence and self.evidence.same_protocol else []
         excused = {
             score.objective
@@ -216,16 +224,16 @@ class _Accuracy:
             self.findings.append(Finding("No user in the test liked an item that a list could hold."))
 
     def champion_is_not_worth_keeping(self) -> bool:
-        """Whether, on the same new events, the champion fails to make up for each of the challenger's weaknesses.
+        """Whether the head-to-head on the newest events excuses every objective in which the challenger failed.
 
         Where the challenger regressed or its pipeline changed, the champion must be surely worse. Otherwise the two
         differ only in their data, and the champion stays only if it is surely better by more than the margin.
         """
-        excused, changed = set(), self.evidence and self.evidence.pipeline_changed
+        changed = self.evidence is not None and self.evidence.pipeline_changed
+        excused = set()
         for score, found in _overall(self._head_to_head):
-            text = _stated(score, found, _HEAD_TO_HEAD)
-            if not any(finding.text.startswith(text) for finding in self.findings):
-                self.findings.append(Finding(text))
+            if not self.head_to_head_reported:
+                self.findings.append(Finding(_stated(score, found, _HEAD_TO_HEAD)))
             if score.objective in self.regressed or changed:
                 passes = found.better()
             else:
@@ -235,37 +243,41 @@ class _Accuracy:
         return excused >= self.regressed | self.below_baseline
 
     def _check_change(self, evidence: Evidence) -> None:
-        """On the champion's own test. If its events are gone, by the lift, and by the champion's answers."""
+        """Rerun the champion's test. If its events are gone, compare the lifts, and compare head to head."""
         if self._rerun(evidence.champion, adds_up=True):
             return
         if evidence.same_protocol:
             self._require(self._lifts(evidence.champion.stored), _Rule("the champion on its own test", lift=True))
-        self._require(self._head_to_head, _HEAD_TO_HEAD)
+        self._require_head_to_head()
 
     def _check_for_decay(self, evidence: Evidence) -> None:
-        """A fall since the champion, or since the reference, is put to that version's own test."""
+        """If accuracy has fallen since the champion or the reference, rerun that version's test to see why."""
         fallen_from = [test for test in (evidence.reference, evidence.champion) if test and self._fell(test.stored)]
         for test in fallen_from:
-            if not (self.regressed or self._rerun(test)):
-                self._require(self._head_to_head, _HEAD_TO_HEAD)
+            if not self.regressed and not self._rerun(test):
+                self._require_head_to_head()
         if not fallen_from:
             rule = _Rule("the champion on its own test", lift=True)
             self.findings += [Finding(_stated(*lift, rule)) for lift in _overall(self._lifts(evidence.champion.stored))]
             self.keeps_reference = not evidence.pipeline_changed
 
     def _fell(self, stored: Scorecard) -> bool:
-        """Whether the lift over a baseline fell; or a metric fell far, as it does if the baseline suffers alike."""
+        """Whether the lift over a baseline fell, or a metric fell far. Decay that harms the baseline too does that."""
         return any(self._surely_worse(score, found) for score, found in self._lifts(stored)) or any(
             found.worse_by(self.wide_margins[score.objective] * found.reference)
             for score, found in self._compare(Scorecards(self.scorecard, stored))
         )
 
     def _rerun(self, test: EarlierTest, adds_up: bool = False) -> bool:
-        """Hold today's pipeline to an earlier test's result, and return whether that could be done."""
+        """Compare today's pipeline with an earlier test's result, and return whether that test could be rerun."""
         if result := test.rerun():
             rule = _Rule(f"{test.name} on the same earlier test", adds_up=adds_up)
             self._require(self._compare(Scorecards(result, test.stored)), rule)
         return result is not None
+
+    def _require_head_to_head(self) -> None:
+        self._require(self._head_to_head, _HEAD_TO_HEAD)
+        self.head_to_head_reported = True
 
     @cached_property
     def _head_to_head(self) -> Comparisons:
@@ -289,7 +301,7 @@ class _Accuracy:
         return shortfall > self.wide_margins[score.objective]
 
     def _require(self, comparisons: Comparisons, rule: _Rule) -> None:
-        """Record each comparison for all users, and that for known users where only it shows a loss."""
+        """Add a finding for each comparison. One for known users is added only if it alone shows a loss."""
         for score, found in comparisons:
             finding = self._finding(score, found, rule, self.margins[score.objective])
             if rule.adds_up:
@@ -300,7 +312,7 @@ class _Accuracy:
                 self.regressed.add(score.objective)
 
     def _added_up(self, score: Score, found: Comparison, finding: Finding) -> Finding:
-        """A loss that adds to earlier ones is a fault once their sum is past the margin, and is surely a loss."""
+        """Add a change's loss to the earlier ones. The finding fails once their sum is past the margin and noise."""
         earlier, margin = self.earlier_losses.get(score.name, Loss()), self.margins[score.objective]
         total = self.losses[score.name] = earlier.plus(found)
         adds = earlier.share > TIE and total.share > earlier.share + TIE and found.users >= MIN_USERS
@@ -310,7 +322,9 @@ class _Accuracy:
         return Finding(text, f"its {ANSWERS[score.objective]} have got worse by more than {_percent(margin)} in all")
 
     def _finding(self, score: Score, found: Comparison, rule: _Rule, margin: float) -> Finding:
-        text, allowed, answers = _stated(score, found, rule), margin * found.reference, ANSWERS[score.objective]
+        text = _stated(score, found, rule)
+        allowed = margin * found.reference
+        answers = ANSWERS[score.objective]
         users = f"{found.users:,} user" if found.users == 1 else f"{found.users:,} users"
         if found.worse_by(allowed):
             sure = f"with {_percent(self.settings.confidence)} confidence on {users}"
@@ -328,6 +342,7 @@ class _Accuracy:
 
 
 def _overall(comparisons: Comparisons) -> Comparisons:
+    """The comparisons that are over all users."""
     return [(score, found) for score, found in comparisons if not score.known_only]
 
 

@@ -1,1 +1,1 @@
-"""Fitting members on folds."""
+"""Fitting members: the folds, the plan, tuning, the scheduler and the cache."""

@@ -18,8 +18,8 @@ FULL = ["svd", "ease", "popular"]
 BASE = EVENTS[:6000]
 
 
-def test_the_same_data_and_config_again_fit_nothing_and_add_no_version(project):
-    project.retrain()
+def test_the_same_data_and_config_again_fit_nothing_and_add_no_version(retrained):
+    project = retrained
     fits = len(project.runs("member"))
     again = project.retrain(project.export(BASE, "renamed.csv"))
     assert (again.outcome, len(project.registry.versions()), len(project.runs("member"))) == ("unchanged", 1, fits)
@@ -51,8 +51,8 @@ def test_better_settings_are_promoted_and_crippled_ones_become_the_challenger(pr
     assert project.aliases == {"champion": 5}
 
 
-def test_broken_exports_fail_and_name_what_changed(project):
-    project.retrain()
+def test_broken_exports_fail_and_name_what_changed(retrained):
+    project = retrained
     exports = {
         "rating": BASE.assign(rating=np.random.default_rng(SEED).permutation(BASE.rating)),
         "scale": BASE.assign(rating=BASE.rating * 2),
@@ -72,7 +72,9 @@ def test_a_refit_that_was_corrupted_is_refused(project):
     project.export(EVENTS[:6200])
     store, svd = Store(str(project.home / "store")), build(project.registry.require().lineage().plan["methods"]["svd"])
     fitter = Fitter(Split(read_dataset("events.csv")[0]), Recipe(), Resources(), store)
-    before = fitter.training(fitter.split.final) and set(store.local.iterdir())
+    for fold in fitter.split.test, fitter.split.final:
+        fitter.training(fold)
+    before = set(store.local.iterdir())
     fitter.fit({"svd": (svd, [fitter.split.final])})
     (refit,) = set(store.local.iterdir()) - before
     for file in refit.glob("*.npy"):
@@ -83,8 +85,8 @@ def test_a_refit_that_was_corrupted_is_refused(project):
     assert project.aliases["champion"] == 1
 
 
-def test_a_rollback_holds_promotion_until_somebody_promotes(project):
-    project.retrain()
+def test_a_rollback_holds_promotion_until_somebody_promotes(retrained):
+    project = retrained
     with pytest.raises(RecsysError, match="no predecessor"):
         project.run("rollback")
     project.retrain(project.export(EVENTS[:6100]))
