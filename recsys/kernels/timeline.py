@@ -1,6 +1,6 @@
 """Time-decayed sums over users' histories, at eight time scales at once: what a user did close to a given time."""
 
-from typing import NamedTuple, Protocol, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -10,16 +10,6 @@ from recsys.kernels.simd import LANES, load, repeat, store
 
 # In seconds, one for each SIMD lane. The last three are half a day, a week and ten weeks.
 TIME_SCALES = np.array([0.5, 10, 60, 300, 1800, 43_200, 604_800, 6_048_000], np.float32)
-
-
-class Timestamps(Protocol):
-    """Ascending times grouped by user, as in a `History`."""
-
-    @property
-    def indptr(self) -> Indices: ...
-
-    @property
-    def time(self) -> Floats: ...
 
 
 class Stops(NamedTuple):
@@ -37,10 +27,6 @@ class Timeline(NamedTuple):
     indptr: Indices
     time: Floats
     decay: Floats  # entries by time scales: the decay since the user's previous entry, and 0 for their first
-
-    @classmethod
-    def of(cls, history: Timestamps) -> Self:
-        return cls.from_times(history.indptr, history.time)
 
     @classmethod
     def from_times(cls, indptr: Indices, time: Floats) -> Self:
