@@ -9,13 +9,13 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from recsys.arrays import Array
+from recsys.arrays import Indices, Mask
 
 Column: TypeAlias = pa.Array | pa.ChunkedArray
 
 
 def as_column(values: pd.Series | Column) -> Column:
-    """Values of mixed types, which Arrow cannot hold, become text."""
+    """A Series as an Arrow array. Values of mixed types, which Arrow cannot hold, become text."""
     if not isinstance(values, pd.Series):
         return values
     try:
@@ -25,7 +25,7 @@ def as_column(values: pd.Series | Column) -> Column:
 
 
 def spell(value: object) -> str | None:
-    """A Python value as a text file would hold it."""
+    """A Python value as a text file would hold it; None for a missing one."""
     if isinstance(value, str):
         return value
     if type(value) is int or (isinstance(value, Decimal) and value.is_finite() and value == int(value)):
@@ -43,7 +43,7 @@ def spell(value: object) -> str | None:
 
 
 def as_text(column: Column) -> Column:
-    """Whole numbers have no point or exponent, whatever type held them. Durations are in seconds."""
+    """A column of any type as text. Whole numbers have no point or exponent, and durations are in seconds."""
     kind = column.type
     if pa.types.is_dictionary(kind):
         return as_text(column.cast(kind.value_type))
@@ -67,18 +67,19 @@ def total_seconds(durations: Column) -> Column:
 
 
 def is_text(column: Column) -> bool:
+    """Whether a column's type is text."""
     return column.type in (pa.string(), pa.large_string())
 
 
-def distinct(values: pd.Series | Column) -> tuple[Array, pa.Array]:
-    """Each row's place among the distinct values, and those values as trimmed text, null for an empty one.
+def distinct(values: pd.Series | Column) -> tuple[Indices, pa.Array]:
+    """Each row's position among the distinct values, and those values as trimmed text, null for an empty one.
 
     Work that is done on the distinct values costs next to nothing, however many rows there are.
     """
     if isinstance(values, pd.Series) and values.dtype == object and isinstance(next(iter(values), ""), str | int):
-        places, found = pd.factorize(values.to_numpy())
+        positions, found = pd.factorize(values.to_numpy())
         column = pa.array([*map(spell, found), None], pa.string())
-        return np.where(places < 0, len(found), places), _trimmed(column)
+        return np.where(positions < 0, len(found), positions), _trimmed(column)
     column = as_column(values)
     if (numbers := _serial_numbers(column)) is not None:
         present = np.zeros(int(numbers.max()) + 1, bool)
@@ -89,17 +90,16 @@ def distinct(values: pd.Series | Column) -> tuple[Array, pa.Array]:
         column = pc.dictionary_encode(column if hashable else as_text(column))
     if isinstance(column, pa.ChunkedArray):
         column = column.combine_chunks()
-    places, found = column.indices, as_text(column.dictionary)
-    if places.null_count:
-        places, found = (
-            places.cast(pa.int32()).fill_null(len(found)),
-            pa.concat_arrays([found, pa.nulls(1, found.type)]),
-        )
-    return places.to_numpy(), _trimmed(found)
+    positions = column.indices
+    found = as_text(column.dictionary)
+    if positions.null_count:
+        positions = positions.cast(pa.int32()).fill_null(len(found))
+        found = pa.concat_arrays([found, pa.nulls(1, found.type)])
+    return positions.to_numpy(), _trimmed(found)
 
 
-def _serial_numbers(column: Column) -> Array | None:
-    """A long column of small whole numbers, plainly written. A table indexed by them is far quicker than hashing."""
+def _serial_numbers(column: Column) -> Indices | None:
+    """The values of a long column of small, plain whole numbers, else None. Indexing by them beats hashing."""
     if len(column) < 10_000 or column.null_count:
         return None
     if is_text(column):
@@ -120,6 +120,6 @@ def _trimmed(text: pa.Array) -> pa.Array:
     return pc.if_else(pc.binary_length(text).cast(pa.bool_()), text, pa.scalar(None, text.type))
 
 
-def flags(column: Column) -> Array:
+def flags(column: Column) -> Mask:
     """A Boolean column as a mask, in which null is false."""
     return column.fill_null(False).to_numpy(zero_copy_only=False)

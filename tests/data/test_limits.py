@@ -5,7 +5,9 @@ import zipfile
 import openpyxl
 import pytest
 
-from recsys.data.io.table import ALWAYS_UNPACKED, MAX_COLUMNS, MAX_FIELD, MAX_LINE
+from recsys.data.io.delimited import MAX_LINE
+from recsys.data.io.formats import ALWAYS_UNPACKED
+from recsys.data.io.table import MAX_COLUMNS, MAX_FIELD
 from recsys.errors import RecsysError
 
 
@@ -22,7 +24,7 @@ def test_a_field_may_reach_the_limit_and_no_more(read):
 
 def test_columns_may_reach_the_limit_and_no_more(read):
     def table(width):
-        return "user,item" + "".join(f",c{n}" for n in range(width - 2)) + "\n" + ",".join("1" * width)
+        return "user,item,rating,timestamp" + "".join(f",c{n}" for n in range(width - 4)) + "\n" + ",".join("1" * width)
 
     assert len(read(table(MAX_COLUMNS))[0].events) == 1
     with pytest.raises(RecsysError, match="4,097 columns, and the limit is 4,096"):

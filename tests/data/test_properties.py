@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from tables import CLEAN, read_with, rows_of
@@ -78,6 +79,7 @@ WRITERS = [
 ]
 
 
+@pytest.mark.slow
 @settings(max_examples=80)
 @given(tables, st.data())
 def test_one_table_reads_the_same_in_every_form(rows, data):

@@ -5,7 +5,7 @@ import psycopg
 import pytest
 from sqlalchemy.dialects import registry
 from sqlalchemy.dialects.sqlite.pysqlite import SQLiteDialect_pysqlite
-from tables import read_with, rows_of
+from tables import CLEAN_FRAME, CLEAN_ROWS, read_with, rows_of
 
 from recsys.errors import RecsysError
 
@@ -79,3 +79,48 @@ def test_a_sqlite_path_is_taken_as_written(tmp_path, folder):
 def test_an_interval_is_the_watch_time(postgres_url):
     query = "SELECT * FROM (VALUES ('a', 'x', interval '10 min'), ('b', 'x', '30 s')) AS t(user_id, item_id, spent)"
     assert rows_of(read_with(postgres_url, query=query)[0], "weight") == [("a", "x", 2), ("b", "x", 0.5)]
+
+
+def test_sqlite_is_read_by_table_or_query_and_never_changed(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "shop.db")) as connection:
+        CLEAN_FRAME.to_sql("order", connection, index=False)
+    url = f"sqlite:///{tmp_path}/shop.db"
+    with pytest.raises(RecsysError):
+        read_with(url, query='DELETE FROM "order"')
+    assert rows_of(read_with(f"{url}#order")[0]) == CLEAN_ROWS
+    assert rows_of(read_with(f"{url}#SELECT * FROM \"order\" WHERE item_id LIKE '%b'")[0]) == CLEAN_ROWS[1:]
+    with pytest.raises(RecsysError, match="no database at"):
+        read_with(f"sqlite:///{tmp_path}/other.db#events")
+    assert not (tmp_path / "other.db").exists()
+
+
+QUERY = """SELECT * FROM (VALUES
+    (9007199254740993::numeric(30, 2), '007', 4.5::numeric, '2023-11-14 23:13:20+01'::timestamptz),
+    (9007199254740992, 'a:b%', NULL, '2023-11-14 22:15:00+00'),
+    (1, 'c', 2, '2023-11-14 22:15:00+00')) AS t(customer_id, sku, stars, created_at)"""
+
+
+def test_postgres_keeps_ids_zones_and_nulls(postgres_url, monkeypatch):
+    password = postgres_url.split(":")[2].split("@")[0]
+    monkeypatch.setenv("SHOP_PASSWORD", password)
+    for url in (postgres_url, postgres_url.replace(password, "${SHOP_PASSWORD}").replace("postgresql:", "postgres:")):
+        dataset, reading = read_with(url, query=QUERY)
+        assert rows_of(dataset) == [
+            ("9007199254740993", "007", 4.5, 1700000000),
+            ("9007199254740992", "a:b%", None, 1700000100),
+            ("1", "c", 2, 1700000100),
+        ]
+        assert password not in str(reading.facts())
+
+
+def test_postgres_failures_name_the_cause_and_not_the_password(postgres_url):
+    password = postgres_url.split(":")[2].split("@")[0]
+    for url, query, cause in [
+        (postgres_url.replace(password, password + "x"), QUERY, "authentication failed"),
+        (postgres_url, "missing_table", "does not exist"),
+        (postgres_url, "CREATE TABLE t (a int)", "read-only|syntax error"),
+        (postgres_url, None, "Set query"),
+    ]:
+        with pytest.raises(RecsysError, match=cause) as failure:
+            read_with(url, query=query)
+        assert password not in str(failure.value)

@@ -109,6 +109,18 @@ def test_a_named_zone_follows_its_summer_time_and_an_unknown_one_is_no_time():
 
 
 @pytest.mark.parametrize(
+    ("zone", "hours"), [("CST", -6), ("BST", 1), ("IST", 5.5), ("IDT", 3), ("NDT", -2.5), ("GMT", 0), ("MESZ", 2)]
+)
+def test_an_abbreviation_has_one_offset_all_year(zone, hours):
+    assert seconds(f"2023-11-14 00:00 {zone}") == [MIDNIGHT - hours * 3600]
+
+
+def test_formats_are_listed_with_the_commonest_first_and_without_rare_ones():
+    column = pa.array(["1700000000"] * 20 + ["14/11/2023"] * 30 + ["2023-11-14"])
+    assert parse_times(column).formats == ["day-first dates", "seconds"]
+
+
+@pytest.mark.parametrize(
     "notation",
     ["%y/%m/%d", "%y-%m-%d %H:%M", "%y.%m.%d", "%y-%b-%d", "%d/%m/%y", "%m/%d/%y", "%y%m%d", "%Y%m%d%H%M", "%d%m%Y"],
 )

@@ -22,11 +22,15 @@ logger = logging.getLogger(__name__)
 
 
 class File(NamedTuple):
+    """A table in a release's archive."""
+
     name: str
     columns: tuple[str, ...] = ()  # where it has no header
 
 
 class Release(NamedTuple):
+    """One of the MovieLens sets."""
+
     md5: str  # as GroupLens publishes it beside the archive
     events: File
     items: File
@@ -56,14 +60,19 @@ RELEASES = {
 
 
 def fetch(source: str) -> tuple[Path, Release]:
-    """The folder that holds a release's files. It appears whole or not at all."""
+    """The cached folder of a source such as `movielens:1m`, which appears whole or not at all, and its release.
+
+    Raises:
+        RecsysError: The release is unknown, the download fails, or its checksum is wrong.
+    """
     size = source.removeprefix(PREFIX).lower()
     if size not in RELEASES:
         raise RecsysError(f"There is no {source}. Choose one of {', '.join(PREFIX + one for one in RELEASES)}.")
-    release, cached = RELEASES[size], folder("cache") / f"ml-{size}"
+    release = RELEASES[size]
+    cached = folder("cache") / f"ml-{size}"
     if not cached.is_dir():
         with tempfile.TemporaryDirectory(dir=cached.parent) as scratch:
-            archive = cached.with_suffix(".zip")
+            archive = cached.with_suffix(".zip")  # where a user with no network saves it by hand
             if not archive.is_file():
                 archive = _download(archive, Path(scratch))
             _verify(archive, release, source)
@@ -76,7 +85,8 @@ def fetch(source: str) -> tuple[Path, Release]:
 
 
 def _download(by_hand: Path, scratch: Path) -> Path:
-    url, path = f"{os.environ.get('RECSYS_MOVIELENS_URL', SITE)}/{by_hand.name}", scratch / by_hand.name
+    url = f"{os.environ.get('RECSYS_MOVIELENS_URL', SITE)}/{by_hand.name}"
+    path = scratch / by_hand.name
     logger.info("Downloading %s. GroupLens allows research use, and no redistribution.", redact(url))
     try:
         with urlopen(url, timeout=30) as response, path.open("wb") as file:

@@ -12,11 +12,11 @@ from sqlalchemy.exc import SQLAlchemyError
 from sqlparse import lexer, tokens
 
 from recsys.core.columns import Column, as_column, as_text
-from recsys.data.io.table import FIRST_ROWS, Request, Table, chained, column_names
+from recsys.data.io.table import SAMPLE_ROWS, Request, Table, column_names, concatenate
 from recsys.errors import RecsysError
 from recsys.system.secrets import expand, redact, scrub
 
-BATCH = 50_000
+BATCH_ROWS = 50_000
 
 # These refuse every write themselves, once opened as `_connected` opens them.
 _ENFORCE_READ_ONLY = ("sqlite", "postgresql")
@@ -39,17 +39,17 @@ def read_sql(source: str, request: Request) -> Table:
     """
     address, query = re.fullmatch(r"(?s)(.*?)(?:#([\w.]+|\s*\w+\s.*))?", source).groups()  # type: ignore[union-attr]
     name, url = redact(address), expand(address)
-    if not (query := query or request.layout.query):
+    query = query or request.layout.query
+    if not query:
         raise RecsysError(f"{name} is a database. Set query under [input], or end the URL in #TABLE or #SELECT ....")
     try:
         parsed = _parse_url(url, name)
         statement = _statement(query.strip(), parsed.get_backend_name(), name)
         with _connected(parsed) as connection:
             streaming = connection.execution_options(stream_results=True, no_parameters=True)
-            result = (
-                streaming.exec_driver_sql(statement) if isinstance(statement, str) else streaming.execute(statement)
-            )
-            return _fetch(result, name, request)
+            if isinstance(statement, str):
+                return _fetch(streaming.exec_driver_sql(statement), name, request)
+            return _fetch(streaming.execute(statement), name, request)
     except ImportError as error:
         raise RecsysError(f"{name} needs the driver {error.name}. Install it.") from None
     except (SQLAlchemyError, ValueError) as error:
@@ -74,19 +74,18 @@ def _parse_url(url: str, name: str) -> sqlalchemy.URL:
 
 
 def _statement(query: str, backend: str, name: str) -> str | sqlalchemy.Select:
-    """One query and nothing more: a second statement could end the read-only transaction."""
+    """The query, if it is a single one that only reads. A second statement could end the read-only transaction."""
     if re.fullmatch(r"[\w.]+", query):
         schema, _, table = query.rpartition(".")
         return sqlalchemy.select(sqlalchemy.text("*")).select_from(sqlalchemy.table(table, schema=schema or None))
     code = [(kind, text.upper()) for kind, text in lexer.tokenize(query) if text.strip() and kind not in tokens.Comment]
     words = [text for _, text in code if text != "("]
+    writing = [text for kind, text in code if kind in tokens.Keyword and _WRITING_WORDS.match(text)]
     if ";" in words[:-1]:
         problem = "holds several statements"
     elif not words or words[0] not in _QUERY_STARTS:
         problem = "is not a SELECT"
-    elif backend not in _ENFORCE_READ_ONLY and (
-        writing := [text for kind, text in code if kind in tokens.Keyword and _WRITING_WORDS.match(text)]
-    ):
+    elif writing and backend not in _ENFORCE_READ_ONLY:
         problem = f"holds {writing[0]} (put it in quotes if it is a name)"
     else:
         return query
@@ -108,19 +107,19 @@ def _connected(url: sqlalchemy.URL) -> Iterator[sqlalchemy.Connection]:
 
 def _fetch(result: sqlalchemy.CursorResult, name: str, request: Request) -> Table:
     names = column_names(list(result.keys()), name)
-    batch = result.fetchmany(BATCH)
-    wanted = request.wanted(names, lambda one: _column([row[names.index(one)] for row in batch[:FIRST_ROWS]]))
-    chunks: dict[str, list[Column]] = {one: [] for one in wanted}
+    batch = result.fetchmany(BATCH_ROWS)
+    loaded = request.to_load(names, lambda one: _column([row[names.index(one)] for row in batch[:SAMPLE_ROWS]]))
+    chunks: dict[str, list[Column]] = {one: [] for one in loaded}
     while batch:
         for one, values in zip(names, zip(*batch, strict=True), strict=True):
             if one in chunks:
                 chunks[one].append(_column(values))
-        batch = result.fetchmany(BATCH)
-    return Table.of(name, "SQL", names, {one: chained(chunks[one]) for one in chunks})
+        batch = result.fetchmany(BATCH_ROWS)
+    return Table.of(name, "SQL", names, {one: concatenate(chunks[one]) for one in chunks})
 
 
 def _column(values: Sequence[object]) -> Column:
-    """Dates and intervals keep their type. The rest is text, since SQLite lets a type change from row to row."""
+    """The values as text, since SQLite lets a type change from row to row. Dates and intervals keep their type."""
     column = as_column(pd.Series(values, dtype=object))
     typed = pa.types.is_null(column.type) or (pa.types.is_temporal(column.type) and not pa.types.is_time(column.type))
     return column if typed else as_text(column)

@@ -1,5 +1,7 @@
-"""A table as it was found, whatever its source, before any column has a meaning."""
+"""A table as it was found in any source, before its columns have roles, and the search for its header."""
 
+import re
+from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
@@ -9,52 +11,21 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from recsys.arrays import Array
+from recsys.arrays import Indices, Mask
 from recsys.core.columns import Column, as_column, as_text, flags, is_text
 from recsys.data.schema import contents
-from recsys.data.schema.names import (
-    USUAL_NAMES,
-    candidates,
-    is_date_part,
-    key,
-    may_be_rating,
-    may_be_time,
-    order_name,
-    suggests_duration,
-    suggests_rating,
-)
+from recsys.data.schema import names as name_hints
+from recsys.data.schema.names import ID_NAMES, USUAL_NAMES, candidates, key
 from recsys.data.settings import Layout
 from recsys.errors import RecsysError
 
 MB = 2**20
-
-MAX_LINE = 4 * MB
 MAX_FIELD = 1 * MB
 MAX_COLUMNS = 4096
-MAX_CELLS = 50_000_000  # in a sheet, which is loaded as one rectangle
-MAX_UNPACKED = 32 * 1024 * MB
-MAX_RATIO = 200  # of unpacked to packed size; tables come to between 3 and 30
-ALWAYS_UNPACKED = 64 * MB
+MAX_PREAMBLE = 30  # rows above a header
+SAMPLE_ROWS = 200  # the first rows, from which a table's layout is detected
 
-
-def check_columns(count: int, name: str) -> None:
-    if count > MAX_COLUMNS:
-        raise RecsysError(
-            f"{name} has {count:,} columns, and the limit is {MAX_COLUMNS:,}. "
-            "Keep the columns you need; events take a row each, not a matrix of users by items."
-        )
-
-
-def check_unpacked(unpacked: int, packed: int, name: str) -> None:
-    limit = min(MAX_UNPACKED, max(ALWAYS_UNPACKED, MAX_RATIO * packed))
-    if unpacked > limit:
-        raise RecsysError(
-            f"{name} unpacks to more than {limit // MB:,} MB, the limit for an archive of its size. "
-            "If you trust it, unpack it yourself and name the unpacked file."
-        )
-
-
-FIRST_ROWS = 200  # that show a table's layout
+Row = Sequence[str]
 
 
 class EmptyFileError(RecsysError):
@@ -63,41 +34,40 @@ class EmptyFileError(RecsysError):
 
 @dataclass(frozen=True)
 class Request:
-    """What a caller knows of a table, and wants from it."""
+    """What a caller knows about a table, and which of its columns it needs."""
 
     layout: Layout = field(default_factory=Layout)
-    names: Collection[str] = ()  # names from the config, which mark a header as the usual ones do
-    every_column: bool = False  # else a long column that has no role, such as a review's text, is never loaded
+    names: Collection[str] = ()  # column names from the config, which mark a header as the usual ones do
+    every_column: bool = False  # if false, a column that can have no role, such as a review's text, is not loaded
     needed: Collection[str] = ()  # if any are named, the parts of a folder may differ in their other columns
     earlier: Layout = field(default_factory=Layout)  # the encoding and sheet that the source had last time
 
     def knows(self, name: str) -> bool:
+        """Whether a column's name is a usual one, or one from the config."""
         return key(name) in USUAL_NAMES or key(name) in map(key, self.names)
 
-    def wanted(self, names: Sequence[str], first_values: Callable[[str], Column], headed: bool = True) -> list[str]:
+    def to_load(self, names: Sequence[str], first_values: Callable[[str], Column], headed: bool = True) -> list[str]:
         """The columns to load: those with a known name, and those whose `first_values` could fill an empty role."""
-        known = {name for name in names if self.knows(name)}
-        if (
-            self.every_column
-            or not headed
-            or not (candidates("item", names) or self.names or candidates("title", names))
-        ):
+        names_suffice = headed and (self.names or candidates("item", names) or candidates("title", names))
+        if self.every_column or not names_suffice:
             return list(names)
         empty = {role for role in ("time", "rating", "watch_time") if not candidates(role, names)}
         if not candidates("time", [name for name in names if key(name) != "time"]):
-            empty.add("time")  # it may be only the time of day
-        known.add(order_name(names) or "")
+            empty.add("time")  # a column called "time" may hold only the time of day
+        known = {name_hints.order_name(names), *filter(self.knows, names)}
         return [name for name in names if name in known or _may_fill(empty, name, first_values(name))]
 
 
 def _may_fill(roles: Collection[str], name: str, values: Column) -> bool:
     """Whether a column could have one of the roles. It errs towards yes: the whole column is judged later."""
-    if pa.types.is_duration(values.type) or suggests_duration(name):
+    if pa.types.is_duration(values.type) or name_hints.suggests_duration(name):
         return "watch_time" in roles
-    if "time" in roles and may_be_time(name) and (is_date_part(name) or contents.holds_times(values)):
+    may_be_time = "time" in roles and name_hints.may_be_time(name)
+    if may_be_time and (name_hints.is_date_part(name) or contents.holds_times(values)):
         return True
-    if "rating" in roles and may_be_rating(name) and (numbers := contents.numbers(values)) is not None:
-        return suggests_rating(name) or contents.on_scale(numbers, 0.5, 5)
+    if "rating" in roles and name_hints.may_be_rating(name):
+        numbers = contents.numbers(values)
+        return numbers is not None and (name_hints.suggests_rating(name) or contents.on_scale(numbers, 0.5, 5))
     return False
 
 
@@ -111,14 +81,16 @@ class MalformedRow(NamedTuple):
 
 @dataclass(frozen=True)
 class Table:
-    name: str  # safe to show
-    form: str  # in words
+    """The loaded columns of a source, and where each row came from. A field over `MAX_FIELD` is a RecsysError."""
+
+    name: str  # safe to show: it holds no password
+    form: str  # the format in words, for messages
     names: list[str]  # of all columns, loaded or not
     columns: dict[str, Column]
-    rows: Array  # int32: each row's number in its file, as a spreadsheet would show it
+    rows: Indices  # each row's number in its file, as a spreadsheet would show it
     headed: bool = True
     malformed: Sequence[MalformedRow] = ()
-    parts: Sequence[tuple[str, int]] = ()  # where there are several: each one's name, and the rows up to its end
+    parts: Sequence[tuple[str, int]] = ()  # for several files: each one's name, and the count of rows up to its end
     found: Layout = field(default_factory=Layout)  # the encoding and sheet that it was read with
 
     def __post_init__(self) -> None:
@@ -132,7 +104,7 @@ class Table:
 
     @classmethod
     def of(cls, name: str, form: str, names: list[str], columns: dict[str, Column], headed: bool = True) -> Self:
-        """With rows numbered from 1."""
+        """A table whose rows are numbered from 1."""
         count = len(next(iter(columns.values()), ()))
         return cls(name, form, names, columns, np.arange(1, count + 1, dtype=np.int32), headed)
 
@@ -140,33 +112,51 @@ class Table:
         return len(self.rows)
 
     def part(self, index: int) -> str:
+        """The name of the file that holds the row at an index."""
         return next((name for name, end in self.parts if index < end), self.name)
 
     def place(self, index: int) -> str:
+        """Where the row at an index lies, in words."""
         return f"row {self.rows[index]} of {self.part(index)}"
 
     def without_filler(self) -> Self:
-        """Without empty rows, and without the header where joining files has repeated it."""
-        empty = self._rows_where(lambda _, column: pc.or_(pc.equal(column, ""), pc.ascii_is_space(column)))
-        filler = empty | self._rows_where(lambda name, column: pc.equal(column, name)) if self.headed else empty
+        """The table without empty rows, and without copies of its header, as concatenated files have."""
+        filler = self._rows_where(lambda _, column: pc.or_(pc.equal(column, ""), pc.ascii_is_space(column)))
+        if self.headed:
+            filler |= self._rows_where(lambda name, column: pc.equal(column, name))
         if not filler.any():
             return self
         kept = pa.array(~filler)
         columns = {name: column.filter(kept) for name, column in self.columns.items()}
         return replace(self, columns=columns, rows=self.rows[~filler])
 
-    def _rows_where(self, test: Callable[[str, Column], Column]) -> Array:
-        """The rows in which every column passes. Nearly always the first column settles it."""
-        found = np.ones(len(self), bool)
+    def _rows_where(self, test: Callable[[str, Column], Column]) -> Mask:
+        passed = np.ones(len(self), bool)
         for name, column in self.columns.items():
-            if found.any():
-                found &= flags(test(name, column))
-        return found
+            if passed.any():  # nearly always the first column settles it
+                passed &= flags(test(name, column))
+        return passed
+
+
+def from_frame(frame: pd.DataFrame, request: Request) -> Table:
+    """A DataFrame as a table. Named index levels are columns, and pandas' default labels count as no header."""
+    headed = list(frame.columns) != list(range(frame.shape[1]))
+    levels = [level for level in frame.index.names if level is not None and level not in frame]
+    if headed and levels:
+        frame = frame.reset_index(levels)
+    names = column_names(list(frame.columns) if headed else [""] * frame.shape[1], "the DataFrame")
+    loaded = request.to_load(names, lambda one: as_column(frame.iloc[:SAMPLE_ROWS, names.index(one)]), headed)
+    columns = {one: as_column(frame.iloc[:, names.index(one)]) for one in loaded}
+    return Table.of("the DataFrame", "DataFrame", names, columns, headed)
 
 
 def column_names(header: Sequence[object], table: str) -> list[str]:
-    """A distinct name for each column. One that has none is called by its position."""
-    check_columns(len(header), table)
+    """A distinct name for each cell of a header. A column with none is called by its position, such as `column3`."""
+    if len(header) > MAX_COLUMNS:
+        raise RecsysError(
+            f"{table} has {len(header):,} columns, and the limit is {MAX_COLUMNS:,}. "
+            "Keep the columns you need; events take a row each, not a matrix of users by items."
+        )
     names: dict[str, None] = {}
     for position, cell in enumerate(header, 1):
         name = " ".join(str(cell).split()) or f"column{position}"
@@ -176,57 +166,85 @@ def column_names(header: Sequence[object], table: str) -> list[str]:
     return list(names)
 
 
-def from_frame(frame: pd.DataFrame, request: Request) -> Table:
-    name, headed = "the DataFrame", list(frame.columns) != list(range(frame.shape[1]))
-    if headed and (levels := [level for level in frame.index.names if level is not None and level not in frame]):
-        frame = frame.reset_index(levels)
-    names = column_names(list(frame.columns) if headed else [""] * frame.shape[1], name)
-    wanted = request.wanted(names, lambda one: as_column(frame.iloc[:FIRST_ROWS, names.index(one)]), headed)
-    columns = {one: as_column(frame.iloc[:, names.index(one)]) for one in wanted}
-    return Table.of(name, "DataFrame", names, columns, headed)
-
-
-def joined(parts: Sequence[Table], name: str, request: Request) -> Table:
-    """The parts of a folder as one table. The columns that matter may differ in order and type, but not in name."""
-
-    def matters(column: str) -> bool:
-        if request.needed:
-            return key(column) in map(key, request.needed)
-        return request.every_column or not first.headed or request.knows(column)
-
-    first = parts[0]
-    shared = [column for column in first.columns if all(column in part.columns for part in parts)]
-    for part in parts:
-        if not shared or set(filter(matters, part.columns)) != set(filter(matters, first.columns)):
-            raise RecsysError(
-                f"{name} holds different tables: {first.name} has {listed(first.names)}, and {part.name} has "
-                f"{listed(part.names)}. Name one file, or a glob such as part-*.csv."
-            )
-    ends = np.cumsum([len(part) for part in parts]).tolist()
-    return Table(
-        name,
-        f"{len(parts)} parts: {first.form}",
-        first.names,
-        {one: chained([part.columns[one] for part in parts]) for one in shared},
-        np.concatenate([part.rows for part in parts]),
-        first.headed,
-        [misfit for part in parts for misfit in part.malformed],
-        [(part.name, end) for part, end in zip(parts, ends, strict=True)],
-        first.found,
-    )
-
-
-def chained(columns: Sequence[Column]) -> pa.ChunkedArray:
+def concatenate(columns: Sequence[Column]) -> pa.ChunkedArray:
     """Columns one after another. If their types differ, they become text."""
     types = {column.type for column in columns} - {pa.null()}
-    if len(types) == 1:
-        columns = [column.cast(*types) for column in columns]
-    else:
-        types, columns = {pa.string()}, [as_text(column) for column in columns]
-    return pa.chunked_array([chunk for column in columns for chunk in getattr(column, "chunks", [column])], *types)
+    if len(types) != 1:
+        return concatenate([pa.array([], pa.string()), *map(as_text, columns)])
+    return pa.concat_tables(pa.table({"": column.cast(*types)}) for column in columns)[0]
 
 
 def listed(values: Sequence[object], most: int = 12) -> str:
-    """Some values for a message, short and with no control characters."""
+    """The first values for a message, cut short and with no control characters."""
     shown = [repr(str(value)[:60])[1:-1] for value in values[:most]]
     return ", ".join(shown) + (f" and {len(values) - most:,} more" if len(values) > most else "")
+
+
+def find_start(rows: Sequence[Row], request: Request) -> tuple[int, bool]:
+    """The index of a table's first row among those of a text file or a sheet, and whether that row is a header.
+
+    DuckDB's, CleverCSV's and Python's sniffers know no column names, and take a first row of text ids for a header.
+    """
+    header = named_header(rows, request)
+    if header is not None and request.layout.header is not False:
+        return header, True
+    # Titles and comments are narrower or emptier than the commonest row.
+    shapes = Counter((len(row), min(_filled(row), 2)) for row in rows if _filled(row))
+    width, filled = max(shapes, key=lambda shape: (shapes[shape], shape), default=(0, 1))
+    full = (n for n, row in enumerate(rows) if len(row) >= width and _filled(row) >= filled)
+    start = next((n for n in full if rows[n][0].partition(" ")[0] != "#"), 0)
+    if request.layout.header is not None:
+        return start, request.layout.header
+    below = [row for row in rows[start + 1 :] if _filled(row)]
+    return start, bool(below) and _unlike_data(rows[start], below)
+
+
+def named_header(rows: Sequence[Row], request: Request) -> int | None:
+    """The index of the row above the data that has the most known column names, or None."""
+    last = next((row for row in reversed(rows) if _filled(row)), ())
+    best, most = None, 0
+    for index, row in enumerate(rows[:MAX_PREAMBLE]):
+        known = {key(cell) for cell in row if len(cell) < 80 and request.knows(cell)}
+        names_an_id = bool(known & (ID_NAMES | set(map(key, request.names))))
+        if any(map(_is_number, row)):
+            if index == 0 and key(row[0]).endswith("id") and names_an_id:
+                return 0  # numbered features, such as an embedding's
+            if list(map(_is_number, row)) == list(map(_is_number, last)):
+                break  # the data has begun
+        elif len(known) > most and (len(known) > 1 or (names_an_id and _heads_its_columns(rows, index))):
+            best, most = index, len(known)
+    return best
+
+
+def _heads_its_columns(rows: Sequence[Row], index: int) -> bool:
+    """Whether a row with one known name, which may be a mere value such as `customer`, is placed like a header."""
+    row = rows[index]
+    below = [other for other in rows[index + 1 :] if _filled(other) and other != row]
+    above = rows[index - 1] if index else ()
+    follows_data = _filled(above) >= _filled(row) and not re.match(r"# |```|sep=", above[0])
+    fits = not below or any(len(other) == len(row) for other in below)
+    recurs = any(cell.strip() and cell == value for other in below for cell, value in zip(row, other, strict=False))
+    return fits and not follows_data and not recurs
+
+
+def _unlike_data(row: Row, below: Sequence[Row]) -> bool:
+    """Whether a row of unknown words stands over columns of numbers or codes."""
+    if any(map(_is_number, row)):
+        return False
+    columns = [[other[n] for other in below if n < len(other) and other[n].strip()] for n in range(len(row))]
+    columns = [column for cell, column in zip(row, columns, strict=True) if column and cell.strip()]
+    if any(map(_has_digit, row)):
+        return sum(sum(map(_is_number, column)) >= 0.9 * len(column) for column in columns) >= 2
+    return len(row) > 1 and any(sum(map(_has_digit, column)) >= 0.9 * len(column) for column in columns)
+
+
+def _filled(row: Row) -> int:
+    return sum(bool(cell.strip()) for cell in row)
+
+
+def _is_number(cell: str) -> bool:
+    return bool(re.fullmatch(r"[-+]?\d[\d.,]*([eE][-+]?\d+)?", cell.strip()))
+
+
+def _has_digit(cell: str) -> bool:
+    return bool(re.search(r"\d", cell))

@@ -1,12 +1,9 @@
 """Writing a table, batch by batch, whole or not at all."""
 
 import json
-import os
 import re
-import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 
@@ -16,30 +13,37 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from recsys.core.columns import is_text
-from recsys.data.io.storage import object_store
+from recsys.data.io.formats import RECORD_SUFFIX
+from recsys.data.io.sources import object_store
 from recsys.data.io.table import listed
 from recsys.errors import RecsysError
+from recsys.system.files import replace_file
 from recsys.system.secrets import expand, redact
 
-RECORD_SUFFIX = ".model.json"
 MAX_SHEET_ROWS = 1_048_575
 
 _FORMULA = r"^\s*([=@]|[-+].*[^\d.])"
 # A formula that can call a function, a program or another file. Ids such as `-9qZ` and `@ann` are common, and cannot.
-_RUNS = r"(?s)^\s*(=|[-+@].*([\pL_][\pL\d_.]*\s*\(|[|!]))"
+_ACTIVE_FORMULA = r"(?s)^\s*(=|[-+@].*([\pL_][\pL\d_.]*\s*\(|[|!]))"
 
 
 def write_table(batches: Iterable[pd.DataFrame], destination: str, model: str) -> int:
-    """Write CSV, Parquet or a workbook, by suffix, to a path or an s3:// URL, and return the number of rows.
+    """Write a table as CSV, Parquet or a workbook, and return the number of rows.
 
-    `model` goes into the file's metadata. CSV has none, so there it goes into NAME.csv.model.json.
-    A file that is there already keeps its mode, and a symbolic link is written through.
+    Args:
+        batches: The rows, in DataFrames with the same columns.
+        destination: A path or an s3:// URL, whose suffix sets the format. A symbolic link is written through.
+        model: The model's version, for the file's metadata. CSV has none, so it goes into NAME.csv.model.json.
+
+    Raises:
+        RecsysError: The suffix is unknown, the file cannot be written, or its format cannot hold the table.
     """
     target = expand(str(destination))
     writer = next((one for suffix, one in _WRITERS.items() if target.lower().endswith(suffix)), None)
     if writer is None:
         raise RecsysError(f"Cannot tell the format of {redact(str(destination))}. End it in {', '.join(_WRITERS)}.")
-    remote, path = "://" in target, Path(target).expanduser()
+    remote = "://" in target
+    path = Path(target).expanduser()
     try:
         beside = None if remote else path.resolve().parent
         if beside:
@@ -52,7 +56,7 @@ def write_table(batches: Iterable[pd.DataFrame], destination: str, model: str) -
                     with object_store(target) as store:
                         store.put_file(str(draft), target + draft.name.removeprefix(path.name))
                 else:
-                    _replace(path.with_name(draft.name).resolve(), draft)
+                    replace_file(path.with_name(draft.name).resolve(), draft)
     except OSError as error:
         raise RecsysError(
             f"Cannot write {redact(str(destination))}: {error.strerror or error}. Check the path and the free space."
@@ -60,33 +64,22 @@ def write_table(batches: Iterable[pd.DataFrame], destination: str, model: str) -
     return rows
 
 
-def _replace(file: Path, draft: Path) -> None:
-    """Put the draft in the file's place, with its mode and, as far as we may, its group and owner."""
-    if file.exists():
-        if not file.is_file():
-            raise OSError("it is not an ordinary file")
-        before = file.stat()
-        with suppress(PermissionError):
-            os.chown(draft, -1, before.st_gid)
-            os.chown(draft, before.st_uid, -1)
-        shutil.copymode(file, draft)
-    shutil.move(draft, file)  # a rename, except for the record beside a link to another file system
-
-
 def _tables(batches: Iterable[pd.DataFrame]) -> Iterator[pa.Table]:
-    """At least one table, and all with one schema. An empty batch cannot show its types, so it does not set them."""
+    """The batches as at least one table, all with the types of the first batch that has rows."""
     schema, table = None, pa.table({})
     for batch in batches:
         table = pa.Table.from_pandas(batch, preserve_index=False).replace_schema_metadata()
         if len(table):
-            schema = schema or pa.schema((field.name, _stored(field.type)) for field in table.schema)
+            schema = schema or pa.schema((field.name, _plain_type(field.type)) for field in table.schema)
             yield table.cast(schema)
     if schema is None:
         yield table
 
 
-def _stored(kind: pa.DataType) -> pa.DataType:
-    return kind.value_type if pa.types.is_dictionary(kind) else pa.string() if pa.types.is_null(kind) else kind
+def _plain_type(kind: pa.DataType) -> pa.DataType:
+    if pa.types.is_dictionary(kind):
+        return kind.value_type
+    return pa.string() if pa.types.is_null(kind) else kind
 
 
 def _write_parquet(tables: Iterator[pa.Table], path: Path, model: str) -> int:
@@ -102,9 +95,9 @@ def _write_parquet(tables: Iterator[pa.Table], path: Path, model: str) -> int:
 def _write_csv(tables: Iterator[pa.Table], path: Path, model: str) -> int:
     rows = 0
     with pa.output_stream(path, compression="detect") as stream:
-        for table in map(_defused, tables):
+        for table in map(_escape_formulas, tables):
             if path.suffix.lower() == ".csv":  # no spreadsheet opens a .csv.gz
-                _refuse_running_ids(table, path.name)
+                _refuse_formula_ids(table, path.name)
             text = [pc.unique(column) for column in table.columns if is_text(column)]
             style = "needed" if any(_first_match(values, r'[",;\t\r\n]') for values in text) else "none"
             csv.write_csv(
@@ -115,18 +108,18 @@ def _write_csv(tables: Iterator[pa.Table], path: Path, model: str) -> int:
     return rows
 
 
-def _defused(table: pa.Table) -> pa.Table:
-    """With an apostrophe before text that a spreadsheet would take for a formula. Ids must stay exact."""
-    for place, (name, column) in enumerate(zip(table.column_names, table.columns, strict=True)):
+def _escape_formulas(table: pa.Table) -> pa.Table:
+    """Put an apostrophe before text that a spreadsheet would take for a formula, except in ids."""
+    for position, (name, column) in enumerate(zip(table.column_names, table.columns, strict=True)):
         if is_text(column) and not name.endswith("_id") and _first_match(pc.unique(column), _FORMULA):
-            table = table.set_column(place, name, pc.replace_substring_regex(column, _FORMULA, r"'\0"))
+            table = table.set_column(position, name, pc.replace_substring_regex(column, _FORMULA, r"'\0"))
     return table
 
 
-def _refuse_running_ids(table: pa.Table, file: str) -> None:
-    """CSV cannot mark a field as text, and an id that was escaped would no longer join back to its table."""
+def _refuse_formula_ids(table: pa.Table, file: str) -> None:
+    """Refuse an id that a spreadsheet would run: CSV cannot mark it as text, and escaped it would not join back."""
     for name, column in zip(table.column_names, table.columns, strict=True):
-        if is_text(column) and (found := _first_match(pc.unique(column), _RUNS)):
+        if is_text(column) and (found := _first_match(pc.unique(column), _ACTIVE_FORMULA)):
             raise RecsysError(
                 f"{file} was not written, because a spreadsheet would run the {name} {listed([found])} as a formula. "
                 "Write .xlsx for people, or .parquet or .csv.gz for programs: these keep every id exact."
