@@ -41,6 +41,8 @@ FORMS = {
     .replace(".", ",")
     .replace(";2;", ";2,0;")
     .replace(";5;", ";5,0;"),
+    "commas between thousands and no header": BODY.replace(",", ";").replace("1700000", "1,700,000,"),
+    "points between thousands": CLEAN.replace(",", ";").replace(".", ",").replace("1700000", "1.700.000."),
     "header where there is usually none": "UserID::MovieID::Rating::Timestamp\n" + BODY.replace(",", "::"),
     "typed header": "user_id:token\titem_id:token\trating:float\ttimestamp:float\n" + BODY.replace(",", "\t"),
 }

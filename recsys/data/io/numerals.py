@@ -124,7 +124,8 @@ def _shown_mark(text: pa.Array) -> Literal[".", ","] | None:
     def votes(point: str, group: str) -> int:
         has_point = flags(pc.match_substring_regex(text, rf"^[-+]?[\d\{group}]*\{point}\d+([eE][-+]?\d+)?$"))
         may_be_group = flags(pc.match_substring_regex(text, _GROUPED.format(group=point, point=group)))
-        return int((has_point & ~may_be_group).sum())
+        has_two_groups = flags(pc.match_substring_regex(text, rf"^[-+]?[1-9]\d{{0,2}}(\{group}\d{{3}}){{2,}}$"))
+        return int(((has_point & ~may_be_group) | has_two_groups).sum())
 
     points, commas = votes(".", ","), votes(",", ".")
     if points == commas:
