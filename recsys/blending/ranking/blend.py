@@ -10,12 +10,10 @@ import numpy as np
 from recsys.arrays import Arrays, Floats, nest, unnest
 from recsys.blending.fitted import FittedMembers, Holdout
 from recsys.blending.ranking.backfill import ListBuilder, backfill, member_lists
-from recsys.blending.ranking.examples import sample_users
 from recsys.blending.ranking.features import build_features, context_statistics, user_features
 from recsys.blending.ranking.items import ItemStatus
 from recsys.blending.ranking.reranker import Reranker, item_shifts, rerank
 from recsys.blending.ranking.retrieval import Batch, Candidates, map_batches, retrieve
-from recsys.blending.ranking.training import calibrations_to_try, fit_reranker
 from recsys.core.results import NO_LIMITS, TRENDING, Limits, Lists
 from recsys.members import METHODS, method_class
 from recsys.members.inputs import Query
@@ -33,6 +31,10 @@ class RankingBlend:
     @classmethod
     def fit(cls, holdouts: Sequence[Holdout], names: Sequence[str], seed: int) -> Self:
         """Learn from the hold-outs how to combine the named members. With no hold-out, the first member leads."""
+        # Imported here, so that scoring and exported models do without the training code.
+        from recsys.blending.ranking.examples import sample_users
+        from recsys.blending.ranking.training import calibrations_to_try, fit_reranker
+
         readers = [name for name in names if _reads_features(name, holdouts)]
         warm, cold = sample_users(holdouts, seed, cold_start=False), sample_users(holdouts, seed, cold_start=True)
         return cls(
