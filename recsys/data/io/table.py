@@ -183,7 +183,7 @@ def listed(values: Sequence[object], most: int = 12) -> str:
 def find_start(rows: Sequence[Row], request: Request) -> tuple[int, bool]:
     """The index of a table's first row among those of a text file or a sheet, and whether that row is a header.
 
-    DuckDB's, CleverCSV's and Python's sniffers know no column names, and take a first row of text ids for a header.
+    DuckDB's, CleverCSV's and Python's sniffers know no column names, and often take a row of data for a header.
     """
     header = named_header(rows, request)
     if header is not None and request.layout.header is not False:
