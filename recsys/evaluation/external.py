@@ -81,6 +81,7 @@ class GroundTruth:
         repeats: bool,
         liked_from: float | None,
     ) -> Self:
+        """Takes the arguments of `evaluate_answers`, and the `listed` items, which get codes too."""
         later = interpret_frame(events, InputSettings(), "the events")
         known = interpret_frame(events[:0] if earlier is None else earlier, InputSettings(), "the earlier events")
         users, items = _vocabulary(later.users, known.users), _vocabulary(later.items, known.items, listed)
@@ -124,7 +125,8 @@ class GroundTruth:
         user, item = self.users.encode(answers["user_id"]), self.items.encode(answers["item_id"])
         rank = _ranks(answers)
         kept = np.isin(user, users) & (rank <= k)
-        row, place = np.searchsorted(users, user[kept]), rank[kept].astype(np.int64) - 1
+        row = np.searchsorted(users, user[kept])
+        place = rank[kept].astype(np.int64) - 1
         lengths = np.zeros(len(users), np.int64)
         np.maximum.at(lengths, row, place + 1)
         indptr = offsets(lengths)

@@ -20,7 +20,7 @@ from recsys.data.reading import Reading
 from recsys.data.schema.anonymous import is_placeholder_word
 from recsys.validation.profile import IdSketch, Profile, Ratings, Times, day, item_signal, popularity, sample_pairs
 
-FEW_BAD_ROWS = 5
+FEW_BAD_ROWS = 5  # so many unreadable rows are tolerated in a small table
 MIN_ROWS = 30  # for a share to mean something
 MIN_SIGNAL_RATINGS = 1000
 LASTING_SHARE = 0.2  # ids last if more than this share of the last quarter's events have one from the first quarter

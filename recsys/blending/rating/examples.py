@@ -43,7 +43,7 @@ class Gain(NamedTuple):
     def exceeds(self, standard_errors: float) -> bool:
         """Whether the total is so many standard errors above 0. A user's rows count as one observation.
 
-        Unlike a t-test, it takes the spread about 0, so a few users can never look sure and it needs no least number.
+        Unlike tuning's t-test, it takes the spread about 0, so that n users can show at most √n standard errors.
         """
         return bool(self.saved.sum() > standard_errors * np.linalg.norm(np.bincount(self.user, self.saved)))
 
@@ -103,13 +103,13 @@ class Examples:
 def build_examples(holdouts: Sequence[Holdout], seed: int) -> dict[Segment, Examples]:
     """The examples of each segment that has any.
 
-    The first segment is the *primary* one: the commonest of known users and items, or failing that, of all.
+    The first segment is the *primary* one: the commoner of FUTURE and PAST, or without those, the commonest.
     """
     usable = [holdout for holdout in holdouts if len(holdout.rated) and holdout.fitted.training.scale]
     if not usable:
         return {}
     by_time = all(one.fitted.training.timed and one.rated.time.min() >= one.fitted.training.now for one in usable)
-    user_keys = np.random.default_rng(seed).random(usable[0].fitted.training.n_users)  # to sample and fold users by
+    user_keys = np.random.default_rng(seed).random(usable[0].fitted.training.n_users)  # a random order of the users
     whole = [
         Chunk(PairBatch(holdout.fitted, *holdout.rating_pairs()), holdout.rated.rating, holdout.rated.user, number)
         for number, holdout in enumerate(usable)

@@ -25,7 +25,7 @@ class Trainer:
         fitted = examples[self.primary].chunks[0].batch.fitted
         self.scale = fitted.training.rating_scale
         self.on_scale = [fitted.rater(name).on_scale for name in names]
-        self.alone = len(names) == 1 and self.on_scale[0]
+        self.alone = len(names) == 1 and self.on_scale[0]  # a lone member's ratings are used as they are
         self.cold_start_members = _cold_start_members(fitted, names)
         raw = {key: one.collect(lambda chunk: member_signals(chunk.batch, names)) for key, one in examples.items()}
         self.calibration = fit_calibration(raw[self.primary], examples[self.primary].target)
@@ -35,7 +35,7 @@ class Trainer:
         }
         self.validating = {segment: one for segment, one in self.stackers.items() if one.examples.validates}
         self.validation_rows = sum(len(stacker.examples) for stacker in self.validating.values())
-        self.errors = np.sum([stacker.errors for stacker in self.validating.values()], axis=0)
+        self.errors = np.sum([stacker.errors for stacker in self.validating.values()], axis=0)  # by signal
 
     def select_members(self, extras: Collection[str]) -> tuple[list[int], Floats]:
         """Drop, one by one, the members that add too little to the linear blend out of fold.
@@ -79,7 +79,8 @@ class Trainer:
         """Fit every segment. One with few examples starts from the cold-start members, or from the primary weights."""
         if self.alone:
             own = {segment: {MEMBER: stacker.signals[:, 0]} for segment, stacker in self.stackers.items()}
-            return {segment: SegmentFit(MEMBER, np.array([1.0, 0, 0]), {}, own.get(segment, {})) for segment in Segment}
+            weights = np.array([1.0, 0, 0])  # of the member, the biases and the intercept
+            return {segment: SegmentFit(MEMBER, weights, {}, own.get(segment, {})) for segment in Segment}
         fits = {self.primary: self.stackers[self.primary].fit(used, None, leader, seed)}
         for segment in (segment for segment in Segment if segment != self.primary):
             prior = fits[self.primary].weights[:-1]
@@ -115,7 +116,7 @@ class Trainer:
     def _influences(self, used: list[int]) -> Floats:
         """How much the RMSE would rise without each of the `used` members, if the blend's weights were right.
 
-        It is small only for a member that hardly moves the predictions, and varies far less across windows.
+        It is small only for a member that hardly moves the predictions, and is far steadier than a contribution.
         """
         moved = np.zeros(len(used))
         for stacker in self.validating.values():
