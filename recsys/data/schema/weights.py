@@ -86,7 +86,7 @@ def _weigh_by(rows: EventRows, roles: Roles) -> None:
     is_event = np.full(n, "kind" in roles)
     if rows.rating is not None:
         is_event |= ~np.isnan(rows.rating)
-    units = np.ones(n)
+    units: Floats = np.ones(n)
     if "count" in roles:
         units, unreadable, rows.count_format = parse_counts(columns[roles["count"]], rows.decimal)
         rows.set_aside(unreadable, "count is not a number", roles["count"])
