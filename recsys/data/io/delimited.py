@@ -236,18 +236,19 @@ def _usual_width(rows: list[list[str]]) -> int:
 def _normalise_delimiter(text: TextFile, delimiter: str, scratch: Path) -> tuple[TextFile, str]:
     """The file, or a copy if need be, with a delimiter that Arrow takes: one character, with no padding."""
     head = "".join(_head(text))
-    rewrite: Callable[[str], str]
+    rewrite: Callable[[bytes], bytes]
     if len(delimiter) > 1:
-        rewrite = methodcaller("replace", delimiter, _UNIT_SEPARATOR)
+        rewrite = methodcaller("replace", delimiter.encode(), _UNIT_SEPARATOR.encode())
         delimiter = _UNIT_SEPARATOR
     elif delimiter == " " and re.search(r"(?m)^ |  | \r?$", head):  # aligned columns
-        rewrite = partial(re.sub, r'(?m)("[^"\n]*")|^ +|(?<! ) ++(?=\r?$)|( ) +', r"\1\2")
+        rewrite = partial(re.sub, rb'(?m)("[^"\n]*")|^ +|(?<! ) ++(?=\r?$)|( ) +', rb"\1\2")
     elif delimiter != " " and f'{delimiter} "' in head:  # Arrow sees a quote only as a field's first character
-        rewrite = partial(re.sub, rf'("[^"]*")|({re.escape(delimiter)}) +(?=")', r"\1\2")
+        rewrite = partial(re.sub, rb'("[^"]*")|(%s) +(?=")' % re.escape(delimiter.encode()), rb"\1\2")
     else:
         return text, delimiter
-    with (scratch / "normalised").open("wb") as copy:
-        copy.writelines(rewrite(block).encode() for block in _blocks(text.path, text.name))
+    with text.path.open("rb") as source, (scratch / "normalised").open("wb") as copy:
+        while block := source.read(MB) + source.readline():
+            copy.write(rewrite(block))
     return text._replace(path=scratch / "normalised"), delimiter
 
 
