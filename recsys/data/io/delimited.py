@@ -241,9 +241,9 @@ def _normalise_delimiter(text: TextFile, delimiter: str, scratch: Path) -> tuple
         rewrite = methodcaller("replace", delimiter.encode(), _UNIT_SEPARATOR.encode())
         delimiter = _UNIT_SEPARATOR
     elif delimiter == " " and re.search(r"(?m)^ |  | \r?$", head):  # aligned columns
-        rewrite = partial(re.sub, rb'(?m)("[^"\n]*")|^ +|(?<! ) ++(?=\r?$)|( ) +', rb"\1\2")
+        rewrite = partial(re.compile(rb'(?m)("[^"\n]*")|^ +|(?<! ) ++(?=\r?$)|( ) +').sub, rb"\1\2")
     elif delimiter != " " and f'{delimiter} "' in head:  # Arrow sees a quote only as a field's first character
-        rewrite = partial(re.sub, rb'("[^"]*")|(%s) +(?=")' % re.escape(delimiter.encode()), rb"\1\2")
+        rewrite = partial(re.compile(rb'("[^"]*")|(%s) +(?=")' % re.escape(delimiter.encode())).sub, rb"\1\2")
     else:
         return text, delimiter
     with text.path.open("rb") as source, (scratch / "normalised").open("wb") as copy:
