@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
-from recsys.arrays import Arrays, load_arrays, save_arrays
+from recsys.arrays import Array, Arrays, load_arrays, save_arrays
 from recsys.members import build, restore
 from recsys.members.contract import Fitting, Method, Ranker, Rater
 from recsys.members.inputs import Pairs, Training
@@ -108,7 +108,7 @@ def _check_custom_fit(method: Method, state: Arrays, data: Training) -> None:
                 raise ValueError(f"`{name}` has a row for each user, so `recsys forget` needs it in `user_arrays`")
     known_user, unknown_user = data.history.user[0], data.n_users - 1
     query = data.query(np.array([known_user, unknown_user]))
-    answers = {}
+    answers: dict[str, tuple[Array, tuple[int, ...]]] = {}  # each with the shape that it must have
     if isinstance(method, Rater) and data.scale:
         items = np.array([data.history.item[0], data.n_items - 1] * 2, np.int32)
         pairs = Pairs(np.array([0, 0, 1, 1], np.int32), items, np.full(4, data.now))
