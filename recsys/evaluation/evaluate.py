@@ -2,20 +2,22 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from recsys.arrays import Floats, Indices, Mask
 from recsys.blending.fitted import Holdout
-from recsys.blending.ranking.blend import RankingBlend
-from recsys.blending.rating.blend import RatingBlend
 from recsys.core import metrics
 from recsys.core.events import Events
 from recsys.core.results import BLEND, TRENDING, Lists
 from recsys.evaluation.bootstrap import PerUserMetric
 from recsys.members.inputs import Training
+
+if TYPE_CHECKING:  # `recsys status` and `recsys evaluate` import this module, and start sooner without the blends
+    from recsys.blending.ranking.blend import RankingBlend
+    from recsys.blending.rating.blend import RatingBlend
 
 MIN_RANKED_USERS, MAX_RANKED_USERS = 2_000, 10_000
 MAX_SCORES = 200_000_000  # users times items
@@ -166,7 +168,7 @@ class Evaluation:
         return by_name
 
 
-def evaluate(test: Holdout, rating: RatingBlend | None, ranking: RankingBlend, k: int = 10) -> Evaluation:
+def evaluate(test: Holdout, rating: "RatingBlend | None", ranking: "RankingBlend", k: int = 10) -> Evaluation:
     """Predict the test's ratings and list `k` items for its users, with each blend, member and baseline."""
     fitted, training = test.fitted, test.fitted.training
     rating_results = list_results = None
