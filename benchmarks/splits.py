@@ -84,7 +84,8 @@ def rmse_alone(split: Path, dataset: Dataset, fitted: FittedMembers) -> float:
 
 def ndcg_alone(split: Path, dataset: Dataset, fitted: FittedMembers) -> float:
     """Of a panel's one member or, if it has none, of what is trending."""
-    model = Recommender.assemble(dataset, fitted, None, RankingBlend.fit([], list(fitted.members), 0), {})
+    methods = {name: member.method for name, member in fitted.members.items()}
+    model = Recommender.assemble(dataset, fitted, None, RankingBlend.fit([], methods, 0), {})
     model.recommend(read(split / "users.csv")).to_csv(split / "alone.csv", index=False)
     return ndcg(split, "alone.csv")
 

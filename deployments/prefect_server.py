@@ -18,7 +18,7 @@ from filelock import FileLock
 
 from recsys.deployments.services import Service, is_loopback, listen, service, url_of
 from recsys.system import watchdog
-from recsys.system.home import bypass_proxy, folder, make_private, settle_prefect, sqlite_url
+from recsys.system.home import bypass_proxy, configure_prefect, folder, make_private, sqlite_url
 
 PASSWORD_VARIABLE = "PREFECT_SERVER_API_AUTH_STRING"
 LASTING, TEMPORARY = "lasting", "temporary"
@@ -38,7 +38,7 @@ def prefect_api() -> Iterator[None]:
     Prefect's own temporary server starts only when the flow does, answers any local page, and outlives a killed run.
     This one starts while the flow's libraries are imported, has a password, and ends with its parent.
     """
-    settle_prefect()
+    configure_prefect()
     if os.environ.get("PREFECT_API_URL"):
         yield
         return

@@ -29,7 +29,7 @@ from recsys.config import Config, alerts_in
 from recsys.errors import RecsysError
 from recsys.flows.supervision import alert, mask_passwords, notification_block
 from recsys.system import watchdog
-from recsys.system.failures import explain
+from recsys.system.failures import error_message
 from recsys.system.secrets import HOLDS_PASSWORD, redact
 
 POLL_SECONDS = 3
@@ -56,7 +56,7 @@ def serve(config_path: str | None, model: str | None, shared: bool) -> None:
             for name in tidy(deployment, asyncio.run(runner.aadd_deployment(deployment))):
                 alert(alerts, f"The run {name} crashed", "`recsys up` was killed while it ran, and has started again.")
     except Exception as error:
-        _report(error=explain(error))
+        _report(error=error_message(error))
         return
     _report(facts=facts, deployment=f"{deployments[0].flow_name}/{deployments[0].name}")
     logging.getLogger("prefect.runner").setLevel(logging.WARNING)  # it would report a waiting run at every poll
@@ -92,7 +92,7 @@ def _define_or_explain(*arguments: Any) -> tuple[list[RunnerDeployment], dict[st
     try:
         return define(*arguments)
     except Exception as error:
-        raise RecsysError(explain(error)) from None  # its causes would be lost on the way to the parent process
+        raise RecsysError(error_message(error)) from None  # its causes would be lost on the way to the parent process
 
 
 def _deployment(

@@ -17,7 +17,7 @@ from recsys.config import Config, Servers
 from recsys.deployments import mlflow_server, prefect_server
 from recsys.deployments.services import Service, address_file, is_loopback, service, url_of, watch
 from recsys.errors import RecsysError
-from recsys.system.home import folder, has_proxy, home, settle_prefect
+from recsys.system.home import configure_prefect, folder, has_proxy, home
 from recsys.system.secrets import redact
 
 TRAINING_VIEW = "/#/experiments?workflowType=machine_learning"  # MLflow opens on its GenAI pages otherwise
@@ -35,7 +35,7 @@ def up(config_path: Path | None = None, model: str | None = None) -> None:
     _require_passwords(servers, prefect=not shared_prefect, mlflow=not shared_mlflow)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
-    settle_prefect()
+    configure_prefect()
     with suppress(KeyboardInterrupt), _lock_home(), ExitStack() as stack:
         print("Starting…", flush=True)
         services = _start_servers(stack, servers, prefect=not shared_prefect, mlflow=not shared_mlflow)

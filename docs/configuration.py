@@ -32,7 +32,7 @@ rank = 200
 |---|---|
 | `RECSYS_HOME` | Where state lives; by default `./.recsys` |
 | `MLFLOW_TRACKING_URI`, `PREFECT_API_URL` | Shared servers, instead of the stores in the home |
-| `RECSYS_TRUST_REGISTRY` | `1` lets [users' own members](members.md#its-code) run from a shared registry's copy of their code |
+| `RECSYS_TRUST_REGISTRY` | `1` lets a shared registry's copy of [your own members](members.md#its-code) run |
 | `OMP_NUM_THREADS` | The most cores to use |
 | `RECSYS_DEBUG` | Show a traceback when a command fails |
 """

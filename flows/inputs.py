@@ -12,7 +12,7 @@ from recsys.core.dataset import Dataset
 from recsys.core.results import BLEND
 from recsys.data.io.write import write_table
 from recsys.data.read import read_dataset
-from recsys.data.reading import Reading
+from recsys.data.summary import Reading
 from recsys.data.synthetic import sample
 from recsys.erasure.forgotten import Forgotten, without_secrets
 from recsys.evaluation.scorecard import Scorecard

@@ -7,7 +7,7 @@ from prefect import flow
 
 from recsys import pipeline
 from recsys.config import Config, Preset, Strategy
-from recsys.erasure.forget import finishing, kept_out_of
+from recsys.erasure.forget import finish_erasure_afterwards, forgotten_users_erased_from
 from recsys.flows import steps
 from recsys.flows.inputs import RunInputs, validate, with_champions_source
 from recsys.flows.supervision import alert_crash, announce, run_name, supervised
@@ -58,7 +58,7 @@ def retrain(
         sources = {"data": data, "item_features": item_features, "user_features": user_features}
         settings = Config.load(config, **sources, model=model, preset=preset, split=split, members=members)
         with (
-            finishing(settings),  # first, so that it ends after the workspace is released
+            finish_erasure_afterwards(settings),  # first, so that it ends after the workspace is released
             retrain_run(settings.model) as run,
             workspace(settings.resources) as space,
             fit_runner(settings.resources) as runner,
@@ -89,7 +89,7 @@ def _gate_and_register(run: Run, fitter: Fitter, inputs: RunInputs, challenger: 
     """Judge and register the challenger. If the champion changes in between, it is judged against the new one."""
     config, accept_change = inputs.config, inputs.accept_change
     judgement = steps.gate(fitter, inputs, challenger)
-    with kept_out_of(challenger.folder):  # someone may have been forgotten since the data was read
+    with forgotten_users_erased_from(challenger.folder):  # someone may have been forgotten since the data was read
         uri = steps.upload(run, challenger)
         while True:
             if registered := steps.register(run, uri, challenger, judgement, inputs.champion, config, accept_change):

@@ -13,7 +13,7 @@ from prefect.cache_policies import NO_CACHE
 
 from recsys.config import Config, Resources
 from recsys.data.io.write import write_table
-from recsys.erasure.forget import finishing
+from recsys.erasure.forget import finish_erasure_afterwards
 from recsys.errors import RecsysError
 from recsys.flows.supervision import alert_crash, run_name, supervised
 from recsys.flows.tasks import RETRIES, dask_workers
@@ -73,7 +73,7 @@ def write_lists(settings: Config, config: str | None, version: str, out: str, sc
 def recommend_on_dask(scorer: Scorer, users: pd.Series, address: str) -> Iterator[pd.DataFrame]:
     """Score shards of the users on Dask's workers. The model and the lists travel through the store."""
     resources = scorer.config.resources
-    with finishing(scorer.config), workspace(resources) as (store, _), dask_workers(address) as workers:
+    with finish_erasure_afterwards(scorer.config), workspace(resources) as (store, _), dask_workers(address) as workers:
         model = entry_key(scorer.version.source, len(scorer.model.users))  # `forget` rewrites a version in place
         if not store.find(model):
             with store.writing(model) as folder:

@@ -28,9 +28,8 @@ from recsys.report.summary import Summary
 from recsys.system.home import folder
 from recsys.tracking import records, registry
 from recsys.tracking.packaging import unpack
-from recsys.tracking.registry import Champion, Registry
+from recsys.tracking.registry import Champion, Registry, Version
 from recsys.tracking.runs import Run, past_runs
-from recsys.tracking.version import Version
 from recsys.training.fitter import Fitter, MemberFit
 from recsys.training.tuning import Trial
 from recsys.validation.checks import Validation

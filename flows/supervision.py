@@ -18,7 +18,7 @@ from recsys.config import Config, alerts_in
 from recsys.erasure.records import compact_database
 from recsys.errors import RecsysError
 from recsys.report.summary import Summary
-from recsys.system.failures import explain
+from recsys.system.failures import error_message
 from recsys.system.home import home
 from recsys.system.secrets import redact
 
@@ -48,7 +48,7 @@ def supervised(config: str | None) -> Iterator[None]:
             mask_passwords([context.flow_run])
         yield
     except Exception as error:
-        message = explain(error)
+        message = error_message(error)
         alert(alerts_in(config), f"The {runtime.flow_run.flow_name} flow failed", message)
         raise RecsysError(message) from error
 

@@ -175,7 +175,8 @@ def stack(fitter: Fitter, trained: Trained) -> Blends:
         log.info("Stacking the rating blend")
         rating = RatingBlend.fit(holdouts("rating"), planned.objectives["rating"].members, seed, planned.extras)
     log.info("Stacking the ranking blend")
-    return Blends(rating, RankingBlend.fit(holdouts("ranking"), planned.objectives["ranking"].members, seed))
+    rankers = _methods(planned, planned.objectives["ranking"].members)
+    return Blends(rating, RankingBlend.fit(holdouts("ranking"), rankers, seed))
 
 
 def refit(fitter: Fitter, trained: Trained, blends: Blends) -> tuple[Trained, Blends]:

@@ -10,17 +10,15 @@ from typing import Any
 import pandas as pd
 
 from recsys.config import DEFAULT_PATH, Config
-from recsys.data.history import history_settings
 from recsys.data.io.sources import is_read_from
-from recsys.data.requests import read_history, read_ids, read_pairs
+from recsys.data.requests import history_settings, read_history, read_ids, read_pairs
 from recsys.errors import RecsysError
 from recsys.model.recommender import Recommender
 from recsys.system.home import home
 from recsys.system.secrets import redact
 from recsys.tracking.lineage import Lineage
 from recsys.tracking.packaging import unpack
-from recsys.tracking.registry import CHAMPION, Registry
-from recsys.tracking.version import Version
+from recsys.tracking.registry import CHAMPION, Registry, Version
 
 READ_FOLDERS = ("artifacts", "cache")  # the folders of the home that hold models and downloaded data
 TRAINING_SOURCES = ("data", "item_features", "user_features")  # the settings that name what a retrain reads

@@ -9,7 +9,7 @@ import typer
 from recsys.cli import operating, scoring, training
 from recsys.cli.options import examples
 from recsys.cli.terminal import say
-from recsys.system.failures import explain
+from recsys.system.failures import error_message
 from recsys.system.home import bypass_proxy
 
 app = typer.Typer(
@@ -40,7 +40,7 @@ def main() -> None:
     except Exception as error:
         if os.environ.get("RECSYS_DEBUG"):
             raise
-        say(f"Error: {explain(error)}", error=True)
+        say(f"Error: {error_message(error)}", error=True)
         sys.exit(1)
     finally:
         gc.freeze()  # or it would take as long again at exit

@@ -16,9 +16,9 @@ from recsys.system.home import home
 
 if TYPE_CHECKING:
     from recsys.config import Config
-    from recsys.erasure.forget import Outcome
+    from recsys.erasure.forget import ErasureReport
     from recsys.tracking.registry import Registry
-    from recsys.tracking.version import Version as Registered
+    from recsys.tracking.registry import Version as Registered
 
 commands = typer.Typer()
 
@@ -34,11 +34,11 @@ def status(
 ) -> None:
     """Show the champion, the last runs and disk use."""
     from recsys.config import Config
-    from recsys.erasure.forget import is_unfinished
+    from recsys.erasure.forget import is_erasure_unfinished
     from recsys.tracking import status
 
     found = status.status(Config.load(config, model=model))
-    if is_unfinished():
+    if is_erasure_unfinished():
         found["problems"].append("An erasure is unfinished. Unless a retrain is running, run `recsys forget --again`.")
     if as_json:
         print(json.dumps(found, indent=2))
@@ -81,7 +81,7 @@ def export(
 ) -> None:
     """Write a model folder that scores on another machine. It leaves out the users in `exclude_users`."""
     from recsys.config import Config
-    from recsys.erasure.forget import copy_version
+    from recsys.erasure.forget import export_version
     from recsys.tracking.packaging import python_of
 
     if folder.exists() and (folder.is_file() or any(folder.iterdir())):
@@ -89,7 +89,7 @@ def export(
     chosen = _registry(config, model).require(version)
     folder.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=folder.parent) as scratch:
-        copy_version(chosen, Path(scratch, "model"), Config.load(config, model=model).input.exclude_users)
+        export_version(chosen, Path(scratch, "model"), Config.load(config, model=model).input.exclude_users)
         Path(scratch, "model").rename(folder)
     say(f"Wrote {chosen.uri} to {folder}. It holds users' histories, so guard it as you do the data.")
     say(f"Elsewhere, best on Python {python_of(folder)}, which made it: pip install -r {folder / 'requirements.txt'}")
@@ -142,7 +142,7 @@ def _registry(config: Path | None, model: str | None) -> "Registry":
 @contextmanager
 def _vetting() -> Iterator[Callable[["Registered"], None]]:
     """Give a function that erases any forgotten users from a version, and raises if the version cannot serve."""
-    from recsys.erasure.forget import versions_kept_clear
+    from recsys.erasure.forget import version_eraser
     from recsys.gate.integrity import check_service
     from recsys.tracking.packaging import unpack
 
@@ -151,13 +151,13 @@ def _vetting() -> Iterator[Callable[["Registered"], None]]:
         if (finding := check_service(unpack(version.folder()))).fault:
             raise RecsysError(f"Version {version.number} cannot serve. {finding.text} Promote another version.")
 
-    with versions_kept_clear() as clear:
+    with version_eraser() as clear:
         yield vet
 
 
-def _show_erasure(outcome: "Outcome", ids: list[str], config: "Config") -> None:
+def _show_erasure(outcome: "ErasureReport", ids: list[str], config: "Config") -> None:
     from recsys.data.io.table import listed
-    from recsys.erasure.forget import beyond_reach
+    from recsys.erasure.forget import unreachable_places
 
     absent = [user for user in ids if user not in outcome.found]
     say(f"Erased {len(outcome.found):,} user{'' if len(outcome.found) == 1 else 's'} from {home()}.", "bold")
@@ -179,7 +179,7 @@ def _show_erasure(outcome: "Outcome", ids: list[str], config: "Config") -> None:
     if outcome.run_in_progress:
         say("A retrain is running. It will register no model with these users, and finishes the erasure as it ends.")
     say("\nNot reached:", "bold")
-    for place in [*outcome.out_of_reach, *beyond_reach(ids, config)]:
+    for place in [*outcome.out_of_reach, *unreachable_places(ids, config)]:
         say(f"  - {place}")
     for failure in outcome.failures:
         say(f"Error: Could not erase from {failure}", error=True)

@@ -14,21 +14,20 @@ from recsys.core.columns import distinct, flags
 from recsys.core.dataset import Dataset
 from recsys.core.events import DAY, Events
 from recsys.core.ids import Vocabulary
-from recsys.core.outliers import FEW, end_of_period
+from recsys.core.statistics import FEW, end_of_period
 from recsys.data.features.columns import no_features
 from recsys.data.features.file import FeatureFile, Features, text_by_code
 from recsys.data.features.leaks import LeakFinder
 from recsys.data.io import movielens
 from recsys.data.io.sources import Source, read_table
-from recsys.data.reading import Reading, describe_events, describe_table
-from recsys.data.schema.anonymous import regroup_anonymous
-from recsys.data.schema.interpret import excluding, read_users_and_items
+from recsys.data.schema.ids import excluding, read_users_and_items, regroup_anonymous
 from recsys.data.schema.remembered import earlier_layout, recall_roles, schema_of, table_request, value_changes
 from recsys.data.schema.roles import choices, find_roles
-from recsys.data.schema.row_filter import EventRows, IdColumn, IdFilter, no_ids
+from recsys.data.schema.rows import EventRows, IdColumn, IdFilter, no_ids
 from recsys.data.schema.values import infer_scale, read_values
 from recsys.data.schema.weights import weigh, weight_roles
 from recsys.data.settings import InputSettings, Schema
+from recsys.data.summary import Reading, describe_events, describe_table
 from recsys.errors import RecsysError
 
 MAX_UNREADABLE_SHARE = 0.5  # below this, the data checks decide

@@ -21,9 +21,9 @@ from filelock import ReadWriteLock, Timeout
 from recsys.config import Config
 from recsys.core.ids import as_ids
 from recsys.data.io.sources import read_table
-from recsys.data.io.table import Request
+from recsys.data.io.table import TableRequest
 from recsys.data.requests import read_ids
-from recsys.data.schema.interpret import excluding
+from recsys.data.schema.ids import excluding
 from recsys.data.settings import InputSettings, Layout
 from recsys.erasure import records
 from recsys.erasure.forgotten import Forgotten
@@ -31,14 +31,13 @@ from recsys.erasure.models import OWN_FOLDER, erase_from_model
 from recsys.erasure.records import Mentions
 from recsys.errors import RecsysError
 from recsys.model.folder import USERS, IncompleteModelError
-from recsys.system.failures import explain
+from recsys.system.failures import error_message
 from recsys.system.home import folder, home, tracking_uri
 from recsys.system.secrets import redact
 from recsys.tracking.client import Files, LocalFiles, client, every_page, files_at
 from recsys.tracking.embedded import is_embedded, is_empty
-from recsys.tracking.registry import INDEX, Registry
+from recsys.tracking.registry import INDEX, Registry, Version, downloads_lock
 from recsys.tracking.runs import MODEL, RETRAINS
-from recsys.tracking.version import Version, downloads_lock
 from recsys.training.store import Store
 from recsys.training.workspace import workspace_lock
 
@@ -56,7 +55,7 @@ ALL_RUNS = 3  # MLflow's ViewType.ALL. A deleted run keeps its files.
 
 
 @dataclass
-class Outcome:
+class ErasureReport:
     """What an erasure did, and what it did not."""
 
     found: set[str] = field(default_factory=set)  # the users of whom something was stored
@@ -77,7 +76,7 @@ def requested_ids(named: list[str], source: str | None, settings: InputSettings)
         RecsysError: If the table cannot be read, or it is not certain which of its columns holds the users.
     """
     if source:
-        table = read_table(source, Request(Layout(encoding=settings.encoding), every_column=True))
+        table = read_table(source, TableRequest(Layout(encoding=settings.encoding), every_column=True))
         if not table.headed and len(table.names) > 1:  # an erasure cannot be undone, so `12|345` is not guessed at
             raise RecsysError(
                 f"{table.name} has no header, and its lines may be one id each or several fields. Nobody was "
@@ -87,7 +86,7 @@ def requested_ids(named: list[str], source: str | None, settings: InputSettings)
     return as_ids(pd.Series(named, dtype="str")).drop_null().unique()
 
 
-def forget(ids: pa.Array, config: Config) -> Outcome:
+def forget(ids: pa.Array, config: Config) -> ErasureReport:
     """Erase users from everything that this home stores, and keep them out of its later retrains.
 
     Users who were forgotten earlier are erased again, in case a backup has brought them back.
@@ -107,7 +106,7 @@ def forget(ids: pa.Array, config: Config) -> Outcome:
     return outcome
 
 
-def beyond_reach(ids: list[str], config: Config) -> list[str]:
+def unreachable_places(ids: list[str], config: Config) -> list[str]:
     """The places that may still hold the users and that no erasure can change, each with what to do about it."""
     sources = " and ".join(redact(source) for source in (config.data, config.user_features) if source)
     lists = f" ({redact(config.scoring.out)})" if config.scoring.out else ""
@@ -137,24 +136,24 @@ def beyond_reach(ids: list[str], config: Config) -> list[str]:
 
 
 @contextmanager
-def finishing(config: Config) -> Iterator[None]:
+def finish_erasure_afterwards(config: Config) -> Iterator[None]:
     """Finish any unfinished erasure when the block ends. A run takes and releases its workspace inside the block."""
     try:
         yield
     finally:
-        if is_unfinished():
+        if is_erasure_unfinished():
             with closing(_erasure_lock()) as lock, lock.write_lock():
                 for failure in _Erasure(config, Mentions(Forgotten.load().holds)).run().failures:
                     log.warning("Forgotten users may remain in %s", failure)
 
 
-def is_unfinished() -> bool:
+def is_erasure_unfinished() -> bool:
     """Whether `forget` was killed, failed somewhere, or has left the files of a running retrain for later."""
     return (home() / UNFINISHED).exists()
 
 
 @contextmanager
-def kept_out_of(model: Path) -> Iterator[None]:
+def forgotten_users_erased_from(model: Path) -> Iterator[None]:
     """Erase the forgotten users from a packaged model, and let no more be forgotten until the block ends.
 
     A retrain uploads and registers its model in this block, since a user may be forgotten after the data was read.
@@ -165,7 +164,7 @@ def kept_out_of(model: Path) -> Iterator[None]:
 
 
 @contextmanager
-def versions_kept_clear() -> Iterator[Callable[[Version], None]]:
+def version_eraser() -> Iterator[Callable[[Version], None]]:
     """Yield a function that erases the forgotten users from a version, and let no more be forgotten meanwhile.
 
     A version may hold them if `forget` was killed, or if its files came back from a backup.
@@ -182,7 +181,7 @@ def versions_kept_clear() -> Iterator[Callable[[Version], None]]:
         yield erase
 
 
-def copy_version(version: Version, destination: Path, exclude_users: list[str]) -> None:
+def export_version(version: Version, destination: Path, exclude_users: list[str]) -> None:
     """Copy a version to a new folder, without the forgotten or the excluded users, and with no excluded id in clear.
 
     Raises:
@@ -210,12 +209,12 @@ class _Erasure:
         self.config = config
         self.mentions = mentions
         self.scratch = folder(UNFINISHED, "scratch")
-        self.outcome = Outcome()
+        self.outcome = ErasureReport()
         self.models: dict[Files, list[Version]] = {}  # each packaged model, with the versions that use it
         self.run_folders: set[Files] = set()
         self.remote_runs: list[Any] = []  # MLflow's runs, where its database is not the home's
 
-    def run(self) -> Outcome:
+    def run(self) -> ErasureReport:
         with ExitStack() as locks:
             # Tried first: a retrain that holds it now will find the job unfinished when it ends.
             workspace = locks.enter_context(closing(workspace_lock()))
@@ -344,7 +343,7 @@ class _Erasure:
         try:
             yield
         except Exception as error:
-            self.outcome.failures.append(f"{place}: {explain(error)}")
+            self.outcome.failures.append(f"{place}: {error_message(error)}")
 
 
 def _model_names(config: Config) -> list[str]:

@@ -20,9 +20,17 @@ import numpy as np
 
 from recsys.arrays import Floats, Indices, Mask
 from recsys.core.events import History
-from recsys.data.schema.row_filter import IdFilter
+from recsys.data.schema.rows import IdFilter
 from recsys.erasure.forgotten import hashed_ids
-from recsys.model.folder import MANIFEST, STANDBY, USERS, IncompleteModelError, Stored, copy_without_users, user_ids
+from recsys.model.folder import (
+    MANIFEST,
+    STANDBY,
+    USERS,
+    IncompleteModelError,
+    StoredModel,
+    copy_without_users,
+    user_ids,
+)
 from recsys.tracking import lineage, packaging
 from recsys.tracking.client import Files, put_text
 from recsys.validation.profile import IdSketch, PairSketch, Profile, Ratings, Times
@@ -57,7 +65,7 @@ def erase_from_model(model: Files, users: IdFilter, scratch: Path) -> bool:
             return False
         source = model.fetch(OWN_FOLDER, work)
         draft = work / "draft"
-        before = Stored.load(source, packaging.registry_is_trusted())
+        before = StoredModel.load(source, packaging.registry_is_trusted())
         copy_without_users(source, draft, erased, packaging.registry_is_trusted())
         if stored := _read_lineage(model, work):
             profile = profile_without_users(Profile.model_validate(stored["profile"]), before, erased)
@@ -112,7 +120,7 @@ def _hash_exclusions(model: Files, scratch: Path) -> None:
             put_text(model, lineage.FILE, json.dumps(stored), scratch)
 
 
-def profile_without_users(profile: Profile, model: Stored, erased: Mask) -> Profile:
+def profile_without_users(profile: Profile, model: StoredModel, erased: Mask) -> Profile:
     """The profile that a version keeps of its data, as it would be without some users.
 
     Its sketches hold hashes of users, with their events. Its counts matter too: the next retrain's data lacks these

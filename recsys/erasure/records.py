@@ -21,10 +21,10 @@ import pyarrow as pa
 
 from recsys.arrays import Mask
 from recsys.core.ids import as_ids
+from recsys.data.io.name_hints import best_names
 from recsys.data.io.table import listed
 from recsys.data.io.write import write_table
-from recsys.data.schema.names import candidates
-from recsys.data.schema.row_filter import MALFORMED, IdFilter, lines_naming
+from recsys.data.schema.rows import MALFORMED, IdFilter, lines_naming
 from recsys.erasure.forgotten import hashed_ids
 from recsys.errors import RecsysError
 from recsys.tracking.client import Files, client, put_text
@@ -291,4 +291,4 @@ def _user_cells(values: str) -> list[str]:
 
 @cache
 def _user_columns(names: tuple[str, ...]) -> Sequence[str]:
-    return candidates("user", names) or names
+    return best_names("user", names) or names

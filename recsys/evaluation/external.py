@@ -14,7 +14,7 @@ from recsys.core.events import History
 from recsys.core.feedback import pair_keys, split_feedback
 from recsys.core.ids import Vocabulary, as_ids
 from recsys.core.results import BLEND, Lists
-from recsys.data.history import interpret_frame
+from recsys.data.requests import read_event_frame
 from recsys.data.settings import InputSettings
 from recsys.errors import RecsysError
 from recsys.evaluation.evaluate import ListResults, RatingResults
@@ -82,8 +82,8 @@ class GroundTruth:
         liked_from: float | None,
     ) -> Self:
         """Takes the arguments of `evaluate_answers`, and the `listed` items, which get codes too."""
-        later = interpret_frame(events, InputSettings(), "the events")
-        known = interpret_frame(events[:0] if earlier is None else earlier, InputSettings(), "the earlier events")
+        later = read_event_frame(events, InputSettings(), "the events")
+        known = read_event_frame(events[:0] if earlier is None else earlier, InputSettings(), "the earlier events")
         users, items = _vocabulary(later.users, known.users), _vocabulary(later.items, known.items, listed)
         before, after = (one.recoded(users.encode(one.users), items.encode(one.items)) for one in (known, later))
         rated = before if before.rated.any() else after

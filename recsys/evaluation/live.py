@@ -8,7 +8,7 @@ from recsys.blending.fitted import Holdout
 from recsys.core.dataset import Dataset
 from recsys.core.events import Events
 from recsys.core.results import BLEND, Lists
-from recsys.data.history import EventFrame
+from recsys.data.requests import EventFrame
 from recsys.evaluation.evaluate import Evaluation, ListResults, RatingResults, sample_relevant
 from recsys.evaluation.external import GroundTruth
 from recsys.model.recommender import Recommender

@@ -39,7 +39,7 @@ MAX_LIKED_FALL = 0.05
 MAX_FAVOURITE_FALL = 0.25
 
 
-def check_artifact(evaluated: Recommender, load: Callable[[], Recommender]) -> list[Finding]:
+def check_refit(evaluated: Recommender, load: Callable[[], Recommender]) -> list[Finding]:
     """Run every check. The first finding is that of `check_service`, which even a first model must pass.
 
     Args:

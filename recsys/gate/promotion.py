@@ -12,16 +12,15 @@ from recsys.config import Config, GateSettings
 from recsys.errors import RecsysError
 from recsys.gate import policy
 from recsys.gate.experiments import Experiments
-from recsys.gate.integrity import check_artifact
+from recsys.gate.integrity import check_refit
 from recsys.gate.policy import Verdict
 from recsys.model.recommender import Recommender
 from recsys.pipeline import Ensemble
 from recsys.tracking import packaging
 from recsys.tracking.lineage import FILE as LINEAGE_FILE
 from recsys.tracking.lineage import Lineage, StoredTest
-from recsys.tracking.registry import CHALLENGER, Champion, Registry, find_champion
+from recsys.tracking.registry import CHALLENGER, Champion, Registry, Version, find_champion
 from recsys.tracking.runs import MODEL, Run
-from recsys.tracking.version import Version
 from recsys.training.fitter import Fitter
 from recsys.training.store import key_of
 
@@ -72,7 +71,7 @@ def judge(
     """Gather the evidence on a challenger, and let the policy decide. This may fit members for the experiments."""
     log.info("Judging the challenger")
     scorecard = challenger.lineage.stored_scorecard
-    integrity = check_artifact(challenger.evaluated, lambda: challenger.refitted)
+    integrity = check_refit(challenger.evaluated, lambda: challenger.refitted)
     if champion is None:
         return Judgement(policy.judge(scorecard, integrity, None, settings, accept_change), None)
     experiments = Experiments(fitter, challenger.ensemble, challenger.lineage, champion)

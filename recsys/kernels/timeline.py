@@ -12,7 +12,7 @@ from recsys.kernels.simd import LANES, load, repeat, store
 TIME_SCALES = np.array([0.5, 10, 60, 300, 1800, 43_200, 604_800, 6_048_000], np.float32)
 
 
-class Stops(NamedTuple):
+class Positions(NamedTuple):
     """Where some given times fall in their users' histories."""
 
     place: Indices  # the user's first entry that is later, or one past their last
@@ -39,13 +39,13 @@ class Timeline(NamedTuple):
     def n_users(self) -> int:
         return len(self.indptr) - 1
 
-    def locate(self, user: Indices, time: Floats) -> Stops:
+    def locate(self, user: Indices, time: Floats) -> Positions:
         """Find each of these times in the history of its user."""
         place, gaps = np.empty(len(user), np.int64), np.empty((2, len(user)), np.float32)
         in_parallel(_locate, len(user), self.indptr, self.time, user, time, place, gaps, grain=16_384)
-        return Stops(place, gaps, _decays(gaps[0]), _decays(gaps[1]))
+        return Positions(place, gaps, _decays(gaps[0]), _decays(gaps[1]))
 
-    def around(self, values: Floats, at: Stops) -> Floats:
+    def around(self, values: Floats, at: Positions) -> Floats:
         """For each located time and each time scale, Σ value · exp(-|Δt| / scale) over the user's entries."""
         sums = np.empty((len(at.place), LANES), np.float32)
         _around(self.decay, values, at.place, at.before, at.after, sums)

@@ -17,7 +17,7 @@ from recsys.core.events import History
 from recsys.kernels.products import multiply
 from recsys.members.contract import CompactRanker, Cost, Fitting, Rater, Span
 from recsys.members.inputs import Pairs, Query, Scale, Shape, Training, liked
-from recsys.members.parts.recency import decay, present, span_of_newest
+from recsys.members.parts.recency import decay, reference_time, span_of_newest
 from recsys.members.signals import Factored, Indexed, Signal, build_index, longest_first
 from recsys.system.machine import cores
 
@@ -62,7 +62,7 @@ class Als(CompactRanker, Rater):
         from implicit.cpu.als import AlternatingLeastSquares
         from threadpoolctl import threadpool_limits
 
-        now, half_life = np.array(present(data)), span_of_newest(data, self.half_life or 1)
+        now, half_life = np.array(reference_time(data)), span_of_newest(data, self.half_life or 1)
         known = np.count_nonzero(data.history.sizes) * np.count_nonzero(data.item_sizes)
         penalty = self.regularization * (len(data.history) / known**0.5) ** 0.5
         confidences = self._confidences(data.history, data.scale, now, half_life)

@@ -25,8 +25,8 @@ from recsys.kernels.simd import padded
 from recsys.kernels.timeline import Timeline
 from recsys.members.contract import Cost, Fitting, Rater, Span
 from recsys.members.inputs import Pairs, Query, Scale, Shape, Training
+from recsys.members.parts.embeddings import PriorDesign, SideInformation, nonempty
 from recsys.members.parts.gibbs import Layout, Posterior, Side, compact, sample
-from recsys.members.parts.traits import PriorDesign, Traits, nonempty
 
 NO_DRIFT = {"user_drift": False, "taste_drift": 0, "item_drift": 0, "tenure": False}
 TIMELESS = NO_DRIFT | {"moods": False}
@@ -101,8 +101,8 @@ class Bpmf(Rater):
     def _fit(self, data: Training, fitting: Fitting) -> Arrays:
         rng, scale = np.random.default_rng(fitting.seed), data.rating_scale
         user_rows, item_rows, rated = compact(_standardised(data.history, scale))
-        users = PriorDesign.of(Traits.of(data, "users"), user_rows, self.implicit, self.features, rng)
-        items = PriorDesign.of(Traits.of(data, "items"), item_rows, self.implicit, self.features, rng)
+        users = PriorDesign.of(SideInformation.of(data, "users"), user_rows, self.implicit, self.features, rng)
+        items = PriorDesign.of(SideInformation.of(data, "items"), item_rows, self.implicit, self.features, rng)
         user_layout, item_layout = self._layouts()
         state = _time_statistics(rated)
         chain = sample(
@@ -165,7 +165,9 @@ class Bpmf(Rater):
     def _fold_in(self, state: Arrays, query: Query) -> Floats:
         """Each user's posterior mean given the mean items, in turn with their session biases and their own noise."""
         rated, layout = _standardised(query.history, query.rating_scale), self._layouts()[0]
-        prior_mean = Traits.of_history(query.history, query.now, query.features).prior_mean(unnest("prior", state))
+        prior_mean = SideInformation.of_history(query.history, query.now, query.features).prior_mean(
+            unnest("prior", state)
+        )
         prior = GaussianPrior(prior_mean, np.linalg.inv(state["covariance"]))
         covariates = self._covariates(state, rated, rated.user, rated.time)
         entries = layout.entries(rated.indptr, rated.item, rated.rating.copy(), covariates)

@@ -28,7 +28,7 @@ from recsys.core.events import Events, History
 from recsys.kernels.factors import Factors, fold_in, predict_pairs
 from recsys.members.contract import CompactRanker, Cost, Fitting, Rater, Span
 from recsys.members.inputs import Pairs, Query, Shape, Training, liked_entries
-from recsys.members.parts.traits import Embedding
+from recsys.members.parts.embeddings import Embedding
 from recsys.members.signals import Factored, Signal, longest_first
 
 SWEEPS = 2

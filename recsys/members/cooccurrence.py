@@ -56,7 +56,7 @@ class Cooccurrence(CompactRanker):
     def cheaper(self, shape: Shape) -> Self | None:
         return self.model_copy(update={"stretch": self.stretch // 2}) if self.stretch >= 20 else None
 
-    def stretches(self, data: Training, seed: int = 0) -> "Stretches":
+    def windows(self, data: Training, seed: int = 0) -> "CooccurrenceWindows":
         """Cut each history into the fewest windows that will do, whose lengths differ by one at most."""
         history = liked_entries(data.history, data.scale if self.liked_only else None)
         n_windows = (history.sizes + self.stretch - 1) // self.stretch
@@ -67,10 +67,10 @@ class Cooccurrence(CompactRanker):
         if not data.timed:
             item = item[np.argsort(history.user + np.random.default_rng(seed).random(len(item)))]
         entries = np.ones(len(item), np.float32), item, offsets(lengths).astype(np.int32)
-        return Stretches(sparse.csr_array(entries, (len(lengths), data.n_items)), self.shrinkage)
+        return CooccurrenceWindows(sparse.csr_array(entries, (len(lengths), data.n_items)), self.shrinkage)
 
     def fit(self, data: Training, fitting: Fitting) -> Arrays:
-        windows, items = self.stretches(data, fitting.seed), np.arange(data.n_items, dtype=np.int32)
+        windows, items = self.windows(data, fitting.seed), np.arange(data.n_items, dtype=np.int32)
         selection = Selection.empty(Eligible.anything(len(items), len(items)), min(self.neighbors, len(items)))
         work = offsets(np.minimum(windows.counts * self.stretch, len(items)).astype(np.int64))
         edges = np.unique([*np.searchsorted(work, np.arange(0, work[-1], BLOCK)), len(items)])
@@ -93,7 +93,7 @@ class Cooccurrence(CompactRanker):
 
 
 @dataclass(frozen=True)
-class Stretches:
+class CooccurrenceWindows:
     """Histories cut into windows, from which the relatedness of any items can be computed."""
 
     items: sparse.csr_array  # windows by items

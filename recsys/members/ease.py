@@ -18,7 +18,7 @@ from recsys.errors import RecsysError
 from recsys.kernels.products import combine, gram
 from recsys.members.contract import CompactRanker, Cost, Fitting, Span
 from recsys.members.inputs import Query, Shape, Training, liked_entries
-from recsys.members.parts.recency import decay, newest_entry, present, span_of_newest, steps_back
+from recsys.members.parts.recency import decay, newest_entry, reference_time, span_of_newest, steps_back
 from recsys.members.popular import PopularItems
 from recsys.members.signals import Columns, Signal
 
@@ -53,7 +53,7 @@ class Ease(CompactRanker):
     def fit(self, data: Training, fitting: Fitting) -> Arrays:
         from scipy.linalg import lapack
 
-        now, half_life = present(data), span_of_newest(data, self.half_life or 1)
+        now, half_life = reference_time(data), span_of_newest(data, self.half_life or 1)
         history = liked_entries(data.history, data.scale if self.liked_only else None)
         head = PopularItems.of(history, self._decay(now - history.time, half_life), self.max_items)
         history = head.restrict(history)

@@ -15,7 +15,7 @@ from scipy import sparse
 from recsys.arrays import Array, Arrays, Floats, Indices, Mask, nest, pack, unnest, unpack
 from recsys.core.events import Events, History
 from recsys.core.feedback import is_rejected, split_feedback
-from recsys.core.outliers import MAX_LEVELS, TAIL, end_of_period, rating_range
+from recsys.core.statistics import MAX_LEVELS, TAIL, end_of_period, rating_range
 from recsys.errors import RecsysError
 from recsys.kernels.grouping import group
 

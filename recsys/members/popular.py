@@ -20,7 +20,7 @@ from recsys.arrays import Arrays, Floats, Indices
 from recsys.core.events import DAY, History
 from recsys.members.contract import CompactRanker, Cost, Fitting
 from recsys.members.inputs import Query, Shape, Training, liked
-from recsys.members.parts.recency import decay, present, span_of_newest
+from recsys.members.parts.recency import decay, reference_time, span_of_newest
 from recsys.members.signals import Shared, Signal
 
 MIN_EVENTS = 300  # a half-life with fewer would follow noise
@@ -51,7 +51,7 @@ class Popular(CompactRanker):
         counted = liked(history.rating, data.scale if self.liked_only else None)
         if not (data.timed and self.half_lives):
             return {"score": np.log(np.bincount(history.item[counted], minlength=data.n_items) + 0.5, dtype=np.float32)}
-        ages = (present(data) - history.time).clip(min=0)
+        ages = (reference_time(data) - history.time).clip(min=0)
         # Twice the mean age of an item's events, since the age of its first would be thrown by one preview.
         lifetimes = 2 * np.bincount(history.item, ages, data.n_items) / data.item_sizes.clip(min=1)
         shares = np.maximum(sorted(self.half_lives, reverse=True), min(1, MIN_EVENTS / len(history)))

@@ -50,7 +50,7 @@ class Catalogue(NamedTuple):
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Stored:
+class StoredModel:
     """The parts of a model, which can be saved and loaded. `Recommender` adds the methods that score."""
 
     users: Vocabulary

@@ -15,15 +15,15 @@ from recsys.blending.rating.blend import RatingBlend
 from recsys.core.dataset import Dataset
 from recsys.core.ids import Vocabulary, as_ids
 from recsys.core.results import Limits
-from recsys.data.history import history_settings
 from recsys.data.io.times import as_seconds
+from recsys.data.requests import history_settings
 from recsys.data.settings import InputSettings
 from recsys.errors import RecsysError
 from recsys.kernels.parallel import in_parallel
 from recsys.members.inputs import Pairs
 from recsys.model.explanation import Basis, contributions
 from recsys.model.filters import Filters, Ids, Where, as_series, column, id_column
-from recsys.model.folder import Catalogue, Stored
+from recsys.model.folder import Catalogue, StoredModel
 from recsys.model.related import RelatedItems
 from recsys.model.users import UserResolver
 
@@ -32,7 +32,7 @@ BATCH_ROWS = 1_000_000
 BATCH_ITEM_PAIRS = 16_000_000
 
 
-class Recommender(Stored):
+class Recommender(StoredModel):
     """A trained model, from `recsys.fit` or `Recommender.load`.
 
     Ids may have any type: `"42"`, `42` and `42.0` are one id. Several ids are passed as a plain list, or as a frame

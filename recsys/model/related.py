@@ -12,7 +12,7 @@ from recsys.blending.ranking.backfill import ListBuilder
 from recsys.blending.ranking.items import ItemStatus
 from recsys.core.results import Lists
 from recsys.kernels.selection import Eligible
-from recsys.members.cooccurrence import Cooccurrence, Stretches
+from recsys.members.cooccurrence import Cooccurrence, CooccurrenceWindows
 from recsys.members.signals import Shared, Sparse
 
 SOURCES = np.array(["taken together", "features", "trending"])
@@ -50,10 +50,10 @@ class RelatedItems:
         return closeness
 
     @cached_property
-    def _cooccurrence(self) -> Stretches:
+    def _cooccurrence(self) -> CooccurrenceWindows:
         """The index of what is taken together, with the settings of the model's cooccurrence member if it has one."""
         methods = (method for method, _ in self.fitted.members.values() if isinstance(method, Cooccurrence))
-        return next(methods, Cooccurrence()).stretches(self.fitted.training)
+        return next(methods, Cooccurrence()).windows(self.fitted.training)
 
     def _cosines(self, items: Indices, needed: Mask) -> sparse.csr_array:
         """The positive cosines between these items' features and every item's, in the `needed` rows only."""

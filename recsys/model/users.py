@@ -15,7 +15,7 @@ from recsys.core.dataset import ANONYMOUS
 from recsys.core.events import Events
 from recsys.core.feedback import apply_returns, is_rejected
 from recsys.core.ids import Vocabulary
-from recsys.data.history import interpret_frame
+from recsys.data.requests import read_event_frame
 from recsys.data.settings import InputSettings
 from recsys.errors import RecsysError
 from recsys.kernels.grouping import distinct
@@ -43,7 +43,7 @@ class UserResolver:
         """Read `history` by these settings, as a file of events would be. Raises RecsysError if it cannot be read."""
         if history is None or not len(history):
             return cls(training, users, Vocabulary(users.ids[:0]), Events.of(np.empty(0), np.empty(0)))
-        passed = interpret_frame(history, settings)
+        passed = read_event_frame(history, settings)
         codes = users.encode(passed.users).copy()
         new = np.flatnonzero((codes == users.unknown) & flags(passed.users.is_valid()))
         first_row = np.unique(passed.events.user, return_index=True)[1]

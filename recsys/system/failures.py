@@ -12,7 +12,7 @@ from recsys.system.secrets import redact
 _DISK_FULL = re.compile(r"database or disk is full|No space left on device|\d+ requested and \d+ written")
 
 
-def explain(error: BaseException) -> str:
+def error_message(error: BaseException) -> str:
     """A message for the user that names the remedy, with any password masked."""
     causes = list(_causes(error))
     if any(map(is_disk_full, causes)):

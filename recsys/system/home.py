@@ -56,7 +56,7 @@ def tracking_uri() -> str:
     return os.environ.get("MLFLOW_TRACKING_URI") or sqlite_url(home() / "mlflow.db")
 
 
-def settle_prefect() -> None:
+def configure_prefect() -> None:
     """Keep Prefect's state in the home and our progress in its logs. Prefect reads these when it is imported."""
     bypass_proxy()
     os.environ["RECSYS_HOME"] = str(home())

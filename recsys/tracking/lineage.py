@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from pydantic import BaseModel
 
 from recsys.config import Budgets, Recipe
-from recsys.data.schema.remembered import Schema
+from recsys.data.settings import Schema
 from recsys.evaluation.scorecard import Loss, Scorecard
 from recsys.validation.profile import Profile
 

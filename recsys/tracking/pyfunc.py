@@ -15,7 +15,7 @@ from mlflow.types.schema import AnyType, ColSpec, ParamSchema, ParamSpec, Schema
 from recsys.arrays import Mask
 from recsys.core.columns import spell
 from recsys.core.ids import Vocabulary, as_ids
-from recsys.data.history import history_settings
+from recsys.data.requests import history_settings
 from recsys.data.schema.roles import choices
 from recsys.errors import RecsysError
 from recsys.model.filters import parse_where

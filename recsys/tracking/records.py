@@ -6,10 +6,10 @@ from typing import Any
 
 from recsys.core.dataset import Dataset
 from recsys.core.results import BLEND
-from recsys.data.reading import Reading
+from recsys.data.summary import Reading
 from recsys.members import describe
 from recsys.pipeline import Ensemble
-from recsys.system.failures import explain
+from recsys.system.failures import error_message
 from recsys.tracking.runs import Run
 from recsys.training.fitter import MemberFit
 from recsys.training.tuning import Trial
@@ -44,7 +44,7 @@ class MemberRuns:
         try:
             self._log(name, fit)
         except Exception as error:
-            log.warning("%s could not be logged yet: %s", name, explain(error))
+            log.warning("%s could not be logged yet: %s", name, error_message(error))
 
     def record_test(self, ensemble: Ensemble) -> None:
         """Add the test's metrics, and log the members that were cached, were missed, or failed only in the refit."""

@@ -24,7 +24,7 @@ from mlflow.entities import Dataset, DatasetInput, Metric, Param
 from mlflow.exceptions import MlflowException
 from mlflow.utils.mlflow_tags import MLFLOW_PARENT_RUN_ID, MLFLOW_RUN_NAME, MLFLOW_RUN_NOTE
 
-from recsys.system.failures import explain
+from recsys.system.failures import error_message
 from recsys.system.home import folder, tracking_uri
 from recsys.tracking.client import client, delete_files, uses_server
 from recsys.tracking.embedded import is_embedded, is_empty, move_experiment
@@ -190,7 +190,7 @@ def _experiment(name: str) -> str:
 
 def _record_failure(run: Run, error: BaseException) -> None:
     failed = isinstance(error, Exception)
-    run.tag(outcome="failed" if failed else "interrupted", verdict=explain(error) if failed else "Interrupted.")
+    run.tag(outcome="failed" if failed else "interrupted", verdict=error_message(error) if failed else "Interrupted.")
     run.end_early("FAILED" if failed else "KILLED")
 
 

@@ -8,9 +8,8 @@ from fsspec.implementations.local import LocalFileSystem
 
 from recsys.config import Config
 from recsys.system.home import home
-from recsys.tracking.registry import CHALLENGER, PREDECESSOR, Registry
+from recsys.tracking.registry import CHALLENGER, PREDECESSOR, Registry, Version
 from recsys.tracking.runs import PastRun, past_runs
-from recsys.tracking.version import Version
 from recsys.validation.staleness import staleness
 
 RUNS_SHOWN = 5

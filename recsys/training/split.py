@@ -11,7 +11,7 @@ from recsys.config import Strategy
 from recsys.core.dataset import Dataset
 from recsys.core.events import Events
 from recsys.core.feedback import pair_keys
-from recsys.core.outliers import end_of_period
+from recsys.core.statistics import end_of_period
 from recsys.errors import RecsysError
 
 MIN_EVENTS = 20

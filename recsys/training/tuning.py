@@ -7,13 +7,16 @@ The clock only stops a search that runs to twice its budget.
 import logging
 import math
 import time
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from recsys.arrays import Array, Floats
-from recsys.blending.ranking.blend import RankingBlend
+from recsys.blending.ranking.backfill import member_lists
+from recsys.blending.ranking.retrieval import map_batches
 from recsys.core.metrics import ndcg, rmse
+from recsys.core.results import Lists
 from recsys.evaluation.evaluate import sample_relevant
 from recsys.members.contract import Method, Rater, Span
 from recsys.system import machine
@@ -123,8 +126,8 @@ class Search:
         users, relevant = sample_relevant(holdout)
         if self.for_ratings or not len(users):
             return UNMEASURED
-        lists = RankingBlend.fit([], [self.name], 0).each(holdout.fitted, training.query(users), 10)[self.name]
-        gains = ndcg(lists, relevant, 10)
+        alone = partial(member_lists, name=self.name, k=10)
+        gains = ndcg(Lists.concatenate(map_batches(alone, holdout.fitted, training.query(users), 10)), relevant, 10)
         return -gains, {"validation_ndcg_at_10": float(gains.mean())}
 
 

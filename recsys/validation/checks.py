@@ -25,7 +25,7 @@ from great_expectations.expectations.expectation_configuration import Expectatio
 from recsys.arrays import Floats
 from recsys.config import CheckSettings
 from recsys.core.dataset import Dataset
-from recsys.data.reading import Reading
+from recsys.data.summary import Reading
 from recsys.errors import RecsysError
 from recsys.validation.measures import Measures, take_measures
 from recsys.validation.profile import Profile, profile

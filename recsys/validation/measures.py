@@ -15,9 +15,9 @@ from scipy.sparse.linalg import svds
 from recsys.arrays import Floats, Indices, Mask
 from recsys.core.dataset import Dataset
 from recsys.core.events import DAY, Events
-from recsys.core.outliers import correlation
-from recsys.data.reading import Reading
-from recsys.data.schema.anonymous import is_placeholder_word
+from recsys.core.statistics import correlation
+from recsys.data.schema.ids import is_placeholder_word
+from recsys.data.summary import Reading
 from recsys.validation.profile import IdSketch, Profile, Ratings, Times, day, item_signal, popularity, sample_pairs
 
 FEW_BAD_ROWS = 5  # so many unreadable rows are tolerated in a small table

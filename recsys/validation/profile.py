@@ -10,8 +10,8 @@ from recsys.arrays import Indices
 from recsys.core.dataset import Dataset
 from recsys.core.events import DAY, Events
 from recsys.core.ids import Vocabulary
-from recsys.core.outliers import correlation
-from recsys.data.reading import Reading
+from recsys.core.statistics import correlation
+from recsys.data.summary import Reading
 
 N_HASHES = 2**32
 SKETCH_SIZE = 500

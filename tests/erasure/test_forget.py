@@ -151,7 +151,7 @@ def test_a_retrain_that_is_running_registers_no_forgotten_user_and_finishes_the_
     assert users_of(project) == set(ROWS.user_id[:6000]) - {ANN}
     assert traces(project.home, ANN) == set()
     assert not list(project.home.glob("store/*"))
-    assert not erasure.is_unfinished()
+    assert not erasure.is_erasure_unfinished()
 
 
 def test_a_short_id_erases_the_user_and_not_the_item_and_a_damaged_version_is_named(project):
@@ -172,10 +172,10 @@ def test_a_short_id_erases_the_user_and_not_the_item_and_a_damaged_version_is_na
     assert "models:/recsys/1: its files are damaged" in result.output
     assert (folder / "data/recommender/model.json").exists()
     client().delete_model_version("recsys", "1")
-    assert erasure.is_unfinished()
+    assert erasure.is_erasure_unfinished()
     assert project.run("forget", "--again").exit_code == 0
     assert not folder.exists()
-    assert not erasure.is_unfinished()
+    assert not erasure.is_erasure_unfinished()
 
 
 def test_what_forget_cannot_rewrite_is_named(project):

@@ -14,7 +14,7 @@ from shop import USERS, model_of, shop, shop_data
 from recsys.blending.fitted import FittedMembers
 from recsys.config import CheckSettings
 from recsys.data.read import read_dataset
-from recsys.data.schema.interpret import excluding
+from recsys.data.schema.ids import excluding
 from recsys.data.synthetic import generate
 from recsys.erasure.models import OWN_FOLDER, erase_from_model, profile_without_users
 from recsys.model import folder as stored

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from recsys.data.io.write import write_table
 from recsys.data.read import read_dataset
-from recsys.data.schema.interpret import excluding
+from recsys.data.schema.ids import excluding
 from recsys.erasure.forgotten import Forgotten
 from recsys.erasure.records import Mentions, scrub_database, scrub_log, scrub_set_aside
 

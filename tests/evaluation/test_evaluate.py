@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from challengers import challenger_of
-from planted import dataset_of, planted, training_of
+from planted import planted, training_of
 
 from recsys.blending.fitted import FittedMembers, Holdout
 from recsys.core.results import BIASES, BLEND, TRENDING
@@ -10,6 +10,7 @@ from recsys.evaluation import evaluate as evaluation_module
 from recsys.evaluation.evaluate import by_activity
 from recsys.evaluation.external import evaluate_answers
 from recsys.evaluation.live import live_accuracy
+from recsys.testing import dataset_of
 from recsys.training.split import Split
 
 

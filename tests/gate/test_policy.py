@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from challengers import challenger_of
-from planted import SEED, START, dataset_of, planted, training_of
+from planted import SEED, planted, training_of
 
 from benchmarks.shop import Shop
 from recsys.blending.fitted import FittedMembers
@@ -14,10 +14,11 @@ from recsys.core.ids import Vocabulary
 from recsys.core.results import BIASES, BLEND, TRENDING
 from recsys.data.read import read_dataset
 from recsys.evaluation.scorecard import GROUPS, Score, Scorecard, Scorecards
-from recsys.gate.integrity import check_artifact
+from recsys.gate.integrity import check_refit
 from recsys.gate.policy import EarlierTest, Evidence, Finding, Replay, judge
 from recsys.members.contract import Member
 from recsys.model.recommender import Recommender
+from recsys.testing import START, dataset_of
 
 FULL = ["svd", "als", "popular"]
 UPGRADE = {"code_or_inputs_changed": True}
@@ -43,7 +44,7 @@ def verdict_on(challenger, replayed=None, settings=None, has_champion=True, acce
     if replayed:
         known = {"settings_changed": True, "replay": lambda: Replay(scorecard_of(replayed))} | known
     evidence = Evidence(EarlierTest("the champion", stored or scorecard), **known) if has_champion else None
-    integrity = check_artifact(challenger.evaluated, lambda: challenger.refitted)
+    integrity = check_refit(challenger.evaluated, lambda: challenger.refitted)
     return judge(scorecard, integrity, evidence, settings or GateSettings(), accepted)
 
 
@@ -305,7 +306,7 @@ def test_a_first_or_accepted_model_need_only_work(full, tmp_path):
     assert verdict_on(poor, has_champion=False).promote
     assert "although its predicted ratings are worse" in verdict_on(poor, has_champion=False).headline
     assert verdict_on(poor, accepted=True).promote
-    integrity = check_artifact(full.evaluated, lambda: Recommender.load(tmp_path))
+    integrity = check_refit(full.evaluated, lambda: Recommender.load(tmp_path))
     verdict = judge(scorecard_of(full), integrity, None, GateSettings())
     assert (verdict.promote, verdict.headline) == (False, "Refused: it does not load and score.")
 
@@ -330,5 +331,5 @@ def test_an_honest_refit_passes_on_tiny_data(users, each, strategy):
 def test_an_honest_refit_passes_after_a_sale():
     dataset, _ = read_dataset(Shop(sale_days=(55,), seed=SEED).until(56))
     challenger = challenger_of(dataset, ["cooccurrence"])
-    findings = check_artifact(challenger.evaluated, lambda: challenger.refitted)
+    findings = check_refit(challenger.evaluated, lambda: challenger.refitted)
     assert [finding.fault for finding in findings] == [None] * 3

@@ -1,10 +1,11 @@
 import numpy as np
 import pytest
 from peer import differ, ours, surprises
-from planted import dataset_of, planted, training_of
+from planted import planted, training_of
 from surprise import BaselineOnly
 
 from recsys.members.baseline import Baseline
+from recsys.testing import dataset_of
 
 TRAINING = training_of(planted(users=40, items=20, each=10))
 

@@ -2,12 +2,13 @@ from itertools import product
 
 import numpy as np
 import pytest
-from planted import SEED, ask, dataset_of, planted, training_of
+from planted import SEED, ask, planted, training_of
 from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax, softmax
 
 from recsys.members.bayesnet import USER_PRECISION, BayesNet
 from recsys.members.contract import Fitting
+from recsys.testing import dataset_of
 
 
 @pytest.fixture(scope="module")

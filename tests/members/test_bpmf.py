@@ -3,13 +3,14 @@ from functools import cache
 
 import numpy as np
 import pytest
-from planted import SEED, START, ask, dataset_of, planted, training_of
+from planted import SEED, ask, planted, training_of
 
 from recsys.core.events import DAY, Events, History
 from recsys.kernels.timeline import TIME_SCALES
 from recsys.members.bpmf import TIMELESS, Bpmf
 from recsys.members.contract import Fitting
 from recsys.members.parts.gibbs import Posterior, wishart
+from recsys.testing import START, dataset_of
 
 USERS, ITEMS, EACH, NOISE = 240, 60, 40, 0.3
 RNG = np.random.default_rng(SEED)

@@ -2,10 +2,11 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from planted import SEED, ask, dataset_of, planted, training_of
+from planted import SEED, ask, planted, training_of
 
 from recsys.members.classifier import CHUNK, Classifier
 from recsys.members.contract import Fitting
+from recsys.testing import dataset_of
 
 
 def test_a_rating_does_not_enter_its_own_inputs():

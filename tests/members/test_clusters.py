@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
-from planted import SEED, ask, dataset_of, planted, training_of
+from planted import SEED, ask, planted, training_of
 
 from recsys.members.clusters import Clusters
 from recsys.members.contract import Fitting
+from recsys.testing import dataset_of
 
 
 @pytest.fixture(scope="module")

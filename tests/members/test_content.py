@@ -2,12 +2,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from planted import SEED, ask, dataset_of, planted, training_of
+from planted import SEED, ask, planted, training_of
 from scipy import sparse
 
 from recsys.members.content import Content, RegressionPrior
 from recsys.members.contract import Fitting
-from recsys.members.parts.traits import Embedding
+from recsys.members.parts.embeddings import Embedding
+from recsys.testing import dataset_of
 
 NEW_USERS, NEW_ITEMS = np.arange(20), np.arange(8)
 

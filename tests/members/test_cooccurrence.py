@@ -1,11 +1,12 @@
 import numpy as np
 import pytest
-from planted import SEED, dataset_of, planted, training_of
+from planted import SEED, planted, training_of
 
 from recsys.arrays import unpack
 from recsys.members import cooccurrence
 from recsys.members.contract import Fitting
 from recsys.members.cooccurrence import Cooccurrence
+from recsys.testing import dataset_of
 
 
 def related(dataset, **settings):
@@ -33,7 +34,7 @@ def test_the_strongest_relations_are_those_of_a_dense_calculation_whatever_the_b
 
 def test_a_long_history_is_cut_into_even_windows_by_time():
     training = training_of(dataset_of([0] * 7 + [1], [*range(7), 0], time=np.arange(8, 0, -1)))
-    stretches = Cooccurrence(stretch=3).stretches(training).items.toarray()
+    stretches = Cooccurrence(stretch=3).windows(training).items.toarray()
     assert [np.flatnonzero(row).tolist() for row in stretches] == [[4, 5, 6], [2, 3], [0, 1], [0]]
 
 

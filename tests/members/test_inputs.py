@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
-from planted import dataset_of, training_of
+from planted import training_of
 
 from recsys.core.events import Events
 from recsys.members.inputs import Scale
+from recsys.testing import dataset_of
 
 TRAINING = training_of(dataset_of([0, 0, 2], [0, 1, 1], [1, 5, 3]))  # user 1 has no events, and 3 is the unknown id
 

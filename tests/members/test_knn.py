@@ -4,13 +4,14 @@ import numpy as np
 import pytest
 import surprise
 from peer import differ, ours, surprises
-from planted import SEED, dataset_of, planted, training_of
+from planted import SEED, planted, training_of
 
 from recsys.errors import RecsysError
 from recsys.members.baseline import BIASES
 from recsys.members.contract import Fitting
 from recsys.members.inputs import Shape
 from recsys.members.knn import Knn
+from recsys.testing import dataset_of
 
 DATASET = planted(users=30, items=20, each=12)
 NOISE = np.random.default_rng(SEED).normal(0, 0.2, len(DATASET.events)).astype(np.float32)

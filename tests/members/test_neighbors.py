@@ -3,11 +3,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from peer import differ, ours, surprises
-from planted import SEED, dataset_of, planted, training_of
+from planted import SEED, planted, training_of
 from surprise import KNNWithMeans
 
 from recsys.members.contract import Fitting
 from recsys.members.neighbors import Neighbors
+from recsys.testing import dataset_of
 
 TRAINING = training_of(planted(users=30, items=20, each=12))
 GROUPLENS = {"based": "user", "similarity": "pearson", "centring": "means", "shrinkage": 0, "damping": 0}

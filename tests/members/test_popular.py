@@ -1,10 +1,11 @@
 import numpy as np
 import pytest
-from planted import SEED, START, dataset_of, training_of
+from planted import SEED, training_of
 
 from recsys.core.events import DAY
 from recsys.members.contract import Fitting
 from recsys.members.popular import Popular
+from recsys.testing import START, dataset_of
 
 
 def scores(dataset, repeats=False, **settings):

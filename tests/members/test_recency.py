@@ -1,7 +1,8 @@
 import numpy as np
-from planted import START, dataset_of, training_of
+from planted import training_of
 
 from recsys.members.parts.recency import decay, span_of_newest, steps_back
+from recsys.testing import START, dataset_of
 
 
 def test_events_of_one_basket_share_their_steps_back():

@@ -1,10 +1,11 @@
 import numpy as np
 import pytest
-from planted import SEED, START, dataset_of, training_of
+from planted import SEED, training_of
 
 from recsys.members.contract import Fitting
 from recsys.members.neural import Neural
 from recsys.members.sequence import Sequence
+from recsys.testing import START, dataset_of
 
 
 def scores(method, dataset):

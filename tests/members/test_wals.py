@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
-from planted import SEED, ask, dataset_of, planted, training_of
+from planted import SEED, ask, planted, training_of
 
 from recsys.members.contract import Fitting
 from recsys.members.wals import BIAS_SHARE, Wals
+from recsys.testing import dataset_of
 
 
 def predictions(method, dataset):

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
-from planted import dataset_of
 from shop import events_of, model_of, pairs, shop, shop_data, tastes
 
 from recsys.errors import RecsysError
 from recsys.model.explanation import _entries_to_try
+from recsys.testing import dataset_of
 
 
 def test_the_events_named_are_the_user_s_own_and_share_the_item_s_taste():

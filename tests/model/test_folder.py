@@ -43,7 +43,7 @@ def test_two_loaded_versions_each_give_their_own_answers(tmp_path):
 def test_a_model_without_ratings_titles_or_members_is_stored(tmp_path):
     dataset = replace(shop_data(rated=False), titles=None, attributes=None)
     model = Recommender.assemble(
-        dataset, FittedMembers(training_of(dataset), {}), None, RankingBlend.fit([], [], 0), {}
+        dataset, FittedMembers(training_of(dataset), {}), None, RankingBlend.fit([], {}, 0), {}
     )
     model.save(tmp_path)
     pd.testing.assert_frame_equal(Recommender.load(tmp_path).recommend(), model.recommend())

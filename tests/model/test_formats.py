@@ -55,7 +55,8 @@ def record():
         sizes = method_class(name).model_fields.keys() & {"factors", "rank", "hidden", "implicit", "neighbors"}
         methods[name] = build({"method": name} | dict.fromkeys(sizes, 4))
     holdouts = [holdout_of(dataset, fold, methods) for fold in Split(dataset).holdouts(Holdouts(3))]
-    blends = RatingBlend.fit(holdouts, ["baseline", "als"], 0), RankingBlend.fit(holdouts, ["sequence", "neural"], 0)
+    rankers = {name: methods[name] for name in ("sequence", "neural")}
+    blends = RatingBlend.fit(holdouts, ["baseline", "als"], 0), RankingBlend.fit(holdouts, rankers, 0)
     model = Recommender.assemble(dataset, fit_members(training_of(dataset), methods), *blends, {})
     with tempfile.TemporaryDirectory() as folder:
         model.save(Path(folder, "model"))

@@ -9,11 +9,10 @@ from planted import planted
 from shop import shop
 from tables import read_with
 
-from recsys.data.history import history_settings
-from recsys.data.requests import read_history
+from recsys.data.requests import history_settings, read_history
 from recsys.evaluation.external import evaluate_answers
 from recsys.evaluation.live import live_accuracy
-from recsys.gate.integrity import check_artifact
+from recsys.gate.integrity import check_refit
 from recsys.model.recommender import Recommender
 from recsys.tracking.packaging import package
 
@@ -104,7 +103,7 @@ def test_a_later_return_does_not_fail_the_refitted_model_s_integrity_check():
     refund = first.assign(event="refund", timestamp=events["timestamp"].max())
     events = pd.concat([events[events["user_id"] != "u3"], first, refund])
     _, evaluated, refitted = challenger_of(read_with(events, kinds={"meh": "dislike"})[0], ["cooccurrence"])
-    assert [finding.fault for finding in check_artifact(evaluated, lambda: refitted) if finding.fault] == []
+    assert [finding.fault for finding in check_refit(evaluated, lambda: refitted) if finding.fault] == []
 
 
 def test_a_dislike_is_no_hit_for_another_system_or_for_a_champion():

@@ -4,12 +4,13 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from planted import dataset_of, fit_members, planted, training_of
+from planted import fit_members, planted, training_of
 from shop import ITEMS, LONG, USERS, events_of, model_of, pairs, shop, shop_data, tastes
 
 from recsys.errors import RecsysError
 from recsys.members.cooccurrence import Cooccurrence
 from recsys.model.recommender import Recommender
+from recsys.testing import dataset_of
 
 
 def test_predictions_keep_the_order_and_index_of_the_pairs():

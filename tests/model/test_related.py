@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
-from planted import dataset_of, planted
+from planted import planted
 from shop import ITEMS, model_of, shop, shop_data, tastes
 
 from recsys.errors import RecsysError
+from recsys.testing import dataset_of
 
 
 @pytest.mark.parametrize("member", ["cooccurrence", "popular"])

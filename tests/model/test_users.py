@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from shop import ITEMS, events_of, pairs, shop, tastes
 
-from recsys.data.history import history_settings
+from recsys.data.requests import history_settings
 from recsys.errors import RecsysError
 from recsys.model.users import UserResolver
 

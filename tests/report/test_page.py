@@ -17,7 +17,7 @@ from recsys.core.results import BLEND
 from recsys.data.read import read_dataset
 from recsys.data.synthetic import generate
 from recsys.evaluation.scorecard import Scorecard
-from recsys.gate.integrity import check_artifact
+from recsys.gate.integrity import check_refit
 from recsys.gate.policy import judge
 from recsys.report.page import render
 from recsys.report.retrain import Retrain, Version
@@ -46,7 +46,7 @@ def retrain_of(events, members=MEMBERS):
     dataset, reading = read_dataset(events)
     evaluation, evaluated, refitted = challenger_of(dataset, members)
     validation = validate(dataset, reading, CheckSettings())
-    integrity = check_artifact(evaluated, lambda: refitted)
+    integrity = check_refit(evaluated, lambda: refitted)
     return Retrain(
         name="shop",
         version=3,

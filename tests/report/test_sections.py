@@ -1,12 +1,13 @@
 import numpy as np
 import pytest
-from planted import dataset_of, training_of
+from planted import training_of
 from scipy import sparse
 
 from recsys.core.events import Events
 from recsys.core.results import BLEND, TRENDING, Lists
 from recsys.evaluation.evaluate import Evaluation, ListResults, RatingResults
 from recsys.report import sections
+from recsys.testing import dataset_of
 
 TRAINING = training_of(dataset_of([0, 1, 0], [0, 0, 1], [1, 5, 3], item_features=np.zeros((3, 0))))
 

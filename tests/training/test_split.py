@@ -5,10 +5,11 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from planted import dataset_of, planted
+from planted import planted
 
 from recsys.core.events import DAY
 from recsys.errors import RecsysError
+from recsys.testing import dataset_of
 from recsys.training.split import Holdouts, Split
 
 

@@ -1,6 +1,6 @@
 """The blend that makes lists: retrieve candidates → build features → rerank → backfill. `_rank` shows the stages."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
@@ -15,7 +15,7 @@ from recsys.blending.ranking.items import ItemStatus
 from recsys.blending.ranking.reranker import Reranker, item_shifts, rerank
 from recsys.blending.ranking.retrieval import Batch, Candidates, map_batches, retrieve
 from recsys.core.results import NO_LIMITS, TRENDING, Limits, Lists
-from recsys.members import METHODS, method_class
+from recsys.members.contract import Method
 from recsys.members.inputs import Query
 
 COLD_START = "newcomers"  # the name under which the cold-start reranker is stored
@@ -29,13 +29,14 @@ class RankingBlend:
     cold_start: Reranker  # for users with features and no events
 
     @classmethod
-    def fit(cls, holdouts: Sequence[Holdout], names: Sequence[str], seed: int) -> Self:
-        """Learn from the hold-outs how to combine the named members. With no hold-out, the first member leads."""
+    def fit(cls, holdouts: Sequence[Holdout], methods: Mapping[str, Method], seed: int) -> Self:
+        """Learn from the hold-outs how to combine these members. With no hold-out, the first member leads."""
         # Imported here, so that scoring and exported models do without the training code.
         from recsys.blending.ranking.examples import sample_users
         from recsys.blending.ranking.training import calibrations_to_try, fit_reranker
 
-        readers = [name for name in names if _reads_features(name, holdouts)]
+        names = list(methods)
+        readers = [name for name in names if methods[name].reads_features]
         warm, cold = sample_users(holdouts, seed, cold_start=False), sample_users(holdouts, seed, cold_start=True)
         return cls(
             fit_reranker(warm, names, required=readers, calibrations=calibrations_to_try(warm), seed=seed),
@@ -120,9 +121,3 @@ class RankingBlend:
             return rerank(fitted, reranker, candidates, features)[candidates.item == item]
 
         return np.concatenate(map_batches(score, fitted.only(self.members), query, len(items)))
-
-
-def _reads_features(name: str, holdouts: Sequence[Holdout]) -> bool:
-    if holdouts:
-        return holdouts[0].fitted.members[name].method.reads_features
-    return name in METHODS and method_class(name).reads_features  # there is no fitted member to ask

@@ -14,7 +14,7 @@ from recsys.blending.fitted import FittedMembers
 from recsys.blending.ranking.retrieval import Batch, Candidates
 from recsys.kernels.parallel import in_parallel, kernel
 from recsys.members.inputs import Query, Training, liked
-from recsys.members.parts.recency import MAX_PROBES, steps_back
+from recsys.members.parts.recency import MAX_SAMPLED_EVENTS, steps_back
 from recsys.members.signals import Shared, Sparse
 
 TICKS = 1024  # the quantiles of event time that make the `clock`
@@ -135,7 +135,7 @@ def _crossed_features(statistics: Arrays, candidates: Candidates, users: Arrays,
 
 def _derive_statistics(data: Training) -> Arrays:
     history, sizes = data.history, data.item_sizes
-    clock = np.quantile(history.time[:: len(history) // MAX_PROBES + 1], np.arange(1, TICKS) / TICKS)
+    clock = np.quantile(history.time[:: len(history) // MAX_SAMPLED_EVENTS + 1], np.arange(1, TICKS) / TICKS)
     cells = history.item * np.int64(PERIODS) + _period(clock, history.time)
     counts = np.bincount(cells, minlength=data.n_items * PERIODS).reshape(data.n_items, PERIODS)
     first = np.full(data.n_items, np.inf)

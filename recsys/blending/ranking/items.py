@@ -9,7 +9,7 @@ from recsys.blending.fitted import FittedMembers, nonempty_rows
 from recsys.core.events import DAY
 from recsys.members.contract import Fitting
 from recsys.members.inputs import Training
-from recsys.members.parts.recency import present
+from recsys.members.parts.recency import reference_time
 from recsys.members.popular import Popular
 
 WEEK = 7 * DAY
@@ -67,7 +67,7 @@ def retired_items(data: Training) -> Mask:
     retired = np.zeros(data.n_items, bool)
     if not data.timed:
         return retired
-    ages = (present(data) - history.time).astype(np.float32).clip(min=1)
+    ages = (reference_time(data) - history.time).astype(np.float32).clip(min=1)
     band = np.ceil(np.log(ages / MIN_WINDOW) / np.log(GROWTH)).clip(min=0).astype(np.int64)
     bands = int(band.max()) + 1
     starts_visit = (np.diff(band, prepend=-1) != 0) | (np.diff(history.user, prepend=-1) != 0)

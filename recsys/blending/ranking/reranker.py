@@ -16,7 +16,7 @@ from recsys.blending.ranking.items import ItemStatus
 from recsys.blending.ranking.retrieval import DEPTH, Batch, Candidates, map_batches, retrieve
 from recsys.kernels.trees import predict_trees
 from recsys.members.inputs import Training
-from recsys.members.parts.recency import present, span_of_newest
+from recsys.members.parts.recency import reference_time, span_of_newest
 
 RERANK_SET_SIZE = 30
 SMOOTHING = 0.01  # c in `popularity_shifts`, for each user: an item with less demand than this is hardly shifted
@@ -138,5 +138,5 @@ def popularity_shifts(candidates: Candidates, trending: Floats, scores: Floats, 
 def recent_users(data: Training) -> Indices:
     """A bounded sample of the users who were active of late."""
     history = data.history
-    users = np.unique(history.user[present(data) - history.time <= span_of_newest(data, RECENT)])
+    users = np.unique(history.user[reference_time(data) - history.time <= span_of_newest(data, RECENT)])
     return users[:: int(max(len(users) / MAX_USERS, history.sizes[users].sum() / MAX_EVENTS)) + 1]

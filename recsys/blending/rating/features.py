@@ -14,10 +14,10 @@ from recsys.blending.rating.segments import PairBatch
 from recsys.core.events import History
 from recsys.kernels.parallel import in_parallel, kernel
 from recsys.kernels.simd import LANES, load, padded, repeat, store, total
-from recsys.kernels.timeline import Stops, Timeline
+from recsys.kernels.timeline import Positions, Timeline
 from recsys.members.inputs import Pairs, Training
+from recsys.members.parts.embeddings import SideInformation
 from recsys.members.parts.levels import as_shares, count_levels, item_shares
-from recsys.members.parts.traits import Traits
 
 CALIBRATION_SHRINKAGE = 20  # rows' worth of belief that a signal says nothing
 SESSION_SPANS = [0, 1, 2, 4, 6]  # of the timeline's spans: from the same moment to the same week
@@ -74,15 +74,15 @@ def tree_features(batch: PairBatch, signals: Floats, linear: Floats, leader: str
     """
     given = _user_ratings(batch, leader)
     timeline = Timeline.from_times(given.rated.indptr, given.rated.time)
-    stops = timeline.locate(batch.pairs.row, batch.pairs.time)
+    positions = timeline.locate(batch.pairs.row, batch.pairs.time)
     columns = [
         linear,
         signals - linear[:, None],
         *_support_features(batch, given, linear),
         *_level_features(batch, given.rated, linear),
-        *_adjacent_features(batch.pairs, given, stops, linear),
-        *_session_features(batch, given, timeline, stops, linear),
-        *_neighbour_features(batch, given, stops, linear, leader),
+        *_adjacent_features(batch.pairs, given, positions, linear),
+        *_session_features(batch, given, timeline, positions, linear),
+        *_neighbour_features(batch, given, positions, linear, leader),
     ]
     return np.column_stack([column.astype(np.float32, copy=False) for column in columns])
 
@@ -108,7 +108,7 @@ def item_embeddings(fitted: FittedMembers, leader: str | None) -> list[Floats]:
 
 
 def _embed_by_audience(training: Training) -> Arrays:
-    blocks = Traits.of(training, "items").learn(EMBEDDING_RANK, 0, np.random.default_rng(0))[1]
+    blocks = SideInformation.of(training, "items").learn(EMBEDDING_RANK, 0, np.random.default_rng(0))[1]
     block = blocks.get("touched")
     return _normalised(block.columns * block.strength ** (1 / 6) if block else np.zeros((training.n_items, 1)))
 
@@ -156,25 +156,25 @@ def _level_features(batch: PairBatch, rated: History, linear: Floats) -> list[Fl
     ]
 
 
-def _adjacent_features(pairs: Pairs, given: UserRatings, stops: Stops, linear: Floats) -> list[Floats]:
+def _adjacent_features(pairs: Pairs, given: UserRatings, positions: Positions, linear: Floats) -> list[Floats]:
     """The user's ratings just before and just after the pair's moment, and how far into their history it lies."""
     first, sizes = given.rated.indptr[pairs.row], given.rated.sizes[pairs.row]
-    ratings = np.append(given.rating, 0)[[stops.place - 1, stops.place]]
+    ratings = np.append(given.rating, 0)[[positions.place - 1, positions.place]]
     return [
-        stops.gaps.clip(max=MAX_GAP).T,
-        np.where(np.isfinite(stops.gaps), ratings - linear, 0).T,
-        (stops.place - first) / (sizes + 1),
+        positions.gaps.clip(max=MAX_GAP).T,
+        np.where(np.isfinite(positions.gaps), ratings - linear, 0).T,
+        (positions.place - first) / (sizes + 1),
         np.where(sizes > 0, pairs.time - np.append(given.rated.time, 0)[first], 0),
     ]
 
 
 def _session_features(
-    batch: PairBatch, given: UserRatings, timeline: Timeline, stops: Stops, linear: Floats
+    batch: PairBatch, given: UserRatings, timeline: Timeline, positions: Positions, linear: Floats
 ) -> list[Floats]:
     """How many ratings the user made around the pair's moment, how varied, how high, and of what sort of items."""
 
     def sum_around(values: Floats) -> Floats:
-        return timeline.around(values, stops)[:, SESSION_SPANS]
+        return timeline.around(values, positions)[:, SESSION_SPANS]
 
     count, ratings = sum_around(np.ones_like(given.rating)), sum_around(given.rating)
     variance = (sum_around(np.square(given.rating)) - np.square(ratings) / (count + 1e-6) + 0.7) / (count + 0.5)
@@ -188,7 +188,7 @@ def _session_features(
 
 
 def _neighbour_features(
-    batch: PairBatch, given: UserRatings, stops: Stops, linear: Floats, leader: str | None
+    batch: PairBatch, given: UserRatings, positions: Positions, linear: Floats, leader: str | None
 ) -> list[Floats]:
     """How much the user rated of similar items, and how far above the prediction, the leader's and the biases."""
     values = np.ones((len(given.rated), LANES), np.float32)  # the first column stays 1, and so sums the weights
@@ -196,7 +196,9 @@ def _neighbour_features(
     values[:, 2] = given.rating - given.expected
     values[:, 3] = given.rating - given.item_bias - batch.users.bias[given.rated.user]
     embeddings = item_embeddings(batch.fitted, leader)
-    sums = np.hstack([neighbour_sums(vectors, given.rated, values, batch.pairs, stops.place) for vectors in embeddings])
+    sums = np.hstack(
+        [neighbour_sums(vectors, given.rated, values, batch.pairs, positions.place) for vectors in embeddings]
+    )
     weight = sums[..., 0]
     sums[..., 1] -= weight * linear[:, None]
     return [weight, *(sums[..., column] / (weight + 0.2) for column in (1, 2, 3))]

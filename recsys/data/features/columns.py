@@ -12,10 +12,10 @@ import pyarrow as pa
 from scipy import sparse
 
 from recsys.arrays import Floats
+from recsys.data.io.name_hints import best_names, key, words_of
 from recsys.data.io.numerals import parse_numbers
 from recsys.data.io.times import parse_times
-from recsys.data.schema.contents import NEARLY_ALL
-from recsys.data.schema.names import candidates, key, words_of
+from recsys.data.io.value_hints import NEARLY_ALL
 from recsys.data.settings import FeatureType, Layout
 
 SAMPLE = 5000  # values from which a type is guessed
@@ -47,7 +47,7 @@ def guess_type(name: str, values: pd.Series, may_be_title: bool) -> Guess:
     words = words_of(name)
     if values.empty:
         return Guess("ignore", "empty")
-    if may_be_title and (key(name) == "name" or (candidates("title", [name]) and "description" not in words)):
+    if may_be_title and (key(name) == "name" or (best_names("title", [name]) and "description" not in words)):
         return Guess("title")
     if values.str.lower().isin(TRUE + FALSE).all() and values.str.lower().isin(TRUE).any():
         return Guess("flag")

@@ -14,11 +14,11 @@ from recsys.core.columns import distinct, flags
 from recsys.core.ids import Vocabulary, as_ids
 from recsys.data.features.columns import TRUE, Guess, encode, guess_type, side_by_side, title_years
 from recsys.data.features.leaks import LeakFinder
+from recsys.data.io.name_hints import ROLES, best_names, key
 from recsys.data.io.numerals import missing, parse_numbers
 from recsys.data.io.sources import Source, read_table
-from recsys.data.io.table import Request, column_names, listed
-from recsys.data.schema.names import ROLES, candidates, key
-from recsys.data.schema.row_filter import IdFilter, RowFilter
+from recsys.data.io.table import TableRequest, column_names, listed
+from recsys.data.schema.rows import IdFilter, RowFilter
 from recsys.data.settings import FeatureSettings
 from recsys.errors import RecsysError
 
@@ -48,7 +48,7 @@ class FeatureFile:
         """
         self.side = side
         self.settings = settings
-        table = read_table(source, Request(settings, [*settings.names, *settings.types], every_column=True))
+        table = read_table(source, TableRequest(settings, [*settings.names, *settings.types], every_column=True))
         RowFilter(table).require_readable(MAX_MALFORMED_SHARE)
         names = column_names([*settings.names, *table.names[len(settings.names) :]], table.name)
         if len(names) > len(table.names) or not set(settings.types) <= set(names):
@@ -163,7 +163,7 @@ class FeatureFile:
 
 def _id_column(names: list[str], side: str) -> str:
     """The column of ids: the first, unless only another is named like one, as after a DataFrame's index."""
-    if candidates(side, names[:1]) or key(names[0]) == "id":
+    if best_names(side, names[:1]) or key(names[0]) == "id":
         return names[0]
     plain = ROLES[side][0] | ROLES[side][1] | {"id"}
     return next((name for name in names if key(name) in plain), names[0])

@@ -15,8 +15,8 @@ import pandas as pd
 
 from recsys.arrays import Array, Floats, Indices
 from recsys.core.events import DAY, Events
-from recsys.core.outliers import correlation, end_of_period
-from recsys.data.schema.names import words_of
+from recsys.core.statistics import correlation, end_of_period
+from recsys.data.io.name_hints import words_of
 
 MIN_ROWS = 10  # of the feature file, beside those that have its commonest value
 MAX_ROWS = 20_000  # of the feature file that are compared

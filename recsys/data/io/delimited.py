@@ -22,8 +22,8 @@ from recsys.data.io.table import (
     SAMPLE_ROWS,
     EmptyFileError,
     MalformedRow,
-    Request,
     Table,
+    TableRequest,
     column_names,
     find_start,
     named_header,
@@ -51,7 +51,7 @@ class TextFile(NamedTuple):
     has_quotes: bool
 
 
-def as_utf8(path: Path, name: str, request: Request, scratch: Path) -> TextFile:
+def as_utf8(path: Path, name: str, request: TableRequest, scratch: Path) -> TextFile:
     """The file itself if it is in UTF-8, or else a recoded copy in the folder `scratch`.
 
     Raises:
@@ -87,7 +87,7 @@ def _blocks(path: Path, name: str, encoding: str = "utf-8", errors: str = "stric
             yield block
 
 
-def _choose_codec(path: Path, name: str, request: Request) -> tuple[str, str]:
+def _choose_codec(path: Path, name: str, request: TableRequest) -> tuple[str, str]:
     """The encoding of a file that is not valid UTF-8, and the handler for its decoding errors.
 
     charset-normalizer alone takes UTF-8 with one stray byte for another encoding, which would change ids.
@@ -125,7 +125,7 @@ def _signs_of_utf8(path: Path, name: str) -> tuple[bool, bool]:
     return invalid > 0 and (valid >= invalid if latin else valid > invalid), latin
 
 
-def _detect_encoding(path: Path, name: str, request: Request) -> str:
+def _detect_encoding(path: Path, name: str, request: TableRequest) -> str:
     from charset_normalizer import from_path
 
     # Only one code page: given several, the detector takes French or Spanish for Central European text.
@@ -148,7 +148,7 @@ def _first_bad_line(path: Path, encoding: str = "utf-8") -> int:
     return 1
 
 
-def read_delimited(text: TextFile, request: Request, scratch: Path) -> Table:
+def read_delimited(text: TextFile, request: TableRequest, scratch: Path) -> Table:
     """Read delimited text. Rows with the wrong number of fields are kept apart, in the table's `malformed`.
 
     Raises:
@@ -204,7 +204,7 @@ def _names(header: list[str], rows: list[list[str]], name: str) -> list[str]:
     return column_names(header, name)
 
 
-def _detect_delimiter(head: list[str], request: Request) -> str:
+def _detect_delimiter(head: list[str], request: TableRequest) -> str:
     """The delimiter that gives a header of known names, or else that splits the rows evenly into the most fields.
 
     DuckDB's, CleverCSV's and Python's sniffers never find `::`, and miss spaces or split a lone column at them.

@@ -23,8 +23,8 @@ from recsys.data.io.table import (
     MB,
     SAMPLE_ROWS,
     EmptyFileError,
-    Request,
     Table,
+    TableRequest,
     column_names,
     find_start,
     listed,
@@ -55,7 +55,7 @@ _LEFTOVER = re.compile(
 Cells = list[list[Any]]
 
 
-def read_file(path: Path, name: str, request: Request) -> Table:
+def read_file(path: Path, name: str, request: TableRequest) -> Table:
     """Read a workbook, Parquet, JSON or delimited text, which may be compressed. Messages call the file `name`.
 
     Raises:
@@ -151,7 +151,7 @@ def _check_unpacked(unpacked: int, packed: int, name: str) -> None:
         )
 
 
-def _read_parquet(path: Path, name: str, request: Request) -> Table:
+def _read_parquet(path: Path, name: str, request: TableRequest) -> Table:
     from pyarrow import parquet
 
     # In nanoseconds, the default, a date after 2262 would overflow into one that looks real.
@@ -172,7 +172,7 @@ def _read_parquet(path: Path, name: str, request: Request) -> Table:
     return Table.of(name, "Parquet", list(names), {one: table[names[one]] for one in loaded})
 
 
-def _read_json(path: Path, name: str, request: Request, scratch: Path) -> Table:
+def _read_json(path: Path, name: str, request: TableRequest, scratch: Path) -> Table:
     """Read every value as text, since a reader that infers types would round long ids."""
     import duckdb
 
@@ -201,7 +201,7 @@ def _read_json(path: Path, name: str, request: Request, scratch: Path) -> Table:
         raise RecsysError(f"{name} is not valid JSON Lines ({reason}). Write one object to a line.") from None
 
 
-def _read_workbook(path: Path, name: str, request: Request, scratch: Path) -> Table:
+def _read_workbook(path: Path, name: str, request: TableRequest, scratch: Path) -> Table:
     if _first_bytes(path).startswith(_ZIP):
         path = _checked_xlsx(path, name, scratch / "workbook")
     sheets = _load_sheets(path, name, request.layout.sheet)
@@ -272,7 +272,7 @@ def _load_sheets(path: Path, name: str, only: str | None) -> dict[str, Cells]:
         raise RecsysError(f"Cannot read the workbook {name}: {listed([error])}. Save it again, or as CSV.") from None
 
 
-def _choose_sheet(sheets: dict[str, Cells], name: str, request: Request) -> str:
+def _choose_sheet(sheets: dict[str, Cells], name: str, request: TableRequest) -> str:
     """The sheet that was read last time, or else the non-empty one whose header has the most known names."""
     known = {}
     for sheet, cells in sheets.items():

@@ -18,8 +18,8 @@ import pyarrow as pa
 from fsspec.utils import glob_translate
 
 from recsys.data.io.formats import is_leftover, is_table, read_file
-from recsys.data.io.table import Request, Table, concatenate, from_frame, listed
-from recsys.data.schema.names import key
+from recsys.data.io.name_hints import key
+from recsys.data.io.table import Table, TableRequest, concatenate, from_frame, listed
 from recsys.errors import RecsysError
 from recsys.system.secrets import expand, redact, scrub
 
@@ -32,7 +32,7 @@ _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 logger = logging.getLogger(__name__)
 
 
-def read_table(source: Source, request: Request) -> Table:
+def read_table(source: Source, request: TableRequest) -> Table:
     """Read a source as one table, whose columns have no roles yet.
 
     Args:
@@ -57,7 +57,7 @@ def read_table(source: Source, request: Request) -> Table:
     return read_sql(str(source), request)
 
 
-def _read_local(path: Path, name: str, request: Request) -> Table:
+def _read_local(path: Path, name: str, request: TableRequest) -> Table:
     if path.is_file():
         return read_file(path, name, request)
     if path.is_fifo():  # a pipe can be read only once
@@ -70,7 +70,7 @@ def _read_local(path: Path, name: str, request: Request) -> Table:
     return _read_parts(files, pattern, root.joinpath, name, request)
 
 
-def _read_remote(url: str, name: str, request: Request) -> Table:
+def _read_remote(url: str, name: str, request: TableRequest) -> Table:
     with object_store(url) as store, tempfile.TemporaryDirectory(prefix="recsys-") as scratch:
         path = PurePosixPath(url.removeprefix("s3://"))
         root, pattern = _split_glob(path)
@@ -114,7 +114,7 @@ def object_store(url: str) -> Iterator[Any]:
 
 
 def _read_parts(
-    files: list[AnyPath], pattern: str, fetch: Callable[[PurePath], Path], name: str, request: Request
+    files: list[AnyPath], pattern: str, fetch: Callable[[PurePath], Path], name: str, request: TableRequest
 ) -> Table:
     """Read the data among a folder's or a glob's files, in order of name. `fetch` gives each one's local path."""
     files = sorted(filter(is_table, files))
@@ -144,7 +144,7 @@ def _with_partitions(table: Table, file: PurePath) -> Table:
     return replace(table, names=[*table.names, *added], columns=table.columns | added) if added else table
 
 
-def _join_parts(parts: list[Table], name: str, request: Request) -> Table:
+def _join_parts(parts: list[Table], name: str, request: TableRequest) -> Table:
     """The parts as one table. The columns that matter may differ in order and type, but not in name."""
     first = parts[0]
 

@@ -12,7 +12,7 @@ from sqlalchemy.exc import SQLAlchemyError
 from sqlparse import lexer, tokens
 
 from recsys.core.columns import Column, as_column, as_text
-from recsys.data.io.table import SAMPLE_ROWS, Request, Table, column_names, concatenate
+from recsys.data.io.table import SAMPLE_ROWS, Table, TableRequest, column_names, concatenate
 from recsys.errors import RecsysError
 from recsys.system.secrets import expand, redact, scrub
 
@@ -31,7 +31,7 @@ _WRITING_WORDS = re.compile(
 )
 
 
-def read_sql(source: str, request: Request) -> Table:
+def read_sql(source: str, request: TableRequest) -> Table:
     """Run the query that follows the URL after a `#`, or else the layout's. A bare name stands for a whole table.
 
     Raises:
@@ -105,7 +105,7 @@ def _connected(url: sqlalchemy.URL) -> Iterator[sqlalchemy.Connection]:
         yield connection
 
 
-def _fetch(result: sqlalchemy.CursorResult, name: str, request: Request) -> Table:
+def _fetch(result: sqlalchemy.CursorResult, name: str, request: TableRequest) -> Table:
     names = column_names(list(result.keys()), name)
     batch = result.fetchmany(BATCH_ROWS)
     loaded = request.to_load(names, lambda one: _column([row[names.index(one)] for row in batch[:SAMPLE_ROWS]]))

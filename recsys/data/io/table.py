@@ -13,9 +13,8 @@ import pyarrow.compute as pc
 
 from recsys.arrays import Indices, Mask
 from recsys.core.columns import Column, as_column, as_text, flags, is_text
-from recsys.data.schema import contents
-from recsys.data.schema import names as name_hints
-from recsys.data.schema.names import ID_NAMES, USUAL_NAMES, candidates, key
+from recsys.data.io import name_hints, value_hints
+from recsys.data.io.name_hints import ID_NAMES, USUAL_NAMES, best_names, key
 from recsys.data.settings import Layout
 from recsys.errors import RecsysError
 
@@ -33,7 +32,7 @@ class EmptyFileError(RecsysError):
 
 
 @dataclass(frozen=True)
-class Request:
+class TableRequest:
     """What a caller knows about a table, and which of its columns it needs."""
 
     layout: Layout = field(default_factory=Layout)
@@ -48,11 +47,11 @@ class Request:
 
     def to_load(self, names: Sequence[str], first_values: Callable[[str], Column], headed: bool = True) -> list[str]:
         """The columns to load: those with a known name, and those whose `first_values` could fill an empty role."""
-        names_suffice = headed and (self.names or candidates("item", names) or candidates("title", names))
+        names_suffice = headed and (self.names or best_names("item", names) or best_names("title", names))
         if self.every_column or not names_suffice:
             return list(names)
-        empty = {role for role in ("time", "rating", "watch_time") if not candidates(role, names)}
-        if not candidates("time", [name for name in names if key(name) != "time"]):
+        empty = {role for role in ("time", "rating", "watch_time") if not best_names(role, names)}
+        if not best_names("time", [name for name in names if key(name) != "time"]):
             empty.add("time")  # a column called "time" may hold only the time of day
         known = {name_hints.order_name(names), *filter(self.knows, names)}
         return [name for name in names if name in known or _may_fill(empty, name, first_values(name))]
@@ -63,11 +62,11 @@ def _may_fill(roles: Collection[str], name: str, values: Column) -> bool:
     if pa.types.is_duration(values.type) or name_hints.suggests_duration(name):
         return "watch_time" in roles
     may_be_time = "time" in roles and name_hints.may_be_time(name)
-    if may_be_time and (name_hints.is_date_part(name) or contents.holds_times(values)):
+    if may_be_time and (name_hints.is_date_part(name) or value_hints.holds_times(values)):
         return True
     if "rating" in roles and name_hints.may_be_rating(name):
-        numbers = contents.numbers(values)
-        return numbers is not None and (name_hints.suggests_rating(name) or contents.on_scale(numbers, 0.5, 5))
+        numbers = value_hints.numbers(values)
+        return numbers is not None and (name_hints.suggests_rating(name) or value_hints.on_scale(numbers, 0.5, 5))
     return False
 
 
@@ -138,7 +137,7 @@ class Table:
         return passed
 
 
-def from_frame(frame: pd.DataFrame, request: Request) -> Table:
+def from_frame(frame: pd.DataFrame, request: TableRequest) -> Table:
     """A DataFrame as a table. Named index levels are columns, and pandas' default labels count as no header."""
     headed = list(frame.columns) != list(range(frame.shape[1]))
     levels = [level for level in frame.index.names if level is not None and level not in frame]
@@ -180,7 +179,7 @@ def listed(values: Sequence[object], most: int = 12) -> str:
     return ", ".join(shown) + (f" and {len(values) - most:,} more" if len(values) > most else "")
 
 
-def find_start(rows: Sequence[Row], request: Request) -> tuple[int, bool]:
+def find_start(rows: Sequence[Row], request: TableRequest) -> tuple[int, bool]:
     """The index of a table's first row among those of a text file or a sheet, and whether that row is a header.
 
     DuckDB's, CleverCSV's and Python's sniffers know no column names, and often take a row of data for a header.
@@ -199,7 +198,7 @@ def find_start(rows: Sequence[Row], request: Request) -> tuple[int, bool]:
     return start, bool(below) and _unlike_data(rows[start], below)
 
 
-def named_header(rows: Sequence[Row], request: Request) -> int | None:
+def named_header(rows: Sequence[Row], request: TableRequest) -> int | None:
     """The index of the row above the data that has the most known column names, or None."""
     last = next((row for row in reversed(rows) if _filled(row)), ())
     best, most = None, 0

@@ -4,12 +4,12 @@ A setting wins over the remembered `Schema`. What cannot be read as remembered i
 and is reported as a change: a sentence that fails validation until it is accepted.
 """
 
-from recsys.data.io.table import Request, Table, listed
+from recsys.data.io.name_hints import best_names, key, seconds_per_unit
+from recsys.data.io.table import Table, TableRequest, listed
 from recsys.data.io.times import DAY_FIRST, ISO, MONTH_FIRST, TYPED, YEAR_FIRST
-from recsys.data.schema.contents import has_values, holds_dates, holds_times
-from recsys.data.schema.names import candidates, key, seconds_per_unit
+from recsys.data.io.value_hints import has_values, holds_dates, holds_times
 from recsys.data.schema.roles import EVENT_ROLES, Choices, choices, chosen_roles, find_roles, spoken, time_parts
-from recsys.data.schema.row_filter import EventRows, Roles
+from recsys.data.schema.rows import EventRows, Roles
 from recsys.data.schema.values import shown_decimal_mark, shows_day_order
 from recsys.data.settings import InputSettings, Layout, Schema
 from recsys.errors import RecsysError
@@ -24,14 +24,16 @@ def earlier_layout(remembered: Schema | None) -> Layout:
     return Layout(**remembered.model_dump(include={"encoding", "sheet", "decimal", "day_first"}))
 
 
-def table_request(settings: InputSettings, remembered: Schema | None) -> Request:
+def table_request(settings: InputSettings, remembered: Schema | None) -> TableRequest:
     """What to tell `read_table`, so that it loads every column that is configured or remembered."""
     names = [name for name in settings.columns.by_name().values() if name]
     by_position = any(isinstance(choice, int) for choice in choices(settings).values())
     if remembered is None:
-        return Request(settings, names, by_position)
+        return TableRequest(settings, names, by_position)
     needed = [*remembered.columns.values(), *remembered.time_parts, *names] if remembered.headed else []
-    return Request(settings, needed or names, by_position or not remembered.headed, needed, earlier_layout(remembered))
+    return TableRequest(
+        settings, needed or names, by_position or not remembered.headed, needed, earlier_layout(remembered)
+    )
 
 
 def schema_of(rows: EventRows, remembered: Schema | None) -> Schema:
@@ -116,7 +118,7 @@ def _recall_by_position(
     taken = chosen_roles(table, EVENT_ROLES, configured).values()
     same_width = len(table.names) == earlier.width
     before = {role: position for role, position in earlier.positions.items() if role not in configured}
-    named = table.headed and candidates("user", table.names) and candidates("item", table.names)
+    named = table.headed and best_names("user", table.names) and best_names("item", table.names)
     if same_width and not named:
         kept = {role: table.names[at - 1] for role, at in before.items() if table.names[at - 1] not in taken}
         if {"user", "item"} <= {*kept, *configured} and not _times_have_moved(table, kept):

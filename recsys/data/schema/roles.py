@@ -13,11 +13,11 @@ import pyarrow.compute as pc
 from recsys.arrays import Floats
 from recsys.core.columns import Column, as_text, distinct, flags
 from recsys.core.events import DAY
-from recsys.core.outliers import MAX_LEVELS, MIN_VALUES
+from recsys.core.statistics import MAX_LEVELS, MIN_VALUES
+from recsys.data.io import name_hints, value_hints
+from recsys.data.io.name_hints import best_names, key
 from recsys.data.io.table import Table, listed
-from recsys.data.schema import contents, names
-from recsys.data.schema.names import candidates, key
-from recsys.data.schema.row_filter import Roles
+from recsys.data.schema.rows import Roles
 from recsys.data.schema.weights import ConfiguredKinds, kind_weights
 from recsys.data.settings import Columns, InputSettings
 from recsys.errors import RecsysError
@@ -62,7 +62,7 @@ def find_roles(table: Table, settings: InputSettings, chosen: Choices, wanted: S
     else:
         roles = _roles_by_position(table, chosen_roles(table, wanted, chosen), open_roles, settings.kinds)
         require_roles(table, roles, ("user", "item"))
-    if "item" in open_roles and contents.holds_lists(table.columns[roles["item"]]):
+    if "item" in open_roles and value_hints.holds_lists(table.columns[roles["item"]]):
         raise RecsysError(f"In {table.name}, {listed([roles['item']])} holds a list of items in each row. {_RESHAPE}")
     return {role: roles[role] for role in wanted if role in roles}
 
@@ -76,7 +76,7 @@ def named_roles(table: Table, wanted: Sequence[str], chosen: Choices) -> Roles:
     """The column for each wanted role that has a chosen one, or one with a usual name."""
     roles = chosen_roles(table, wanted, chosen)
     for role in (role for role in wanted if role not in chosen):
-        best = candidates(role, (name for name in table.columns if name not in roles.values()))
+        best = best_names(role, (name for name in table.columns if name not in roles.values()))
         if len(best) > 1 and role not in ("title", "basket", "session"):
             raise RecsysError(
                 f"In {table.name}, any of {listed(best)} could be the {role}. "
@@ -92,7 +92,7 @@ def require_roles(table: Table, roles: Roles, needed: Sequence[str]) -> None:
     for role in needed:
         if role in roles:
             continue
-        likely = names.resembling(role, [name for name in table.names if name not in roles.values()])
+        likely = name_hints.resembling(role, [name for name in table.names if name not in roles.values()])
         found = f"Its columns are: {_shown(table, likely)}"
         if not table.headed:
             found = f"It was read as {table.form}, with no header and {len(table.names)} to a row"
@@ -113,9 +113,9 @@ def time_parts(table: Table, roles: Roles) -> list[str]:
     free = {key(name): name for name in table.columns if name not in roles.values()}
     if not table.headed:
         return [name for name in _clock_after(table, roles["time"]) if name in free.values()]
-    parts = names.date_parts(roles["time"], free.values())
+    parts = name_hints.date_parts(roles["time"], free.values())
     twin = key(roles["time"]).replace("year" if parts else "date", "time")
-    if len(parts) in (0, 2) and twin in free and contents.holds_clocks(table.columns[free[twin]]):
+    if len(parts) in (0, 2) and twin in free and value_hints.holds_clocks(table.columns[free[twin]]):
         parts.append(free[twin])
     return parts
 
@@ -132,7 +132,7 @@ def date_from_fields(fields: list[Column]) -> Column:
     year, month, *rest = (pc.utf8_lpad(pc.replace_substring_regex(one, r"\.0$", ""), 2, "0") for one in fields)
     year = pc.replace_substring_regex(pc.replace_substring_regex(year, r"^([7-9]\d)$", r"19\1"), r"^(\d\d)$", r"20\1")
     day, *clock = rest or ["01"]
-    if contents.numbers(month) is None:
+    if value_hints.numbers(month) is None:
         date = pc.binary_join_element_wise(day, month, year, " ")
     else:
         date = pc.binary_join_element_wise(year, month, day, "-")
@@ -147,7 +147,7 @@ def _chosen_column(table: Table, role: str, choice: str | int) -> str:
     else:
         found = [choice] if choice in table.names else [name for name in table.names if key(name) == key(choice)]
     if len(found) != 1:
-        likely = difflib.get_close_matches(str(choice), table.names) + names.resembling(role, table.names)
+        likely = difflib.get_close_matches(str(choice), table.names) + name_hints.resembling(role, table.names)
         raise RecsysError(
             f"[input.columns] sets {role} = {choice!r}, but the columns of {table.name} are: {_shown(table, likely)}. "
             "Use one of these names, or a position from 1."
@@ -172,30 +172,30 @@ def _correct_misnamed(table: Table, roles: Roles, open_roles: list[str], kinds: 
         return role in roles and role in open_roles
 
     title_may_be_item = "item" in open_roles and "title" in roles
-    if title_may_be_item and not ("item" in roles and contents.has_values(columns[roles["item"]])):
+    if title_may_be_item and not ("item" in roles and value_hints.has_values(columns[roles["item"]])):
         roles["item"] = roles.pop("title")
     if is_guessed("title") and "item" in roles and _holds_headlines(table, roles):
         del roles["title"]
-    if is_guessed("watch_time") and contents.holds_times(columns[roles["watch_time"]]):
+    if is_guessed("watch_time") and value_hints.holds_times(columns[roles["watch_time"]]):
         when = roles.pop("watch_time")  # when they watched, not for how long
         if "time" in open_roles:
             roles.setdefault("time", when)
-    if is_guessed("time") and contents.holds_clocks(columns[roles["time"]]) and _unnamed_time(table, roles):
+    if is_guessed("time") and value_hints.holds_clocks(columns[roles["time"]]) and _unnamed_time(table, roles):
         del roles["time"]  # only the time of day: the date is elsewhere
     if is_guessed("kind") and key(roles["kind"]) in ("kind", "type"):
         # So bare a name may as well tell films from series.
         found = distinct(columns[roles["kind"]])[1].drop_null()
         if np.isnan(kind_weights(found, kinds)).all():
             del roles["kind"]
-    if "basket" in open_roles and (order := names.order_name(table.names)) and order not in roles.values():
+    if "basket" in open_roles and (order := name_hints.order_name(table.names)) and order not in roles.values():
         roles["basket"] = order
 
 
 def _holds_headlines(table: Table, roles: Roles) -> bool:
     """Whether the titles are those of reviews. An item's own title is the same in most of its rows."""
-    agreement = contents.agreement_within(table.columns[roles["title"]], table.columns[roles["item"]])
-    if key(roles["title"]) == "title" and names.has_review_text(table.names):
-        return agreement is None or agreement < contents.NEARLY_ALL
+    agreement = value_hints.agreement_within(table.columns[roles["title"]], table.columns[roles["item"]])
+    if key(roles["title"]) == "title" and name_hints.has_review_text(table.names):
+        return agreement is None or agreement < value_hints.NEARLY_ALL
     return agreement is not None and agreement < 0.25
 
 
@@ -210,22 +210,22 @@ def _id_columns(table: Table, roles: Roles) -> list[Column]:
 
 def _varies_by_event(column: Column, id_columns: Iterable[Column]) -> bool:
     """Whether a column varies from event to event, unlike a release date or a user's age."""
-    return not any(contents.describes(column, ids) for ids in id_columns)
+    return not any(value_hints.describes(column, ids) for ids in id_columns)
 
 
 def _unnamed_time(table: Table, roles: Roles) -> list[str]:
     """The unused columns that hold the times of the events, or the year beside a month and a day."""
-    unused = {key(name): name for name in _unused(table, roles) if names.may_be_time(name)}
+    unused = {key(name): name for name in _unused(table, roles) if name_hints.may_be_time(name)}
     ids = _id_columns(table, roles)
     found = []
     for name in unused.values():
-        if parts := names.date_parts(name, unused.values()):
-            fields = [as_text(contents.sample(table.columns[one])) for one in (name, *parts)]
-            years = contents.numbers(table.columns[name])
-            are_years = contents.on_scale(years, 1900, 2100) or contents.on_scale(years, 0, 99)
-            if are_years and _varies_by_event(date_from_fields(fields), map(contents.sample, ids)):
+        if parts := name_hints.date_parts(name, unused.values()):
+            fields = [as_text(value_hints.sample(table.columns[one])) for one in (name, *parts)]
+            years = value_hints.numbers(table.columns[name])
+            are_years = value_hints.on_scale(years, 1900, 2100) or value_hints.on_scale(years, 0, 99)
+            if are_years and _varies_by_event(date_from_fields(fields), map(value_hints.sample, ids)):
                 found.append(name)
-        elif contents.holds_times(table.columns[name]) and _varies_by_event(table.columns[name], ids):
+        elif value_hints.holds_times(table.columns[name]) and _varies_by_event(table.columns[name], ids):
             found.append(name)
     return found
 
@@ -235,8 +235,8 @@ def _unnamed_duration(table: Table, roles: Roles) -> list[str]:
     found = []
     for name in _unused(table, roles):
         column = table.columns[name]
-        is_likely = pa.types.is_duration(column.type) or names.suggests_duration(name)
-        if is_likely and contents.holds_durations(column) and _varies_by_event(column, _id_columns(table, roles)):
+        is_likely = pa.types.is_duration(column.type) or name_hints.suggests_duration(name)
+        if is_likely and value_hints.holds_durations(column) and _varies_by_event(column, _id_columns(table, roles)):
             found.append(name)
     return found
 
@@ -244,13 +244,13 @@ def _unnamed_duration(table: Table, roles: Roles) -> list[str]:
 def _unnamed_rating(table: Table, roles: Roles) -> list[str]:
     """The unused columns that hold ratings. Under a name that does not suggest it, the evidence must be strong."""
     suggested, others = [], []
-    for name in filter(names.may_be_rating, _unused(table, roles)):
-        is_event_value = "kind" in roles and names.is_value(name)
+    for name in filter(name_hints.may_be_rating, _unused(table, roles)):
+        is_event_value = "kind" in roles and name_hints.is_value(name)
         column = of_rating_events(table, roles, name) if is_event_value else table.columns[name]
-        values = contents.numbers(column)
+        values = value_hints.numbers(column)
         if values is None or len(np.unique(values)) < 2 or not _varies_by_event(column, _id_columns(table, roles)):
             continue
-        if is_event_value or (names.suggests_rating(name) and _fits_a_scale(name, values)):
+        if is_event_value or (name_hints.suggests_rating(name) and _fits_a_scale(name, values)):
             suggested.append(name)
         elif _spread_like_stars(values) and not roles.keys() & {"count", "kind", "basket"}:
             others.append(name)
@@ -258,14 +258,14 @@ def _unnamed_rating(table: Table, roles: Roles) -> list[str]:
 
 
 def _fits_a_scale(name: str, values: Floats) -> bool:
-    if "rating" in names.word_set(name):
+    if "rating" in name_hints.word_set(name):
         return bool(np.median(np.abs(values)) <= 100)
-    return contents.on_scale(values, -1, 10)
+    return value_hints.on_scale(values, -1, 10)
 
 
 def _spread_like_stars(values: Floats) -> bool:
     """Whether values up to 5 are mostly high, as ratings are. Counts and positions are low, and codes are even."""
-    if len(values) < MIN_VALUES or not contents.on_scale(values, 0.5, 5) or len(np.unique(values)) <= 3:
+    if len(values) < MIN_VALUES or not value_hints.on_scale(values, 0.5, 5) or len(np.unique(values)) <= 3:
         return False
     return bool(values.mean() - 2 * values.std() / np.sqrt(len(values)) > 3.1)
 
@@ -283,7 +283,7 @@ def _roles_by_position(table: Table, chosen: Roles, open_roles: Sequence[str], k
     def free() -> list[str]:
         return [name for name in table.names if name not in roles.values() and name not in clock]
 
-    if "time" in open_roles and (dated := [name for name in free() if contents.holds_dates(columns[name])]):
+    if "time" in open_roles and (dated := [name for name in free() if value_hints.holds_dates(columns[name])]):
         roles["time"] = dated[0]
     may_have_kind = "kind" in open_roles and len(table.names) > 2
     if may_have_kind and (of_kinds := [name for name in free() if _holds_kinds(columns[name], kinds)]):
@@ -310,7 +310,7 @@ def _clock_after(table: Table, date: str) -> list[str]:
     for name in table.names[table.names.index(date) + 1 :]:
         if name not in table.columns:
             break
-        if not contents.mostly_match(table.columns[name], r"^(\d\d?:\d\d|[AP]M$|[-+]\d\d:?[03]0\]?$|UTC$|GMT$)"):
+        if not value_hints.mostly_match(table.columns[name], r"^(\d\d?:\d\d|[AP]M$|[-+]\d\d:?[03]0\]?$|UTC$|GMT$)"):
             break
         parts.append(name)
     return parts
@@ -318,11 +318,11 @@ def _clock_after(table: Table, date: str) -> list[str]:
 
 def _time_among(table: Table, roles: Roles, free: list[str]) -> str | None:
     """A column of times, or else a counter in the fourth column, the time's usual place."""
-    if timed := [name for name in free if contents.holds_times(table.columns[name])]:
+    if timed := [name for name in free if value_hints.holds_times(table.columns[name])]:
         return timed[0]
     if len(table.names) < 4 or (name := table.names[3]) not in free:
         return None
-    if (values := contents.numbers(table.columns[name])) is None or not len(values) or values.min() < 0:
+    if (values := value_hints.numbers(table.columns[name])) is None or not len(values) or values.min() < 0:
         return None
     if np.median(values) > 1e4:
         return name
@@ -334,9 +334,9 @@ def _time_among(table: Table, roles: Roles, free: list[str]) -> str | None:
 
 
 def _holds_kinds(column: Column, configured: ConfiguredKinds) -> bool:
-    values = contents.present(column)
+    values = value_hints.present(column)
     kinds = pc.unique(values)
-    if not len(values) or len(kinds) > MAX_KINDS or contents.numbers(column) is not None:
+    if not len(values) or len(kinds) > MAX_KINDS or value_hints.numbers(column) is not None:
         return False
     return bool(np.isfinite(kind_weights(kinds, configured))[pc.index_in(values, kinds).to_numpy()].mean() > 0.5)
 
@@ -349,30 +349,30 @@ def _require_ids(table: Table, roles: Roles, role: str, spare: str | None) -> No
         position = table.names.index(roles[role]) + 1
         raise RecsysError(
             f"{table.name} has no header, so column {position} would be the {role}, but it seems to hold {held}, "
-            f"such as {listed(contents.present(column)[:3].to_pylist())}. Add a header, or give the position of "
+            f"such as {listed(value_hints.present(column)[:3].to_pylist())}. Add a header, or give the position of "
             f"each role under [input.columns], as in {role} = {position + 1}."
         )
 
 
 def _instead_of_ids(column: Column, spare: Column | None, time: Column | None) -> str | None:
     """What a column of supposed ids seems to hold instead, in words."""
-    if contents.holds_dates(column):
+    if value_hints.holds_dates(column):
         return "dates"
-    if (values := contents.numbers(column)) is None or len(values) < MIN_VALUES:
+    if (values := value_hints.numbers(column)) is None or len(values) < MIN_VALUES:
         return None
     levels = len(np.unique(values))
     if (values % 1 != 0).mean() > 0.3:
         return "fractions"
-    if contents.holds_times(column) and (levels > len(values) / 2 or values.max() < 1e8):  # as 20240131, days repeat
+    if value_hints.holds_times(column) and (levels > len(values) / 2 or values.max() < 1e8):  # as 20240131, days repeat
         if time is None and spare is not None:
             return "times"
         # Ids of ten digits can pass for times too, but then they span less than a day.
-        supposed = None if time is None else contents.numbers(time)
+        supposed = None if time is None else value_hints.numbers(time)
         if supposed is not None and len(supposed) and supposed.min() > 1e8 and np.ptp(supposed) < DAY:
             return "times"
     if spare is not None and _could_be_ids(spare):
-        spare_levels = len(pc.unique(contents.present(spare)))
-        if contents.on_scale(values, 0, 10) and 2 < levels < spare_levels / 2:
+        spare_levels = len(pc.unique(value_hints.present(spare)))
+        if value_hints.on_scale(values, 0, 10) and 2 < levels < spare_levels / 2:
             return "ratings"
         if (np.diff(values) == 1).mean() > 0.99 and spare_levels > MAX_LEVELS:
             return "the numbers of the rows"
@@ -380,22 +380,22 @@ def _instead_of_ids(column: Column, spare: Column | None, time: Column | None) -
 
 
 def _could_be_ids(column: Column) -> bool:
-    values = contents.numbers(column)
+    values = value_hints.numbers(column)
     return values is None or not (values % 1).any()
 
 
 def _is_rating(table: Table, roles: Roles, name: str) -> bool:
     """Whether a column is the rating. The third is unless it holds codes; another must look like stars."""
     column, items = table.columns[name], table.columns[roles["item"]]
-    values = contents.numbers(column)
+    values = value_hints.numbers(column)
     if table.names.index(name) != 2:
         is_amount = roles.keys() & {"kind", "count", "watch_time"}  # beside these, a further number is no rating
-        return not is_amount and contents.on_scale(values, 0.5, 5) and not contents.describes(column, items)
+        return not is_amount and value_hints.on_scale(values, 0.5, 5) and not value_hints.describes(column, items)
     if "kind" in roles:
-        return contents.on_scale(values, -1, 10) and not contents.describes(column, items)
+        return value_hints.on_scale(values, -1, 10) and not value_hints.describes(column, items)
     if values is None or len(values) < MIN_VALUES or np.median(values) <= 100:
         return True
-    return bool(np.median(values) < 1e6) and not contents.describes(column, items)
+    return bool(np.median(values) < 1e6) and not value_hints.describes(column, items)
 
 
 # Tables whose rows are not events
@@ -406,7 +406,7 @@ def _refuse_row_per_user(table: Table) -> None:
     lists = [] if table.headed else list(table.columns.values())[:2]
     if len(table.malformed) > len(table) / 2:
         lists.append(pa.array([one.text for one in table.malformed[:1000]]))
-    if any(map(contents.holds_lists, lists)):
+    if any(map(value_hints.holds_lists, lists)):
         raise RecsysError(f"Each row of {table.name} looks like a user and then a list of items. {_RESHAPE}")
     if _is_matrix(table):
         raise RecsysError(
@@ -422,18 +422,18 @@ def _is_matrix(table: Table) -> bool:
         return False
     tops = []
     for name in compared:
-        if (values := contents.numbers(table.columns[name])) is None or contents.holds_times(table.columns[name]):
+        if (values := value_hints.numbers(table.columns[name])) is None or value_hints.holds_times(table.columns[name]):
             return False
         if len(values):
             tops.append(np.abs(values).max())
     if len(table.names) < 6:
-        users = contents.present(table.columns[table.names[0]])
+        users = value_hints.present(table.columns[table.names[0]])
         if len(table) < 8 or len(pc.unique(users)) < len(users):
             return False
     usual = np.median(tops) if tops else 0
     if not usual or tops[0] > 20 * usual:  # the second column holds ids
         return False
     alike = (np.array(tops) >= usual / 3) & (np.array(tops) <= usual * 3)
-    first = contents.present(table.columns[compared[0]])
+    first = value_hints.present(table.columns[compared[0]])
     sparse = len(first) == 0 or flags(pc.equal(first, "0")).mean() > 0.5
     return bool(sparse or (alike[0] and alike.mean() >= 0.7))

@@ -12,14 +12,14 @@ import pyarrow.compute as pc
 
 from recsys.arrays import Floats, Indices, Mask
 from recsys.core.columns import Column, as_text, distinct, is_text
-from recsys.core.outliers import MAX_LEVELS, TAIL, rating_range
+from recsys.core.statistics import MAX_LEVELS, TAIL, rating_range
+from recsys.data.io.name_hints import date_parts, is_value, key, seconds_per_unit
 from recsys.data.io.numerals import decimal_mark, parse_durations, parse_numbers
 from recsys.data.io.table import Table, listed
 from recsys.data.io.times import parse_times, shows_order
-from recsys.data.schema.contents import sample
-from recsys.data.schema.names import date_parts, is_value, key, seconds_per_unit
+from recsys.data.io.value_hints import sample
 from recsys.data.schema.roles import date_from_fields, of_rating_events, time_parts
-from recsys.data.schema.row_filter import EventRows, Roles, RowFilter
+from recsys.data.schema.rows import EventRows, Roles, RowFilter
 from recsys.data.schema.weights import DISLIKES
 from recsys.data.settings import Layout, Schema
 from recsys.errors import RecsysError

@@ -11,10 +11,10 @@ import pyarrow as pa
 from recsys.arrays import Array, Floats
 from recsys.core.columns import distinct
 from recsys.core.feedback import count_weights
+from recsys.data.io.name_hints import key, seconds_per_unit, words_of
 from recsys.data.io.numerals import parse_counts, parse_numbers
 from recsys.data.io.table import listed
-from recsys.data.schema.names import key, seconds_per_unit, words_of
-from recsys.data.schema.row_filter import EventRows, Roles
+from recsys.data.schema.rows import EventRows, Roles
 
 MAX_UNKNOWN_KINDS_NAMED = 20
 

@@ -14,7 +14,7 @@ from recsys.kernels import session_biases
 from recsys.kernels.grouping import distinct, group
 from recsys.kernels.regressions import Entries, GaussianPrior, Sampling, dot_products, regress
 from recsys.kernels.timeline import TIME_SCALES, Timeline
-from recsys.members.parts.traits import Components
+from recsys.members.parts.embeddings import Components
 
 EXPLAINED = 0.1  # the share of a column's variance that a block of side information is expected to explain
 OVERRELAXATION = 0.8

@@ -6,10 +6,10 @@ from recsys.arrays import Floats, Indices
 from recsys.core.events import History
 from recsys.members.inputs import Training
 
-MAX_PROBES = 1_000_000  # the most events that quantiles of time are estimated from
+MAX_SAMPLED_EVENTS = 1_000_000  # the most events that quantiles of time are estimated from
 
 
-def present(data: Training) -> float:
+def reference_time(data: Training) -> float:
     """The time from which ages count: the end of training, unless a few late events came long after the rest."""
     earlier, later = np.quantile(_sampled_times(data), [0.95, 0.999], method="higher")
     return float(min(data.now, 2 * later - earlier))
@@ -17,13 +17,13 @@ def present(data: Training) -> float:
 
 def span_of_newest(data: Training, shares: Floats | float) -> Floats:
     """For each share, the number of seconds that the newest such share of the events spans. It is never 0."""
-    ages = (present(data) - _sampled_times(data)).clip(min=0)
+    ages = (reference_time(data) - _sampled_times(data)).clip(min=0)
     shortest = ages.min(where=ages > 0, initial=ages.max() or 1) / 2
     return np.asarray(np.maximum(np.quantile(ages, shares), shortest))
 
 
 def _sampled_times(data: Training) -> Floats:
-    return data.history.time[:: len(data.history) // MAX_PROBES + 1]
+    return data.history.time[:: len(data.history) // MAX_SAMPLED_EVENTS + 1]
 
 
 def decay(ages: Floats, half_life: Floats | float) -> Floats:

@@ -4,7 +4,7 @@ from functools import cache
 
 import numpy as np
 import pytest
-from planted import SEED, START, dataset_of, fit_members, holdout_of, planted, training_of
+from planted import SEED, fit_members, holdout_of, planted, training_of
 from scipy import sparse
 
 from recsys.arrays import load_arrays, save_arrays
@@ -18,6 +18,7 @@ from recsys.core.results import TRENDING, Limits, Lists
 from recsys.members import build
 from recsys.members.contract import Cost, Ranker
 from recsys.members.popular import Popular
+from recsys.testing import START, dataset_of
 from recsys.training.split import Holdouts, Split
 
 USERS, ITEMS = 900, 200
@@ -44,7 +45,7 @@ def blend_and_test(dataset, methods, repeats=False, strategy=None):
     """The blend, and the test's hold-out."""
     split = Split(dataset, strategy)
     test, *holdouts = (holdout_of(dataset, f, methods, repeats) for f in (split.test, *split.holdouts(Holdouts(2))))
-    return RankingBlend.fit(holdouts, list(methods), SEED), test
+    return RankingBlend.fit(holdouts, methods, SEED), test
 
 
 def named(*names):
@@ -68,7 +69,7 @@ def real():
 
 @cache
 def single():
-    return RankingBlend.fit([], ["sequence"], SEED), real()[1]
+    return RankingBlend.fit([], named("sequence"), SEED), real()[1]
 
 
 @cache
@@ -275,7 +276,7 @@ def test_any_member_that_reads_features_is_kept_for_cold_start():
     blend, _ = blend_and_test(planted(users=40), {"own": FeatureReader()} | named("ease"))
     assert "own" in blend.members
     assert blend.cold_start.members == ["own"]
-    assert RankingBlend.fit([], ["ease", "popular", "content"], SEED).members == ["ease", "content"]
+    assert RankingBlend.fit([], named("ease", "popular", "content"), SEED).members == ["ease", "content"]
 
 
 @pytest.mark.parametrize("names", [(), ("ease", "popular", "als", "content")])

@@ -1,9 +1,10 @@
 import numpy as np
-from planted import START, dataset_of, training_of
+from planted import training_of
 
 from recsys.blending.ranking.reranker import popularity_shifts, recent_users
 from recsys.blending.ranking.retrieval import Candidates
 from recsys.core.events import DAY
+from recsys.testing import START, dataset_of
 
 TWO_USERS = Candidates(np.array([0, 2, 4]), np.array([0, 1, 0, 1]))
 

@@ -4,7 +4,7 @@ from functools import cache
 
 import numpy as np
 import pytest
-from planted import SEED, ask, dataset_of, fit_members, holdout_of, planted, training_of
+from planted import SEED, ask, fit_members, holdout_of, planted, training_of
 from scipy.stats import norm
 
 from recsys.arrays import load_arrays, save_arrays
@@ -17,6 +17,7 @@ from recsys.members.bpmf import Bpmf
 from recsys.members.content import Content
 from recsys.members.contract import Cost, Rater
 from recsys.members.wals import Wals
+from recsys.testing import dataset_of
 from recsys.training.split import Holdouts, Split
 
 USERS, ITEMS = 500, 120

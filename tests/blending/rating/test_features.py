@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from planted import SEED, ask, dataset_of, fit_members, planted, training_of
+from planted import SEED, ask, fit_members, planted, training_of
 
 from recsys.blending.rating.features import (
     SESSION_SECONDS,
@@ -12,6 +12,7 @@ from recsys.blending.rating.features import (
 from recsys.blending.rating.segments import PairBatch, Segment
 from recsys.kernels.timeline import Timeline
 from recsys.members.bpmf import Bpmf
+from recsys.testing import dataset_of
 
 
 def test_neighbour_sums_are_those_of_a_plain_loop():

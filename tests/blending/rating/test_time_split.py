@@ -5,7 +5,7 @@ from functools import cache
 
 import numpy as np
 import pytest
-from planted import SEED, START, dataset_of, holdout_of
+from planted import SEED, holdout_of
 from scipy.stats import zscore
 
 from recsys.blending.rating import stacker
@@ -14,6 +14,7 @@ from recsys.blending.rating.examples import build_examples
 from recsys.blending.rating.segments import Segment
 from recsys.core.results import BLEND
 from recsys.members.contract import Cost, Rater
+from recsys.testing import START, dataset_of
 from recsys.training.split import Holdouts, Split
 
 USERS, ITEMS, WINDOWS = 1200, 100, 10

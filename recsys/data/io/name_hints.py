@@ -135,7 +135,7 @@ _RATING_WORDS = _joined(
 _REVIEW_COLUMNS = _joined("- review", "text body comment") | _joined("review helpfulvote helpfulvotes verifiedpurchase")
 
 
-def candidates(role: str, names: Iterable[str]) -> list[str]:
+def best_names(role: str, names: Iterable[str]) -> list[str]:
     """Those of the names that fit a role best; empty if none is a usual name for it."""
     keys = {name: key(name) for name in names}
     for tier in ROLES[role]:

@@ -75,7 +75,7 @@ class Components(NamedTuple):
         return cls(embedding, columns @ whitening, strength * len(strength) / strength.sum())
 
 
-class Traits(NamedTuple):
+class SideInformation(NamedTuple):
     """The side information of some users, or items, in three blocks: "touched", "activity" and "features"."""
 
     ages: sparse.csr_array  # users by items, or the reverse: the age of each event, rated or not
@@ -144,15 +144,15 @@ class PriorDesign(NamedTuple):
     rows: Indices  # the codes that have ratings
     statistics: Arrays
     blocks: dict[str, Components]  # of those rows
-    unrated: Traits  # a row for every code, with events only for those that have no ratings
+    unrated: SideInformation  # a row for every code, with events only for those that have no ratings
 
     @classmethod
-    def of(cls, side: Traits, rows: Indices, implicit: int, features: int, rng: np.random.Generator) -> Self:
+    def of(cls, side: SideInformation, rows: Indices, implicit: int, features: int, rng: np.random.Generator) -> Self:
         ages = side.ages
         is_unrated = np.isin(np.arange(ages.shape[0]), rows, invert=True)
         rest, indptr = ages[is_unrated], offsets(np.diff(ages.indptr) * is_unrated)
-        unrated = Traits(sparse.csr_array((rest.data, rest.indices, indptr), ages.shape), side.features)
-        return cls(rows, *Traits(ages[rows], side.features[rows]).learn(implicit, features, rng), unrated)
+        unrated = SideInformation(sparse.csr_array((rest.data, rest.indices, indptr), ages.shape), side.features)
+        return cls(rows, *SideInformation(ages[rows], side.features[rows]).learn(implicit, features, rng), unrated)
 
     def export(self, centre: Floats, weights: Arrays) -> Arrays:
         """The statistics, and for each block the map from its original columns straight to its part of the prior mean.

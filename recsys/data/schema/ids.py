@@ -1,17 +1,21 @@
-"""Rows whose user id is a placeholder, such as `guest`: they are many people's, and must not make one giant user."""
+"""Reading each row's user and item, and dealing with excluded, damaged and anonymous ids."""
 
 import re
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from recsys.core.columns import flags
 from recsys.core.dataset import ANONYMOUS
-from recsys.core.outliers import MIN_VALUES
-from recsys.data.io.table import listed
-from recsys.data.schema.interpret import excluding
-from recsys.data.schema.row_filter import EventRows, IdColumn
+from recsys.core.ids import as_ids
+from recsys.core.statistics import MIN_VALUES
+from recsys.data.io.table import Table, listed
+from recsys.data.schema.rows import EventRows, IdColumn, IdFilter, Roles, no_ids
+from recsys.data.settings import InputSettings
 
+MAX_ID_BYTES = 2048
 MAX_PLACEHOLDERS = 5
 
 _PLACEHOLDER_WORDS = re.compile(
@@ -19,6 +23,32 @@ _PLACEHOLDER_WORDS = re.compile(
     r"anon|anonymous|anonym|visitor|walk[ -]?in)([ _-]?(user|customer))?[)>\]]?|[-?]+|0{8}[0-]*"
 )
 _PLACEHOLDER_NUMBERS = re.compile(r"0+|-\d+|9{4,}")
+
+
+def excluding(listed_ids: list[str], others: IdFilter = no_ids) -> IdFilter:
+    """The filter that picks the ids that a setting lists, and those that `others` picks."""
+    if not listed_ids:
+        return others
+    normalised = as_ids(pd.Series(listed_ids, dtype="str")).drop_null()
+    return lambda ids: flags(pc.is_in(ids, normalised)) | others(ids)
+
+
+def read_users_and_items(
+    table: Table, roles: Roles, settings: InputSettings, forgotten: IdFilter = no_ids
+) -> EventRows:
+    """Start reading a table of events, and leave out the rows whose ids are excluded or damaged.
+
+    Rows with no id stay for now, since `regroup_anonymous` may give them a user.
+    """
+    rows = EventRows(table, roles, settings, excluding(settings.exclude_users, forgotten))
+    rows.drop(rows.user.rows(rows.excluded_users(rows.user.ids)), "excluded user")
+    rows.drop(rows.item.rows(excluding(settings.exclude_items)(rows.item.ids)), "excluded item")
+    for role, column in (("user", rows.user), ("item", rows.item)):
+        rounded = column.rows(pc.match_substring_regex(column.ids, r"^\d([.,]\d+)?E\+\d\d$"))
+        rows.set_aside(rounded, f"{role} id rounded by a spreadsheet (export ids as text)", roles[role])
+        too_long = column.rows(pc.greater(pc.binary_length(column.ids), MAX_ID_BYTES))
+        rows.set_aside(too_long, f"{role} id over {MAX_ID_BYTES} bytes", roles[role])
+    return rows
 
 
 def is_placeholder_word(name: str) -> bool:

@@ -9,10 +9,10 @@ import pandas as pd
 from recsys.arrays import Floats
 from recsys.core.events import DAY, Events
 from recsys.core.feedback import apply_returns, pair_keys
+from recsys.data.io.name_hints import best_names
 from recsys.data.io.table import listed
-from recsys.data.schema.names import candidates
 from recsys.data.schema.roles import choices, spoken
-from recsys.data.schema.row_filter import EventRows, Roles
+from recsys.data.schema.rows import EventRows, Roles
 from recsys.data.settings import Schema
 
 MAX_PAIRS_SORTED = 2_000_000
@@ -50,7 +50,7 @@ def describe_table(rows: EventRows, schema: Schema, changes: list[str]) -> Readi
         names = [name, *schema.time_parts] if role == "time" else [name]
         note = f" ({formats[role]})" if formats.get(role) else ""
         columns.append(f"{spoken(role)} = {' and '.join(listed([one]) for one in names)}{note}")
-        is_named = role in choices(rows.settings) or candidates(role, [name])
+        is_named = role in choices(rows.settings) or best_names(role, [name])
         if table.headed and role in ("rating", "time", "watch_time") and not is_named:
             guessed.append(f"{listed([name])} is taken as the {spoken(role)} for what it holds")
     if unused := [name for name in table.names if name not in (*rows.roles.values(), *schema.time_parts)]:
