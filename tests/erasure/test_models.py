@@ -152,7 +152,7 @@ def test_a_kill_at_any_point_leaves_a_whole_model_and_the_next_try_finishes(smal
             model = unpack(folder)
         assert model.fitted.training.n_users == model.users.size
         held.append("42" in model.users.ids.to_pylist())
-        Recommender._read(folder / (folder / "MLmodel").read_text().split()[-1])  # as older code loads it
+        Recommender._read(folder / (folder / "MLmodel").read_text().split()[-1], trust=False)  # as older code loads it
         erase_from_model(LocalFiles(folder), excluding(["42"]), tmp_path)
         assert contents(folder) == contents(finished)
     assert held == sorted(held, reverse=True)
