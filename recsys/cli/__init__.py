@@ -7,8 +7,7 @@ import sys
 import typer
 
 from recsys.cli import operating, scoring, training
-from recsys.cli.options import examples
-from recsys.cli.terminal import say
+from recsys.cli.terminal import examples, say
 from recsys.system.failures import error_message
 from recsys.system.home import bypass_proxy
 

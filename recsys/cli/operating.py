@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from recsys.cli.options import ConfigFile, Model, Version, examples
-from recsys.cli.terminal import progress, say, show_facts, show_table
+from recsys.cli.terminal import ConfigFile, Model, Version, examples, progress, say, show_facts, show_table
 from recsys.errors import RecsysError
 from recsys.system.home import home
 

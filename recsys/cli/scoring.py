@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from recsys.cli.options import ConfigFile, Model, Version, examples, option
-from recsys.cli.terminal import progress, say, show_frame, show_table
+from recsys.cli.terminal import ConfigFile, Model, Version, examples, option, progress, say, show_frame, show_table
 from recsys.system.secrets import redact
 
 if TYPE_CHECKING:

@@ -1,12 +1,17 @@
-"""What the terminal shows. Users' text stays text: no markup is read in it, and control characters are replaced."""
+"""What the commands share: their options, and printing to the terminal.
+
+Users' text stays text: no markup is read in it, and control characters are replaced.
+"""
 
 import logging
 import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
+import typer
 from rich import box
 from rich.console import Console
 from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
@@ -18,6 +23,20 @@ if TYPE_CHECKING:
 
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 _NUMBER = re.compile(r"[-+]?[\d,.]*")
+
+
+def option(name: str, metavar: str, help: str) -> Any:
+    return typer.Option(name, metavar=metavar, help=help, show_default=False)
+
+
+ConfigFile = Annotated[Path | None, option("--config", "FILE", "The config.  [default: ./recsys.toml]")]
+Model = Annotated[str | None, option("--model", "NAME", "The name in the registry.  [default: recsys]")]
+Version = Annotated[str, option("--version", "VERSION", "A number or an alias.  [default: champion]")]
+
+
+def examples(*commands: str) -> str:
+    """The examples that end a command's help. The backspace keeps Click from wrapping them."""
+    return "\b\nExamples:\n" + "\n".join(f"  recsys {command}" for command in commands)
 
 
 def say(message: str = "", style: str = "", error: bool = False) -> None:

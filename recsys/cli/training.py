@@ -8,14 +8,17 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from recsys.cli.options import ConfigFile, Data, ItemFeatures, Model, UserFeatures, examples
-from recsys.cli.terminal import progress, say, show_facts, show_table
+from recsys.cli.terminal import ConfigFile, Model, examples, option, progress, say, show_facts, show_table
 from recsys.errors import RecsysError
 
 if TYPE_CHECKING:
     from recsys.report.summary import Summary
 
 commands = typer.Typer()
+
+Data = Annotated[str | None, typer.Argument(metavar="[DATA]", help="A file, folder, glob, URL or movielens:100k.")]
+ItemFeatures = Annotated[str | None, option("--item-features", "FILE", "A table whose first column is the item id.")]
+UserFeatures = Annotated[str | None, option("--user-features", "FILE", "A table whose first column is the user id.")]
 
 TEMPLATE = """\
 # Every command and every scheduled run reads this file afresh. docs/configuration.md lists all the settings.
