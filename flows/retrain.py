@@ -49,7 +49,7 @@ def retrain(
         scheduled: Set by the schedule. Such a run refuses the sample, and alerts if the data is stale.
 
     Returns:
-        The outcome, the version and its metrics. A challenger that the gate refuses is an outcome, not an error.
+        The outcome, the version and its metrics. A refusal is an outcome too, unless there is no champion to keep.
 
     Raises:
         RecsysError: For any failure, with its cause and remedy. The champion stays.
@@ -64,7 +64,7 @@ def retrain(
             fit_runner(settings.resources) as runner,
         ):
             steps.link(run, settings)
-            champion = steps.find_champion(settings.model, accept_change)
+            champion = steps.find_champion(settings.model, ignore_damaged=accept_change)
             settings = with_champions_source(settings, champion)
             inputs = steps.read(settings, champion, accept_change, scheduled)
             validation = steps.validate(run, inputs, scheduled)
@@ -87,14 +87,14 @@ def retrain(
 
 def _gate_and_register(run: Run, fitter: Fitter, inputs: RunInputs, challenger: Challenger) -> Registered:
     """Judge and register the challenger. If the champion changes in between, it is judged against the new one."""
-    config, accept_change = inputs.config, inputs.accept_change
-    judgement = steps.gate(fitter, inputs, challenger)
+    settings, accept_change = inputs.config, inputs.accept_change
+    result = steps.gate(fitter, inputs, challenger)
     with forgotten_users_erased_from(challenger.folder):  # someone may have been forgotten since the data was read
         uri = steps.upload(run, challenger)
         while True:
-            if registered := steps.register(run, uri, challenger, judgement, inputs.champion, config, accept_change):
+            if registered := steps.register(run, uri, challenger, result, inputs.champion, settings, accept_change):
                 return registered
             log.info("The champion changed meanwhile, so the challenger is judged again")
-            inputs = replace(inputs, champion=steps.find_champion(config.model, accept_change))
+            inputs = replace(inputs, champion=steps.find_champion(settings.model, ignore_damaged=accept_change))
             validate(inputs).require(accept_change)
-            judgement = steps.gate(fitter, inputs, challenger)
+            result = steps.gate(fitter, inputs, challenger)

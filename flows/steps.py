@@ -20,7 +20,7 @@ from recsys.flows.inputs import RunInputs
 from recsys.flows.supervision import alert
 from recsys.flows.tasks import RETRIES
 from recsys.gate import promotion
-from recsys.gate.promotion import Challenger, Judgement, Registered
+from recsys.gate.promotion import Challenger, GateResult, Registered
 from recsys.pipeline import Ensemble
 from recsys.report import page
 from recsys.report import retrain as content
@@ -142,14 +142,14 @@ def track(member_runs: records.MemberRuns, ensemble: Ensemble) -> None:
 
 
 @as_task
-def gate(fitter: Fitter, inputs: RunInputs, challenger: Challenger) -> Judgement:
+def gate(fitter: Fitter, inputs: RunInputs, challenger: Challenger) -> GateResult:
     """Judge the challenger. A first model that is refused fails the retrain, since there is nothing to serve."""
     champion = inputs.comparable_champion
-    judgement = promotion.judge(fitter, challenger, champion, inputs.config.gate, inputs.accept_change)
-    verdict = judgement.verdict
+    result = promotion.judge(fitter, challenger, champion, inputs.config.gate, inputs.accept_change)
+    verdict = result.verdict
     if not verdict.promote and inputs.champion is None:
-        raise RecsysError(f"{verdict.headline} {verdict.evidence[0]} Nothing was registered; try other --members.")
-    return judgement
+        raise RecsysError(f"{verdict.headline} {verdict.reasons[0]} Nothing was registered; try other --members.")
+    return result
 
 
 @as_retried_task
@@ -201,7 +201,7 @@ def report(
         model=version.name,
         version=version.number,
         headline=verdict.headline,
-        evidence=verdict.evidence,
+        evidence=verdict.reasons,
         metrics=ensemble.metrics(),
         members=ensemble.blends.members,
         notes=[f"{name} is {note}." for name, note in notes.items()]

@@ -37,7 +37,7 @@ log = logging.getLogger(__name__)
 P = ParamSpec("P")
 R = TypeVar("R")
 
-QUICK_FIT_SECONDS = 1  # such a member is refitted along with its other folds, to save starting a process for it later
+QUICK_FIT_SECONDS = 1  # less than it takes to start a process
 
 
 @dataclass(frozen=True)
@@ -149,7 +149,10 @@ def plan(fitter: Fitter, tuned_before: Hyperparameters) -> Plan:
 
 
 def train(fitter: Fitter, planned: Plan, on_fitted: Callable[[str, MemberFit], None] | None = None) -> Trained:
-    """Fit each member for the test and for its blends' hold-outs, in parallel. A member that fails is left out."""
+    """Fit each member for the test and for its blends' hold-outs, in parallel. A member that fails is left out.
+
+    A quick member gets its final fit on all rows here too, which `refit` then finds in the store.
+    """
     folds = {name: [fitter.split.test] for name in planned.methods}
     for objective in planned.objectives.values():
         for name in objective.members:
@@ -192,7 +195,7 @@ def refit(fitter: Fitter, trained: Trained, blends: Blends) -> tuple[Trained, Bl
 
 
 def evaluate(fitter: Fitter, trained: Trained, blends: Blends) -> Evaluation:
-    """Measure every member, the blends and the baselines on the test."""
+    """Measure every member, the blends and the baselines on the test, by the fits that did not see it."""
     log.info("Evaluating on the test")
     return evaluate_blends(fitter.holdout(trained.plan.methods, fitter.split.test), blends.rating, blends.ranking)
 

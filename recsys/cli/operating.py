@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from recsys.config import Config
     from recsys.erasure.forget import ErasureReport
     from recsys.tracking.registry import Registry
-    from recsys.tracking.registry import Version as Registered
+    from recsys.tracking.registry import Version as ModelVersion
 
 commands = typer.Typer()
 
@@ -139,13 +139,13 @@ def _registry(config: Path | None, model: str | None) -> "Registry":
 
 
 @contextmanager
-def _vetting() -> Iterator[Callable[["Registered"], None]]:
+def _vetting() -> Iterator[Callable[["ModelVersion"], None]]:
     """Give a function that erases any forgotten users from a version, and raises if the version cannot serve."""
     from recsys.erasure.forget import version_eraser
     from recsys.gate.integrity import check_service
     from recsys.tracking.packaging import unpack
 
-    def vet(version: "Registered") -> None:
+    def vet(version: "ModelVersion") -> None:
         clear(version)
         if (finding := check_service(unpack(version.folder()))).fault:
             raise RecsysError(f"Version {version.number} cannot serve. {finding.text} Promote another version.")

@@ -50,11 +50,11 @@ class Lists:
         return np.arange(1, len(self.item) + 1) - np.repeat(self.indptr[:-1], np.diff(self.indptr))
 
 
-class Limits(NamedTuple):
+class ItemFilter(NamedTuple):
     """A request's limits on what its lists may hold, beyond the seen and rejected items that they always leave out."""
 
     allowed: Mask | None = None  # over item codes; by default, the items with events or features
     denied: sparse.csr_array | None = None  # query rows by item codes
 
 
-NO_LIMITS = Limits()
+NO_FILTER = ItemFilter()

@@ -61,30 +61,30 @@ class Comparison:
     """One model's metric against another's. A bootstrap bounds a root or a ratio, which a t-test of means cannot."""
 
     value: float
-    reference: float  # the other model's value
+    other: float  # the other model's value
     users: int
     shortfall: float  # by how much `value` is worse; negative if it is better
     least: float  # confidence bounds on the shortfall
     most: float
 
     @classmethod
-    def of(cls, metric: PerUserMetric, reference: PerUserMetric, confidence: float, higher_is_better: bool) -> Self:
+    def of(cls, metric: PerUserMetric, other: PerUserMetric, confidence: float, higher_is_better: bool) -> Self:
         """Compare the two on the users that they share. Each bound holds with this `confidence`."""
-        shared = np.intersect1d(metric.users, reference.users)
-        metric, reference = metric.among(shared), reference.among(shared)
-        differences = metric.resampled() - reference.resampled()
-        return cls.from_resamples(metric.value, reference.value, differences, len(shared), confidence, higher_is_better)
+        shared = np.intersect1d(metric.users, other.users)
+        metric, other = metric.among(shared), other.among(shared)
+        differences = metric.resampled() - other.resampled()
+        return cls.from_resamples(metric.value, other.value, differences, len(shared), confidence, higher_is_better)
 
     @classmethod
     def from_resamples(
-        cls, value: float, reference: float, differences: Floats, users: int, confidence: float, higher_is_better: bool
+        cls, value: float, other: float, differences: Floats, users: int, confidence: float, higher_is_better: bool
     ) -> Self:
         """Compare two values, given the first less the second on each resample."""
         sign = -1 if higher_is_better else 1
-        return cls(value, reference, users, sign * (value - reference), *interval(sign * differences, confidence))
+        return cls(value, other, users, sign * (value - other), *interval(sign * differences, confidence))
 
     def better(self) -> bool:
-        """Whether the value is surely better than the reference."""
+        """Whether the value is surely better than the other."""
         return self.users >= MIN_USERS and self.most < 0
 
     def worse_by(self, margin: float) -> bool:

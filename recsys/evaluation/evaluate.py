@@ -175,12 +175,12 @@ def evaluate(test: Holdout, rating: "RatingBlend | None", ranking: "RankingBlend
     if rating and len(test.rated):
         query, pairs = test.rating_pairs()
         prediction, lower, upper = rating.predict(fitted, query, pairs)
-        predictions = {BLEND: prediction} | rating.each(fitted, query, pairs)
+        predictions = {BLEND: prediction} | rating.by_member(fitted, query, pairs)
         rating_results = RatingResults.of(training, test.rated, predictions, {BLEND: (lower, upper)})
     users, relevant = sample_relevant(test)
     if len(users):
         query = training.query(users)
-        lists = {BLEND: ranking.top(fitted, query, k)} | ranking.each(fitted, query, k)
+        lists = {BLEND: ranking.top(fitted, query, k)} | ranking.by_member(fitted, query, k)
         list_results = ListResults.of(training, users, relevant, lists, k)
     return Evaluation(rating_results, list_results)
 

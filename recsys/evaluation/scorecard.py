@@ -24,7 +24,7 @@ Objective = Literal["ratings", "lists"]
 ByGroup = Annotated[Array, PlainValidator(lambda values: np.array(values, float)), PlainSerializer(np.ndarray.tolist)]
 
 
-class Score(BaseModel):
+class MetricSums(BaseModel):
     """RMSE for ratings, or NDCG for lists, as sums by group of users."""
 
     objective: Objective
@@ -38,7 +38,7 @@ class Score(BaseModel):
     def name(self) -> str:
         return f"{self.objective} for known users" if self.known_only else self.objective
 
-    def against(self, other: "Score", confidence: float) -> Comparison:
+    def against(self, other: "MetricSums", confidence: float) -> Comparison:
         """Compare the two models, which were tested on the same events."""
         return self._compare(self._estimate(self.model), other._estimate(other.model), confidence)
 
@@ -48,7 +48,7 @@ class Score(BaseModel):
             return None
         return self._compare(self._estimate(self.model), self._estimate(self.baseline), confidence)
 
-    def lift_against(self, other: "Score", confidence: float) -> Comparison | None:
+    def lift_against(self, other: "MetricSums", confidence: float) -> Comparison | None:
         """Compare each model's metric as a multiple of its baseline's. None if either has no baseline above zero."""
         if self.baseline is None or other.baseline is None or not (self.baseline.any() and other.baseline.any()):
             return None
@@ -70,18 +70,18 @@ class Score(BaseModel):
         return Comparison.from_resamples(ours[0], theirs[0], differences, self.users, confidence, higher_is_better)
 
 
-class Loss(BaseModel):
+class CumulativeLoss(BaseModel):
     """What a series of changes has cost in one score, as a share of it."""
 
     share: float = 0
     doubt: float = 0  # by how much less it may be, at the gate's confidence
 
-    def plus(self, found: Comparison) -> "Loss":
+    def plus(self, found: Comparison) -> "CumulativeLoss":
         """The loss after one more change. A gain makes up for earlier losses, but is no credit against later ones."""
-        share = self.share + found.shortfall / found.reference if found.reference else 0
+        share = self.share + found.shortfall / found.other if found.other else 0
         if share <= 0:
-            return Loss()
-        return Loss(share=share, doubt=np.hypot(self.doubt, (found.shortfall - found.least) / found.reference))
+            return CumulativeLoss()
+        return CumulativeLoss(share=share, doubt=np.hypot(self.doubt, (found.shortfall - found.least) / found.other))
 
 
 class Scorecard(BaseModel):
@@ -90,7 +90,7 @@ class Scorecard(BaseModel):
     Every model gives new users much the same fallback, so a test that is full of them would hide a loss.
     """
 
-    scores: list[Score]
+    scores: list[MetricSums]
 
     @classmethod
     def of(cls, evaluation: Evaluation, users: Vocabulary) -> Self:
@@ -101,7 +101,7 @@ class Scorecard(BaseModel):
     @classmethod
     def from_metrics(cls, metrics: Mapping[str, float]) -> Self:
         """The scorecard of a version that stored only its metrics. They are one group, the same on every resample."""
-        one_group = partial(Score, known_only=False, users=0, count=[1])
+        one_group = partial(MetricSums, known_only=False, users=0, count=[1])
         scores = []
         if "rmse" in metrics:
             scores.append(one_group(objective="ratings", model=[metrics["rmse"] ** 2], baseline=None))
@@ -121,7 +121,7 @@ class Scorecards(NamedTuple):
     ours: Scorecard
     theirs: Scorecard
 
-    def matched(self) -> Iterator[tuple[Score, Score]]:
+    def matched(self) -> Iterator[tuple[MetricSums, MetricSums]]:
         """The scores that both have."""
         theirs = {score.name: score for score in self.theirs.scores}
         for score in self.ours.scores:
@@ -131,7 +131,7 @@ class Scorecards(NamedTuple):
 
 def _scores(
     objective: Objective, results: RatingResults | ListResults | None, baseline_name: str, users: Vocabulary
-) -> Iterator[Score]:
+) -> Iterator[MetricSums]:
     if results is None:
         return
     model = results.per_user(BLEND)
@@ -143,7 +143,7 @@ def _scores(
 
     for known_only, chosen in ((False, np.ones(len(model), bool)), (True, np.isin(model.users, results.known_users))):
         if chosen.any():
-            yield Score(
+            yield MetricSums(
                 objective=objective,
                 known_only=known_only,
                 users=int(chosen.sum()),

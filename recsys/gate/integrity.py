@@ -31,7 +31,7 @@ BATCH_USERS = 32  # scored against every item at one time
 MIN_EVENTS = 1000  # on fewer, sound fits differ as much as damaged ones
 CONFIDENCE = 0.99
 
-MIN_COVERAGE = 0.2  # of the items that the evaluated model lists, beyond those of a single list
+MIN_DISTINCT_ITEMS = 0.2  # of the items that the evaluated model lists, beyond those of a single list
 MAX_ERROR_GROWTH = 0.1  # of the ratings' variance; or the share of the ratings that are new, if that is more
 MAX_NDCG_LOSS = 0.5  # of the evaluated model's
 # Falls in percentile: the share of the catalogue that a member scores below an item.
@@ -81,7 +81,7 @@ def _compare_with_evaluated(evaluated: Recommender, refitted: Recommender) -> It
     if before.empty or after.empty:
         return
     was, now = before["item_id"].nunique(), after["item_id"].nunique()
-    collapsed = was > 5 * K and now - K < MIN_COVERAGE * (was - K)
+    collapsed = was > 5 * K and now - K < MIN_DISTINCT_ITEMS * (was - K)
     yield Finding(
         f"Its lists for {len(users)} users span {now:,} items, where the evaluated model's span {was:,}"
         f"{': far too few' if collapsed else ''}.",
@@ -165,7 +165,7 @@ def _damaged_raters(evaluated: Recommender, refitted: Recommender) -> Iterator[_
     for name in before:
         found = Comparison.of(after[name], before[name], CONFIDENCE, higher_is_better=False)
         if found.worse_by(growth * training.rating_scale.spread**2):
-            yield _Damage(name, f"misses known ratings by {found.value**0.5:.2f}", f"{found.reference**0.5:.2f}")
+            yield _Damage(name, f"misses known ratings by {found.value**0.5:.2f}", f"{found.other**0.5:.2f}")
 
 
 def _squared_errors(model: Recommender, events: Events) -> dict[str, PerUserMetric]:
@@ -196,15 +196,15 @@ def _damaged_rankers(evaluated: Recommender, refitted: Recommender) -> Iterator[
         kept = _compare_percentiles(models, name, anyone, favourites)
         # Sale items are liked by everyone, so a sound refit may rank them lower. It keeps its own top items, though.
         if liked.worse_by(MAX_LIKED_FALL) and kept.worse_by(MAX_LIKED_FALL):
-            yield _Damage(name, f"puts lately liked items above {liked.value:.0%} of all", f"{liked.reference:.0%}")
+            yield _Damage(name, f"puts lately liked items above {liked.value:.0%} of all", f"{liked.other:.0%}")
         elif kept.worse_by(MAX_FAVOURITE_FALL) and liked.shortfall > -MAX_LIKED_FALL:
-            yield _Damage(name, f"puts its former favourites above {kept.value:.0%} of all", f"{kept.reference:.0%}")
+            yield _Damage(name, f"puts its former favourites above {kept.value:.0%} of all", f"{kept.other:.0%}")
     after, before = (
         PerUserMetric.of(users, ndcg(one.ranking.top(one.fitted, active, K), relevant, K)) for one in models
     )
     found = Comparison.of(after, before, CONFIDENCE, higher_is_better=True)
-    if found.worse_by(MAX_NDCG_LOSS * found.reference):
-        yield _Damage(BLEND, f"lists lately liked items with an NDCG of {found.value:.3f}", f"{found.reference:.3f}")
+    if found.worse_by(MAX_NDCG_LOSS * found.other):
+        yield _Damage(BLEND, f"lists lately liked items with an NDCG of {found.value:.3f}", f"{found.other:.3f}")
 
 
 def _rankers(model: Recommender) -> Iterator[str]:

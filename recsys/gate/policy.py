@@ -1,6 +1,6 @@
-"""Every rule of promotion. docs/gate.md gives the same rules in words.
+"""The decision on a challenger, from integrity.py's checks and comparisons.py's results. See also docs/gate.md.
 
-The *pipeline* is all that turns data into a model: the code, the libraries, the settings and the feature files.
+The *setup* is all that turns data into a model: the code, the libraries, the settings and the feature files.
 
 - If it changed, the challenger is measured against the champion, and the small losses of changes that passed add up.
 - If it did not, a fall in accuracy comes either from users' behaviour, as in a sale, or from data that has decayed.
@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from recsys.config import GateSettings
 from recsys.evaluation.bootstrap import MIN_USERS, Comparison
-from recsys.evaluation.scorecard import Loss, Objective, Score, Scorecard, Scorecards
+from recsys.evaluation.scorecard import CumulativeLoss, MetricSums, Objective, Scorecard, Scorecards
 
 METRICS = {"ratings": "RMSE", "lists": "NDCG@10"}
 ANSWERS = {"ratings": "predicted ratings", "lists": "lists"}
@@ -22,7 +22,7 @@ BASELINES = {"ratings": "plain user and item biases", "lists": "what is trending
 TIE = 0.0005  # a smaller relative difference counts as none
 ANYWAY = "retrain with --accept-change to promote it anyway"
 
-Comparisons = list[tuple[Score, Comparison]]  # each with the challenger's score
+Comparisons = list[tuple[MetricSums, Comparison]]  # each with the challenger's score
 
 
 class Finding(NamedTuple):
@@ -38,9 +38,9 @@ class Verdict:
 
     promote: bool
     headline: str
-    evidence: list[str]  # plain sentences; those of failed checks come first
+    reasons: list[str]  # plain sentences; those of failed checks come first
     overruled: bool = False  # whether it was promoted in spite of a loss, because the champion was not worth keeping
-    losses: Mapping[str, Loss] = field(default_factory=dict)  # what the next challenger inherits
+    losses: Mapping[str, CumulativeLoss] = field(default_factory=dict)  # what the next challenger inherits
     keeps_reference: bool = False  # whether the next challenger is still held to today's reference
 
 
@@ -64,11 +64,11 @@ class Evidence:
     """What is known of the champion. Whatever needs fitting is a function, called only if a rule needs it."""
 
     champion: EarlierTest
-    reference: EarlierTest | None = None  # of an older version with the champion's pipeline
+    reference: EarlierTest | None = None  # of an older version with the champion's setup
     same_protocol: bool = True  # false if today's test is set up otherwise, as under another split
     settings_changed: bool = False
     code_or_inputs_changed: bool = False  # which a replay cannot undo
-    losses: Mapping[str, Loss] = field(default_factory=dict)  # by score: those of earlier changes
+    losses: Mapping[str, CumulativeLoss] = field(default_factory=dict)  # by score: those of earlier changes
     missing_members: Sequence[str] = ()  # the champion's members that the challenger lacks
     replaces_data_with_sample: bool = False
     champion_read_later: bool = False
@@ -76,11 +76,11 @@ class Evidence:
     head_to_head: Callable[[], Scorecards | None] = lambda: None  # both models, on new events that neither has seen
 
     @property
-    def pipeline_changed(self) -> bool:
+    def setup_changed(self) -> bool:
         return self.settings_changed or self.code_or_inputs_changed
 
 
-def judge(
+def decide(
     scorecard: Scorecard,
     integrity: Sequence[Finding],
     evidence: Evidence | None,
@@ -133,7 +133,7 @@ def judge(
         return replace(promotion, overruled=True)
     refusal = verdict(False, f"{weakness}. The champion stays")
     remedy = "If you want this model anyway, retrain with --accept-change, or promote it by hand."
-    return replace(refusal, evidence=[*refusal.evidence, remedy])
+    return replace(refusal, reasons=[*refusal.reasons, remedy])
 
 
 def under_hold(verdict: Verdict, hold: str | None, accepted: bool) -> Verdict:
@@ -141,7 +141,7 @@ def under_hold(verdict: Verdict, hold: str | None, accepted: bool) -> Verdict:
     if not (verdict.promote and hold) or accepted:
         return verdict
     remedy = "`recsys promote` or --accept-change lifts it"
-    return Verdict(False, f"Refused: promotion is on hold, as {hold}. The champion stays; {remedy}.", verdict.evidence)
+    return Verdict(False, f"Refused: promotion is on hold, as {hold}. The champion stays; {remedy}.", verdict.reasons)
 
 
 def _objection(
@@ -166,8 +166,8 @@ class _Rule(NamedTuple):
     """How one comparison is judged. By default a loss counts only if it is surely beyond the margin."""
 
     other: str  # what the challenger is compared with
-    lift: bool = False  # whether the metrics are multiples of their baselines'
-    adds_up: bool = False  # whether it measures a change of pipeline, whose loss joins those of earlier changes
+    lift: bool = False  # whether each metric is divided by its baseline's
+    adds_up: bool = False  # whether it measures a change of setup, whose loss joins those of earlier changes
     missing_members: Sequence[str] = ()  # without these, a loss is what one would expect, and need not be sure
 
 
@@ -209,7 +209,7 @@ class _Accuracy:
         excused = {
             score.objective
             for score, found in _overall(lifts)
-            if self._trails(score, found.reference) and not self._surely_worse(score, found)
+            if self._trails(score, found.other) and not self._surely_worse(score, found)
         }
         for score in self.scorecard.scores:
             if not score.known_only and (found := score.against_baseline(self.settings.confidence)):
@@ -226,10 +226,10 @@ class _Accuracy:
     def champion_is_not_worth_keeping(self) -> bool:
         """Whether the head-to-head on the newest events excuses every objective in which the challenger failed.
 
-        Where the challenger regressed or its pipeline changed, the champion must be surely worse. Otherwise the two
+        Where the challenger regressed or its setup changed, the champion must be surely worse. Otherwise the two
         differ only in their data, and the champion stays only if it is surely better by more than the margin.
         """
-        changed = self.evidence is not None and self.evidence.pipeline_changed
+        changed = self.evidence is not None and self.evidence.setup_changed
         excused = set()
         for score, found in _overall(self._head_to_head):
             if not self.head_to_head_reported:
@@ -259,12 +259,12 @@ class _Accuracy:
         if not fallen_from:
             rule = _Rule("the champion on its own test", lift=True)
             self.findings += [Finding(_stated(*lift, rule)) for lift in _overall(self._lifts(evidence.champion.stored))]
-            self.keeps_reference = not evidence.pipeline_changed
+            self.keeps_reference = not evidence.setup_changed
 
     def _fell(self, stored: Scorecard) -> bool:
         """Whether the lift over a baseline fell, or a metric fell far. Decay that harms the baseline too does that."""
         return any(self._surely_worse(score, found) for score, found in self._lifts(stored)) or any(
-            found.worse_by(self.wide_margins[score.objective] * found.reference)
+            found.worse_by(self.wide_margins[score.objective] * found.other)
             for score, found in self._compare(Scorecards(self.scorecard, stored))
         )
 
@@ -292,10 +292,10 @@ class _Accuracy:
         lifts = [(ours, ours.lift_against(theirs, self.settings.confidence)) for ours, theirs in pairs]
         return [(score, found) for score, found in lifts if found]
 
-    def _surely_worse(self, score: Score, found: Comparison) -> bool:
-        return found.worse_by(self.margins[score.objective] * found.reference)
+    def _surely_worse(self, score: MetricSums, found: Comparison) -> bool:
+        return found.worse_by(self.margins[score.objective] * found.other)
 
-    def _trails(self, score: Score, lift: float) -> bool:
+    def _trails(self, score: MetricSums, lift: float) -> bool:
         """Whether a metric of this multiple of its baseline's is beyond the margin for baselines."""
         shortfall = lift - 1 if score.objective == "ratings" else 1 - lift
         return shortfall > self.wide_margins[score.objective]
@@ -311,9 +311,9 @@ class _Accuracy:
             if finding.fault:
                 self.regressed.add(score.objective)
 
-    def _added_up(self, score: Score, found: Comparison, finding: Finding) -> Finding:
+    def _added_up(self, score: MetricSums, found: Comparison, finding: Finding) -> Finding:
         """Add a change's loss to the earlier ones. The finding fails once their sum is past the margin and noise."""
-        earlier, margin = self.earlier_losses.get(score.name, Loss()), self.margins[score.objective]
+        earlier, margin = self.earlier_losses.get(score.name, CumulativeLoss()), self.margins[score.objective]
         total = self.losses[score.name] = earlier.plus(found)
         adds = earlier.share > TIE and total.share > earlier.share + TIE and found.users >= MIN_USERS
         if finding.fault or not adds or total.share <= max(margin, total.doubt):
@@ -321,9 +321,9 @@ class _Accuracy:
         text = f"{finding.text} With the losses of earlier changes it comes to {total.share:.1%}."
         return Finding(text, f"its {ANSWERS[score.objective]} have got worse by more than {_percent(margin)} in all")
 
-    def _finding(self, score: Score, found: Comparison, rule: _Rule, margin: float) -> Finding:
+    def _finding(self, score: MetricSums, found: Comparison, rule: _Rule, margin: float) -> Finding:
         text = _stated(score, found, rule)
-        allowed = margin * found.reference
+        allowed = margin * found.other
         answers = ANSWERS[score.objective]
         users = f"{found.users:,} user" if found.users == 1 else f"{found.users:,} users"
         if found.worse_by(allowed):
@@ -331,7 +331,7 @@ class _Accuracy:
             text += f" That is beyond the margin of {_percent(margin)}, {sure}."
             return Finding(text, f"its {answers} are worse than those of {rule.other}")
         if found.within(allowed):
-            lost = found.shortfall > TIE * found.reference
+            lost = found.shortfall > TIE * found.other
             return Finding(f"{text} That is within the margin of {_percent(margin)}." if lost else text)
         text += f" The evidence is thin: {users} cannot settle whether it is within the margin of {_percent(margin)}."
         if found.shortfall > allowed and rule.missing_members:
@@ -346,17 +346,17 @@ def _overall(comparisons: Comparisons) -> Comparisons:
     return [(score, found) for score, found in comparisons if not score.known_only]
 
 
-def _stated(score: Score, found: Comparison, rule: _Rule) -> str:
+def _stated(score: MetricSums, found: Comparison, rule: _Rule) -> str:
     """One comparison as a sentence."""
     metric = METRICS[score.objective]
     subject = f"For known users, {metric}" if score.known_only else metric
     if rule.lift:
-        values = f"{found.value:.3f} times that of {BASELINES[score.objective]}, against {found.reference:.3f}"
+        values = f"{found.value:.3f} times that of {BASELINES[score.objective]}, against {found.other:.3f}"
     else:
-        values = f"{found.value:.4f}, against {found.reference:.4f}"
-    if not found.reference:
+        values = f"{found.value:.4f}, against {found.other:.4f}"
+    if not found.other:
         return f"{subject} is {values} for {rule.other}."
-    share = found.shortfall / found.reference
+    share = found.shortfall / found.other
     change = "a tie" if abs(share) < TIE else f"{abs(share):.1%} {'worse' if share > 0 else 'better'}"
     return f"{subject} is {values} for {rule.other}: {change}."
 

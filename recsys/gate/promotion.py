@@ -11,7 +11,7 @@ from recsys import pipeline
 from recsys.config import Config, GateSettings
 from recsys.errors import RecsysError
 from recsys.gate import policy
-from recsys.gate.experiments import Experiments
+from recsys.gate.comparisons import ChampionComparisons
 from recsys.gate.integrity import check_refit
 from recsys.gate.policy import Verdict
 from recsys.model.recommender import Recommender
@@ -43,7 +43,7 @@ class Challenger:
         return packaging.unpack(self.folder)
 
 
-class Judgement(NamedTuple):
+class GateResult(NamedTuple):
     """The gate's verdict on a challenger, before it is registered."""
 
     verdict: Verdict
@@ -67,23 +67,23 @@ def package(fitter: Fitter, ensemble: Ensemble, lineage: Lineage, key: str, fold
 
 def judge(
     fitter: Fitter, challenger: Challenger, champion: Champion | None, settings: GateSettings, accept_change: bool
-) -> Judgement:
-    """Gather the evidence on a challenger, and let the policy decide. This may fit members for the experiments."""
+) -> GateResult:
+    """Gather the evidence on a challenger, and let the policy decide. This may fit members to compare them."""
     log.info("Judging the challenger")
     scorecard = challenger.lineage.stored_scorecard
     integrity = check_refit(challenger.evaluated, lambda: challenger.refitted)
     if champion is None:
-        return Judgement(policy.judge(scorecard, integrity, None, settings, accept_change), None)
-    experiments = Experiments(fitter, challenger.ensemble, challenger.lineage, champion)
-    verdict = policy.judge(scorecard, integrity, experiments.evidence(), settings, accept_change)
-    return Judgement(verdict, experiments.reference if verdict.keeps_reference else None)
+        return GateResult(policy.decide(scorecard, integrity, None, settings, accept_change), None)
+    comparisons = ChampionComparisons(fitter, challenger.ensemble, challenger.lineage, champion)
+    verdict = policy.decide(scorecard, integrity, comparisons.evidence(), settings, accept_change)
+    return GateResult(verdict, comparisons.reference if verdict.keeps_reference else None)
 
 
 def register(
     run: Run,
     uri: str,
     challenger: Challenger,
-    judgement: Judgement,
+    result: GateResult,
     champion: Champion | None,
     config: Config,
     accept_change: bool,
@@ -94,7 +94,7 @@ def register(
         run: The retrain's MLflow run.
         uri: Where the challenger's folder was uploaded.
         challenger: The model.
-        judgement: The gate's verdict on it.
+        result: The gate's verdict on it.
         champion: The champion when it was judged.
         config: The retrain's settings.
         accept_change: Whether the user gave --accept-change, which lifts a hold on promotion.
@@ -104,13 +104,13 @@ def register(
     """
     registry = Registry(config.model)
     with registry.lock():  # MLflow sets an alias unconditionally, so the check and the change share a lock
-        if _number(find_champion(config.model, accept_change)) != _number(champion):
+        if _number(find_champion(config.model, ignore_damaged=accept_change)) != _number(champion):
             return None
         # From the file, out of which any users who were forgotten during this retrain have been erased.
         lineage = Lineage.model_validate_json((challenger.folder / LINEAGE_FILE).read_bytes())
-        lineage = lineage.model_copy(update={"reference": judgement.reference, "losses": judgement.verdict.losses})
+        lineage = lineage.model_copy(update={"reference": result.reference, "losses": result.verdict.losses})
         run.write(f"{MODEL}/{LINEAGE_FILE}", lineage.model_dump_json())
-        verdict = policy.under_hold(judgement.verdict, registry.hold(), accept_change)
+        verdict = policy.under_hold(result.verdict, registry.hold(), accept_change)
         version = next((one for one in registry.versions() if one.run_id == run.id), None)  # if this is a retry
         if version is None:
             description = (
@@ -123,7 +123,7 @@ def register(
         else:
             registry.alias(version, CHALLENGER)
         # The key comes last, so that a retrain is done again if it was cut short, lost a member or met a hold.
-        if not lineage.failures and verdict == judgement.verdict:
+        if not lineage.failures and verdict == result.verdict:
             registry.tag(version, key=challenger.key if verdict.promote else _refusal_key(challenger.key, config))
         return Registered(version, verdict)
 

@@ -49,3 +49,8 @@ def in_parallel(work: Callable[..., Any], n: int, *arguments: Any, grain: int = 
     if len(starts) < 2 or cores() == 1:
         return [chunk(start) for start in starts]
     return list(_pool(os.getpid()).map(chunk, starts))
+
+
+def side_by_side(*calls: Callable[[], Any]) -> list[Any]:
+    """Make some calls at the same time, and list their results."""
+    return in_parallel(lambda start, _stop: calls[start](), len(calls), grain=1)

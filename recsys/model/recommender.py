@@ -14,12 +14,12 @@ from recsys.blending.ranking.blend import RankingBlend
 from recsys.blending.rating.blend import RatingBlend
 from recsys.core.dataset import Dataset
 from recsys.core.ids import Vocabulary, as_ids
-from recsys.core.results import Limits
+from recsys.core.results import ItemFilter
 from recsys.data.io.times import as_seconds
 from recsys.data.requests import history_settings
 from recsys.data.settings import InputSettings
 from recsys.errors import RecsysError
-from recsys.kernels.parallel import in_parallel
+from recsys.kernels.parallel import side_by_side
 from recsys.members.inputs import Pairs
 from recsys.model.explanation import Basis, contributions
 from recsys.model.filters import Filters, Ids, Where, as_series, column, id_column
@@ -114,8 +114,8 @@ class Recommender(StoredModel):
         denied = filters.denied_pairs(asked)
 
         def answer(rows: Indices) -> pd.DataFrame:
-            limits = Limits(filters.allowed, None if denied is None else denied[rows])
-            lists = self.ranking.top(self.fitted, resolver.query(codes[rows]), k, limits)
+            item_filter = ItemFilter(filters.allowed, None if denied is None else denied[rows])
+            lists = self.ranking.top(self.fitted, resolver.query(codes[rows]), k, item_filter)
             columns = {"user_id": asked.decode(rows[lists.row]), "rank": lists.rank}
             return pd.DataFrame({**columns, "item_id": self.items.decode(lists.item), "score": lists.score})
 
@@ -139,8 +139,7 @@ class Recommender(StoredModel):
             raise RecsysError("This model was trained without ratings, so it cannot predict one. Use recommend.")
         user_ids, item_ids = column(pairs, "user_id", "pairs"), column(pairs, "item_id", "pairs")
         resolver = self._resolver(history)
-        encoders = partial(resolver.encode, user_ids), partial(self.items.encode, item_ids)
-        user, item = in_parallel(lambda start, _stop: encoders[start](), len(encoders), grain=1)  # a thread each
+        user, item = side_by_side(partial(resolver.encode, user_ids), partial(self.items.encode, item_ids))
         query, row = resolver.query_and_rows(user)
         if query.timed and "timestamp" in pairs:
             time = np.nan_to_num(as_seconds(pairs["timestamp"]), nan=query.now)
@@ -261,4 +260,5 @@ class Recommender(StoredModel):
 
 
 def _batches(rows: Indices, size: int) -> list[Indices]:
+    """The rows in at least one batch, of about `size` or fewer."""
     return np.array_split(rows, len(rows) // (size + 1) + 1)

@@ -7,13 +7,13 @@ from pydantic import BaseModel
 
 from recsys.config import Budgets, Recipe
 from recsys.data.settings import Schema
-from recsys.evaluation.scorecard import Loss, Scorecard
+from recsys.evaluation.scorecard import CumulativeLoss, Scorecard
 from recsys.validation.profile import Profile
 
 FILE = "lineage.json"
 
 
-class PipelineVersion(NamedTuple):
+class Setup(NamedTuple):
     """Everything but the events that decides which model a retrain gives."""
 
     recipe: Recipe
@@ -49,16 +49,18 @@ class Lineage(BaseModel):
     metrics: dict[str, float]  # of the blends, on the test
     data_schema: Schema | None = None  # how the events were read
     scorecard: Scorecard | None = None  # the same test by groups of users; the first release stored none
-    reference: StoredTest | None = None  # that of an earlier version with the same pipeline, to notice slow decay by
-    losses: dict[str, Loss] = {}  # by score: what the changes up to this version have cost, though each one passed
+    reference: StoredTest | None = None  # that of an earlier version with the same setup, to notice slow decay by
+    losses: dict[
+        str, CumulativeLoss
+    ] = {}  # by score: what the changes up to this version have cost, though each one passed
     forgotten_events: int = 0  # those that `recsys forget` has since taken out of the profile, but not of the test
 
     @property
-    def pipeline(self) -> PipelineVersion:
+    def setup(self) -> Setup:
         inputs = {name: self.settings.get(name) or None for name in ("item_features", "user_features")}
-        # Excluding a user changes the data, not the pipeline.
+        # Excluding a user changes the data, not the setup.
         reading = {name: value for name, value in self.settings.get("input", {}).items() if name != "exclude_users"}
-        return PipelineVersion(self.recipe, self.budgets, self.code, inputs | reading)
+        return Setup(self.recipe, self.budgets, self.code, inputs | reading)
 
     @property
     def protocol(self) -> dict[str, Any]:

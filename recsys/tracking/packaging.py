@@ -16,6 +16,7 @@ from recsys.members import METHODS, is_built_in
 from recsys.members.custom import Origin, origin_of
 from recsys.model.recommender import Recommender
 from recsys.system.source import follow_imports, write_files
+from recsys.tracking.embedded import is_embedded
 
 ROOT = Path(__file__).parents[2]
 LOADER = "recsys_loader"
@@ -58,7 +59,7 @@ def unpack(folder: Path | str) -> Recommender:
 
 def registry_is_trusted() -> bool:
     """Whether code that is stored with a version may run. Only the user can write to the home's own registry."""
-    return not os.environ.get("MLFLOW_TRACKING_URI") or os.environ.get("RECSYS_TRUST_REGISTRY") == "1"
+    return is_embedded() or os.environ.get("RECSYS_TRUST_REGISTRY") == "1"
 
 
 def python_of(folder: Path) -> str:

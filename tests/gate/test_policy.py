@@ -13,9 +13,9 @@ from recsys.core.events import DAY
 from recsys.core.ids import Vocabulary
 from recsys.core.results import BIASES, BLEND, TRENDING
 from recsys.data.read import read_dataset
-from recsys.evaluation.scorecard import GROUPS, Score, Scorecard, Scorecards
+from recsys.evaluation.scorecard import GROUPS, MetricSums, Scorecard, Scorecards
 from recsys.gate.integrity import check_refit
-from recsys.gate.policy import EarlierTest, Evidence, Finding, Replay, judge
+from recsys.gate.policy import EarlierTest, Evidence, Finding, Replay, decide
 from recsys.members.contract import Member
 from recsys.model.recommender import Recommender
 from recsys.testing import START, dataset_of
@@ -45,7 +45,7 @@ def verdict_on(challenger, replayed=None, settings=None, has_champion=True, acce
         known = {"settings_changed": True, "replay": lambda: Replay(scorecard_of(replayed))} | known
     evidence = Evidence(EarlierTest("the champion", stored or scorecard), **known) if has_champion else None
     integrity = check_refit(challenger.evaluated, lambda: challenger.refitted)
-    return judge(scorecard, integrity, evidence, settings or GateSettings(), accepted)
+    return decide(scorecard, integrity, evidence, settings or GateSettings(), accepted)
 
 
 def lists_of(ndcg, trending=0.1, noise=0.0):
@@ -53,13 +53,13 @@ def lists_of(ndcg, trending=0.1, noise=0.0):
     ease = 10 * np.linspace(0.5, 1.5, GROUPS)
     model = ndcg * ease * (1 + noise * np.resize([1, -1, -1, 1], GROUPS))
     totals = {"count": [10] * GROUPS, "model": list(model), "baseline": list(trending * ease)}
-    return Scorecard(scores=[Score(objective="lists", known_only=False, users=10 * GROUPS, **totals)])
+    return Scorecard(scores=[MetricSums(objective="lists", known_only=False, users=10 * GROUPS, **totals)])
 
 
 def verdict_after(stored, tonight, rerun=None, newest=None, **known):
     """`rerun` is tonight's pipeline on the stored test; `newest` has both models' results on the newest events."""
     evidence = Evidence(EarlierTest("the champion", stored, lambda: rerun), head_to_head=lambda: newest, **known)
-    return judge(tonight, [Finding("It loads.")], evidence, GateSettings())
+    return decide(tonight, [Finding("It loads.")], evidence, GateSettings())
 
 
 def with_errors(challenger, factor, rows=slice(None)):
@@ -87,15 +87,15 @@ def test_the_same_settings_a_tie_and_better_settings_are_promoted(full, crippled
     assert verdict_on(full).promote
     assert verdict_on(full, crippled).promote
     assert verdict_on(full, full).promote
-    assert "a tie" in verdict_on(full, full).evidence[0]
+    assert "a tie" in verdict_on(full, full).reasons[0]
 
 
 def test_crippled_settings_are_refused_on_five_thousand_rows(full, crippled):
     verdict = verdict_on(crippled, full)
     assert not verdict.promote
     assert "predicted ratings are worse than those of the champion's settings" in verdict.headline
-    assert all("beyond the margin" in line for line in verdict.evidence[:2])
-    assert "--accept-change" in verdict.evidence[-1]
+    assert all("beyond the margin" in line for line in verdict.reasons[:2])
+    assert "--accept-change" in verdict.reasons[-1]
 
 
 def test_worse_lists_alone_are_refused(full):
@@ -116,7 +116,7 @@ def test_a_loss_among_known_users_is_not_hidden_by_a_crowd_of_new_ones(full):
     challenger, settings = with_errors(full._replace(evaluation=crowded), 1.1, known), GateSettings(rmse_margin=0.05)
     verdict = verdict_on(challenger, full._replace(evaluation=crowded), settings)
     assert not verdict.promote
-    assert verdict.evidence[0].startswith("For known users, RMSE")
+    assert verdict.reasons[0].startswith("For known users, RMSE")
 
 
 def test_a_loss_that_rests_on_one_user_is_thin_evidence_unless_little_confidence_is_asked(full):
@@ -124,7 +124,7 @@ def test_a_loss_that_rests_on_one_user_is_thin_evidence_unless_little_confidence
     challenger = with_errors(full, 5, users == np.bincount(users).argmax())
     verdict = verdict_on(challenger, full)
     assert verdict.promote
-    assert "worse. The evidence is thin" in verdict.evidence[0]
+    assert "worse. The evidence is thin" in verdict.reasons[0]
     assert not verdict_on(challenger, full, GateSettings(confidence=0.55)).promote
 
 
@@ -134,14 +134,14 @@ def test_thin_evidence_of_a_loss_is_enough_against_a_model_that_lacks_a_member(f
     verdict = verdict_on(with_errors(full, 5, users == np.bincount(users).argmax()), full, missing_members=["ease"])
     assert not verdict.promote
     assert "it lacks ease" in verdict.headline
-    assert "The evidence is thin" in verdict.evidence[0]
+    assert "The evidence is thin" in verdict.reasons[0]
 
 
 def test_an_upgrade_is_judged_by_the_stored_result_even_if_it_harms_the_baseline_alike():
     stored, halved = lists_of(0.2), lists_of(0.1, trending=0.05)
     verdict = verdict_after(stored, halved, rerun=halved, **UPGRADE)
     assert not verdict.promote
-    assert "0.1000, against 0.2000 for the champion on the same earlier test: 50.0% worse" in verdict.evidence[0]
+    assert "0.1000, against 0.2000 for the champion on the same earlier test: 50.0% worse" in verdict.reasons[0]
     assert verdict_after(stored, halved, rerun=stored, **UPGRADE).promote
 
 
@@ -149,7 +149,7 @@ def test_an_upgrade_is_judged_by_its_lift_where_the_stored_test_cannot_be_run_ag
     assert verdict_after(lists_of(0.2), lists_of(0.1, trending=0.05), **UPGRADE).promote
     verdict = verdict_after(lists_of(0.2), lists_of(0.15), **UPGRADE)
     assert not verdict.promote
-    assert "1.500 times that of what is trending, against 2.000" in verdict.evidence[0]
+    assert "1.500 times that of what is trending, against 2.000" in verdict.reasons[0]
 
 
 def test_a_fall_in_lift_is_refused_only_if_the_stored_test_shows_it_too():
@@ -175,7 +175,7 @@ def test_harm_to_the_model_and_its_baseline_alike_is_refused(known):
 def test_an_ordinary_night_fits_nothing_more():
     champion, reference = (EarlierTest(name, lists_of(0.2), pytest.fail) for name in ("the champion", "version 1"))
     evidence = Evidence(champion, reference, head_to_head=pytest.fail)
-    verdict = judge(lists_of(0.199), [Finding("It loads.")], evidence, GateSettings())
+    verdict = decide(lists_of(0.199), [Finding("It loads.")], evidence, GateSettings())
     assert (verdict.promote, verdict.keeps_reference) == (True, True)
 
 
@@ -276,7 +276,7 @@ def test_a_damaged_ranker_is_refused_where_too_few_users_were_active_to_judge_it
     few_are_new = dataset_of(events.user, events.item, time=events.time + 1e8 * (events.user < 8))
     challenger = challenger_of(few_are_new, ["ease"])
     assert verdict_on(challenger).promote
-    assert "former favourites" in verdict_on(damaged(challenger, "ease", np.zeros_like)).evidence[0]
+    assert "former favourites" in verdict_on(damaged(challenger, "ease", np.zeros_like)).reasons[0]
 
 
 def test_a_refit_that_lost_what_it_should_carry_over_is_refused(full):
@@ -294,9 +294,9 @@ def test_a_refit_that_lost_what_it_should_carry_over_is_refused(full):
 def test_a_refit_whose_lists_are_short_or_all_alike_is_refused(monkeypatch):
     challenger = challenger_of(planted(users=1200, items=240, tastes=12, rated=False), ["ease"], "random")
     model = challenger.refitted
-    trending = replace(model.ranking, warm=replace(model.ranking.warm, linear={}, leader=TRENDING))
+    trending = replace(model.ranking, warm=replace(model.ranking.warm, feature_weights={}, leader=TRENDING))
     alike = verdict_on(challenger._replace(refitted=replace(model, ranking=trending)))
-    assert any("too few" in line for line in alike.evidence)
+    assert any("too few" in line for line in alike.reasons)
     monkeypatch.setattr(ListBuilder, "extend", lambda *_, **__: None)
     assert "lists are not full" in verdict_on(challenger).headline
 
@@ -307,7 +307,7 @@ def test_a_first_or_accepted_model_need_only_work(full, tmp_path):
     assert "although its predicted ratings are worse" in verdict_on(poor, has_champion=False).headline
     assert verdict_on(poor, accepted=True).promote
     integrity = check_refit(full.evaluated, lambda: Recommender.load(tmp_path))
-    verdict = judge(scorecard_of(full), integrity, None, GateSettings())
+    verdict = decide(scorecard_of(full), integrity, None, GateSettings())
     assert (verdict.promote, verdict.headline) == (False, "Refused: it does not load and score.")
 
 
@@ -319,7 +319,7 @@ def test_an_honest_refit_passes_where_every_list_turns_over():
     )
     verdict = verdict_on(challenger_of(news, ["popular"]))
     assert verdict.promote
-    assert any("share 0% of their items" in line for line in verdict.evidence)
+    assert any("share 0% of their items" in line for line in verdict.reasons)
 
 
 @pytest.mark.parametrize("strategy", ["time", "last", "random"])

@@ -18,7 +18,7 @@ from recsys.data.read import read_dataset
 from recsys.data.synthetic import generate
 from recsys.evaluation.scorecard import Scorecard
 from recsys.gate.integrity import check_refit
-from recsys.gate.policy import judge
+from recsys.gate.policy import decide
 from recsys.report.page import render
 from recsys.report.retrain import Retrain, Version
 from recsys.validation.checks import validate
@@ -52,7 +52,7 @@ def retrain_of(events, members=MEMBERS):
         version=3,
         trained_at=datetime(2030, 1, 2, tzinfo=UTC),
         split="time" if dataset.timed else "random",
-        verdict=judge(Scorecard.of(evaluation, dataset.users), integrity, None, GateSettings()),
+        verdict=decide(Scorecard.of(evaluation, dataset.users), integrity, None, GateSettings()),
         evaluation=evaluation,
         model=refitted,
         fits={name: {"seconds": 1.5, "peak_memory": 2**28} for name in members},

@@ -73,8 +73,10 @@ def backfill(lists: ListBuilder, batch: Batch, leaders: Sequence[tuple[str, Mask
     for name, rows in sources:
         if lists.has_room(rows):  # or the member would score the batch for nothing
             lists.extend(batch.score(name), rows, batch.scope(name))
-    for items in (batch.items.new, batch.items.used, True):
-        lists.extend(batch.score(TRENDING), items=items)
+    trending = batch.score(TRENDING)
+    lists.extend(trending, items=batch.items.new)
+    lists.extend(trending, items=batch.items.used)  # by now, only the retired ones are left of these
+    lists.extend(trending)
     return lists.build()
 
 

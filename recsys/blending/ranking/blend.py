@@ -14,7 +14,7 @@ from recsys.blending.ranking.features import build_features, context_statistics,
 from recsys.blending.ranking.items import ItemStatus
 from recsys.blending.ranking.reranker import Reranker, item_shifts, rerank
 from recsys.blending.ranking.retrieval import Batch, Candidates, map_batches, retrieve
-from recsys.core.results import NO_LIMITS, TRENDING, Limits, Lists
+from recsys.core.results import NO_FILTER, TRENDING, ItemFilter, Lists
 from recsys.members.contract import Method
 from recsys.members.inputs import Query
 
@@ -36,11 +36,11 @@ class RankingBlend:
         from recsys.blending.ranking.training import calibrations_to_try, fit_reranker
 
         names = list(methods)
-        readers = [name for name in names if methods[name].reads_features]
+        content_members = [name for name in names if methods[name].reads_features]
         warm, cold = sample_users(holdouts, seed, cold_start=False), sample_users(holdouts, seed, cold_start=True)
         return cls(
-            fit_reranker(warm, names, required=readers, calibrations=calibrations_to_try(warm), seed=seed),
-            fit_reranker(cold, readers, required=readers, calibrations=[0.0], seed=seed),
+            fit_reranker(warm, names, required=content_members, calibrations=calibrations_to_try(warm), seed=seed),
+            fit_reranker(cold, content_members, required=content_members, calibrations=[0.0], seed=seed),
         )
 
     @classmethod
@@ -67,20 +67,22 @@ class RankingBlend:
         """Derive every statistic of the fit rows that scoring reads, unless `fitted` has it already."""
         ItemStatus.of(fitted)
         for reranker in (self.warm, self.cold_start):
-            if reranker.linear:
+            if reranker.is_learned:
                 context_statistics(fitted)
                 item_shifts(fitted, reranker)
 
-    def top(self, fitted: FittedMembers, query: Query, k: int, limits: Limits = NO_LIMITS) -> Lists:
+    def top(self, fitted: FittedMembers, query: Query, k: int, item_filter: ItemFilter = NO_FILTER) -> Lists:
         """The best k items for each row of the query, or all that are eligible if those are fewer."""
         self.prepare(fitted)  # a hold-out's members come unprepared, and the batches' threads share them
-        return Lists.concatenate(map_batches(partial(self._rank, k=k), fitted.only(self.members), query, k, limits))
+        return Lists.concatenate(
+            map_batches(partial(self._rank, k=k), fitted.only(self.members), query, k, item_filter)
+        )
 
     def _rank(self, batch: Batch, k: int) -> Lists:
         lists = ListBuilder.empty(batch.eligible, k)
         segments = [(self.warm, batch.warm), (self.cold_start, batch.cold_start)]
         for reranker, rows in segments:
-            if reranker.linear and lists.has_room(rows):
+            if reranker.is_learned and lists.has_room(rows):
                 candidates = retrieve(batch, reranker.members)
                 features = build_features(batch, reranker.members, candidates)
                 scores = rerank(batch.fitted, reranker, candidates, features)
@@ -88,14 +90,14 @@ class RankingBlend:
         leaders = [(reranker.leader, rows) for reranker, rows in segments]
         return backfill(lists, batch, leaders, self.members)
 
-    def each(self, fitted: FittedMembers, query: Query, k: int) -> dict[str, Lists]:
+    def by_member(self, fitted: FittedMembers, query: Query, k: int) -> dict[str, Lists]:
         """The lists that each member that was tried would give alone, and those of trending."""
         names = [*self.warm.shares, TRENDING]
         batches = map_batches(lambda batch: {name: member_lists(batch, name, k) for name in names}, fitted, query, k)
         return {name: Lists.concatenate([lists[name] for lists in batches]) for name in names}
 
     def item_scores(self, fitted: FittedMembers, query: Query, item: int) -> Floats:
-        """One item's score for each row of a query whose row 0 is a user, and whose other rows lack an event of theirs.
+        """Leave-one-out scores of one item. Row 0 of the query has a user's whole history; each other omits one event.
 
         Every row has row 0's candidates and its user features, such as activity, since those say nothing of what an
         event has to do with the item.
@@ -108,12 +110,12 @@ class RankingBlend:
         else:
             return np.full(len(query), user.items.trending[item])
         items = np.array([item], np.int32)
-        if reranker.linear:
+        if reranker.is_learned:
             items = np.union1d(retrieve(user, reranker.members).item, items)
 
         def score(batch: Batch) -> Floats:
             candidates = Candidates(np.arange(len(batch) + 1) * len(items), np.tile(items, len(batch)))
-            if not reranker.linear:
+            if not reranker.is_learned:
                 return batch.score(reranker.leader).at(candidates.indptr, candidates.item)
             own = user_features(context_statistics(fitted), user.query)
             users = {name: np.repeat(value, len(batch)) for name, value in own.items()}

@@ -1,7 +1,9 @@
 """Stage 2, build features: the members' scores of each candidate, and the context of its user and its item.
 
-A feature is called `member/signal`, or `/name` if it is context. Models store these names. Time is measured by the
-share of all events that came earlier, so that a feature means the same in every fold, over days or over decades.
+A feature is called `member/signal`, or `/name` if it is context. Time is measured by the share of all events that
+came earlier, so that a feature means the same in every fold, over days or over decades.
+
+Models store the features' names and the `context_statistics`. So a new feature is built only if its statistic is there.
 """
 
 from collections.abc import Sequence
@@ -87,13 +89,13 @@ def user_features(statistics: Arrays, query: Query) -> Arrays:
 
     return {
         "activity": np.log1p(history.sizes),
-        "absence": _age(clock, last),
-        "last moment": np.log1p(total(before_last == 0)),
+        "absence": _age(clock, last),  # recency
+        "last moment": np.log1p(total(before_last == 0)),  # the size of the last basket
         "last hour": np.log1p(total(before_last < HOUR)),
-        "loyalty": mean(np.log(history.count)),
-        "mainstream": mean(statistics["users"][history.item]),
-        "fashion": mean(statistics["surge"][history.item, _period(clock, history.time)]),
-        "taste": mean(statistics["quality"][history.item]),
+        "loyalty": mean(np.log(history.count)),  # the repeat rate
+        "mainstream": mean(statistics["users"][history.item]),  # the mean popularity of their items
+        "fashion": mean(statistics["surge"][history.item, _period(clock, history.time)]),  # how far they follow trends
+        "taste": mean(statistics["quality"][history.item]),  # the mean like rate of their items
     }
 
 
@@ -138,25 +140,25 @@ def _derive_statistics(data: Training) -> Arrays:
     clock = np.quantile(history.time[:: len(history) // MAX_SAMPLED_EVENTS + 1], np.arange(1, TICKS) / TICKS)
     cells = history.item * np.int64(PERIODS) + _period(clock, history.time)
     counts = np.bincount(cells, minlength=data.n_items * PERIODS).reshape(data.n_items, PERIODS)
-    first = np.full(data.n_items, np.inf)
-    np.minimum.at(first, history.item, history.time)
+    earliest = np.full(data.n_items, np.inf)
+    np.minimum.at(earliest, history.item, history.time)
 
     def average(values: Array) -> Floats:
         return (np.bincount(history.item, values, data.n_items) + SHRINKAGE * values.mean()) / (sizes + SHRINKAGE)
 
     items = {
         "users": np.log1p(sizes),  # popularity
-        "quality": average(liked(history.rating, data.scale)),
+        "quality": average(liked(history.rating, data.scale)),  # the like rate
         "habit": average(np.log(history.count)),  # how often its users take it again
         "audience": average(np.repeat(np.log1p(history.sizes), history.sizes)),  # how active its users are
-        "age": _age(clock, first),
+        "age": _age(clock, earliest),  # a history has only the latest time of a repeated pair
         # For each period: the item's events against its usual number, and the share of them that came afterwards.
         "surge": np.log((counts + 2) / (sizes[:, None] / PERIODS + 2)),
         "later": (sizes[:, None] - counts.cumsum(axis=1) + counts / 2 + 1) / (sizes[:, None] + 1),
     }
     statistics = {"clock": clock} | {name: values.astype(np.float32) for name, values in items.items()}
-    users = np.flatnonzero(history.sizes).astype(np.int32)
-    sample = np.array([*user_features(statistics, data.query(users[:: len(users) // SAMPLED_USERS + 1])).values()])
+    codes = np.flatnonzero(history.sizes).astype(np.int32)
+    sample = np.array([*user_features(statistics, data.query(codes[:: len(codes) // SAMPLED_USERS + 1])).values()])
     return statistics | {"centres": sample.mean(axis=1), "spreads": np.hypot(sample.std(axis=1), MIN_SPREAD)}
 
 

@@ -13,7 +13,7 @@ from recsys.arrays import Array, Arrays, Floats, Indices
 from recsys.blending.fitted import FittedMembers
 from recsys.blending.ranking.features import Features, build_features
 from recsys.blending.ranking.items import ItemStatus
-from recsys.blending.ranking.retrieval import DEPTH, Batch, Candidates, map_batches, retrieve
+from recsys.blending.ranking.retrieval import CANDIDATES_PER_SOURCE, Batch, Candidates, map_batches, retrieve
 from recsys.kernels.trees import predict_trees
 from recsys.members.inputs import Training
 from recsys.members.parts.recency import reference_time, span_of_newest
@@ -23,42 +23,57 @@ SMOOTHING = 0.01  # c in `popularity_shifts`, for each user: an item with less d
 RECENT = 0.1  # the newest share of the events, whose users are sampled to calibrate popularity
 MAX_USERS, MAX_EVENTS = 1500, 500_000  # in that sample
 
-STORED_KEYS = ("form", "weights", "validation", "contribution", "members", "leader", "linear", "columns", "balance")
-FIELD_OF_KEY = {"weights": "shares", "columns": "tree_features", "balance": "calibration"}  # where the names differ
+STORED_FIELDS = {  # by their keys in a model's manifest
+    "form": "form",
+    "weights": "shares",
+    "validation": "oof_ndcg",
+    "contribution": "contribution",
+    "members": "members",
+    "leader": "leader",
+    "linear": "feature_weights",
+    "columns": "tree_features",
+    "balance": "popularity_calibration",
+}
 
 
 @dataclass(frozen=True)
 class Reranker:
-    """How one segment's lists are ordered. With no `linear` weights, the leader serves alone, by backfill."""
+    """How one segment's lists are ordered. If the leader alone did best, nothing is learned, and backfill uses it."""
 
     form: str  # "linear", "linear + trees", or the leader's name
     members: list[str]  # those that it needs
     leader: str  # the best single member, or trending
     shares: dict[str, float]  # for each member that was tried, its part in the score
-    validation: dict[str, float]  # the out-of-fold NDCG of each member and each form
+    oof_ndcg: dict[str, float]  # the out-of-fold NDCG of each member and each form
     contribution: dict[str, float]  # the NDCG that is lost without each member
-    linear: dict[str, float] = field(default_factory=dict)  # the weight of each feature
-    calibration: float = 0.0  # the share of its popularity shift that an item gets
+    feature_weights: dict[str, float] = field(default_factory=dict)  # of the linear ranker
+    popularity_calibration: float = 0.0  # the share of its popularity shift that an item gets
     tree_features: list[str] = field(default_factory=list)
     trees: Arrays = field(default_factory=dict)
 
     @classmethod
     def from_stored(cls, summary: dict[str, Any], trees: Arrays) -> Self:
-        return cls(**{FIELD_OF_KEY.get(key, key): summary[key] for key in STORED_KEYS}, trees=trees)
+        return cls(**{name: summary[key] for key, name in STORED_FIELDS.items()}, trees=trees)
 
     @property
     def summary(self) -> dict[str, Any]:
-        return {key: getattr(self, FIELD_OF_KEY.get(key, key)) for key in STORED_KEYS}
+        return {key: getattr(self, name) for key, name in STORED_FIELDS.items()}
+
+    @property
+    def is_learned(self) -> bool:
+        return bool(self.feature_weights)
 
     @cached_property
     def checksum(self) -> int:
         """Tells apart the item shifts of rerankers that share fitted members. Models store it."""
-        return zlib.crc32(json.dumps([self.form, self.calibration, self.linear], sort_keys=True).encode())
+        return zlib.crc32(
+            json.dumps([self.form, self.popularity_calibration, self.feature_weights], sort_keys=True).encode()
+        )
 
     def score(self, candidates: Candidates, features: Features) -> Floats:
         """Each candidate's score before calibration. The sum runs feature by feature, to round alike in any batch."""
         total = np.zeros(len(candidates.item), np.float32)
-        for name, weight in self.linear.items():
+        for name, weight in self.feature_weights.items():
             total += weight * features.linear[name]
         linear = candidates.centred(total)
         if not self.trees:
@@ -97,7 +112,7 @@ class RerankSet(NamedTuple):
 
 def item_shifts(fitted: FittedMembers, reranker: Reranker) -> Floats:
     """What popularity calibration adds to each item's score. It depends on the fit rows, and is stored with them."""
-    if not reranker.calibration:
+    if not reranker.popularity_calibration:
         return np.broadcast_to(np.float32(0), fitted.training.n_items)
 
     def score(batch: Batch) -> tuple[Candidates, Floats]:
@@ -106,11 +121,12 @@ def item_shifts(fitted: FittedMembers, reranker: Reranker) -> Floats:
 
     def derive(data: Training) -> Arrays:
         users = recent_users(data)
-        parts, scores = zip(*map_batches(score, fitted.only(reranker.members), data.query(users), DEPTH), strict=True)
+        batches = map_batches(score, fitted.only(reranker.members), data.query(users), k=CANDIDATES_PER_SOURCE)
+        parts, scores = zip(*batches, strict=True)
         candidates = Candidates.concatenate(parts)
         trending = ItemStatus.of(fitted).trending[candidates.item]
         shifts = popularity_shifts(candidates, trending, np.concatenate(scores), np.full(data.n_items, len(users)))
-        return {"shift": reranker.calibration * shifts}
+        return {"shift": reranker.popularity_calibration * shifts}
 
     return fitted.derive(f"balance_{reranker.checksum}", derive)["shift"]
 

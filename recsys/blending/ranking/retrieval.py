@@ -12,7 +12,7 @@ from scipy import sparse
 from recsys.arrays import Array, Floats, Indices, Mask, offsets
 from recsys.blending.fitted import FittedMembers, nonempty_rows
 from recsys.blending.ranking.items import ItemStatus
-from recsys.core.results import NO_LIMITS, TRENDING, Limits
+from recsys.core.results import NO_FILTER, TRENDING, ItemFilter
 from recsys.kernels.selection import Eligible
 from recsys.members.contract import CompactRanker, Ranker
 from recsys.members.inputs import Query
@@ -20,8 +20,8 @@ from recsys.members.parts.recency import steps_back
 from recsys.members.signals import Shared, Signal, Sparse
 from recsys.system.machine import cores
 
-DEPTH = 30  # candidates from each source
-NEW_DEPTH = 10  # further candidates among the items with no events, from each member that reads features
+CANDIDATES_PER_SOURCE = 30  # candidates from each source
+NEW_ITEM_CANDIDATES = 10  # further candidates among the items with no events, from each member that reads features
 MAX_ROWS = 1024  # in a batch
 MAX_CELLS = 2**24  # in a batch's table of scores or of lists
 MAX_THREADS = 4
@@ -35,7 +35,7 @@ class Batch:
 
     fitted: FittedMembers
     query: Query
-    limits: Limits = NO_LIMITS
+    item_filter: ItemFilter = NO_FILTER
     first_row: int = 0  # its place in the query that it was cut from
     _signals: dict[str, dict[str, Signal]] = field(default_factory=dict)
 
@@ -60,12 +60,12 @@ class Batch:
     @cached_property
     def eligible(self) -> Eligible:
         """The allowed items, less those that a row is denied, disliked, returned or, unless lists may repeat, saw."""
-        allowed = self.items.known if self.limits.allowed is None else self.limits.allowed
+        allowed = self.items.known if self.item_filter.allowed is None else self.item_filter.allowed
         if self.fitted.training.repeats:
             barred = sparse.csr_array((len(self), len(allowed)), dtype=bool)
         else:
             barred = self.query.history.matrix()
-        for pairs in (self.limits.denied, self.query.rejected):
+        for pairs in (self.item_filter.denied, self.query.rejected):
             if pairs is not None:
                 barred = barred + pairs.astype(bool)
         return Eligible(allowed, barred, self.items.precedence, self.items.item_of)
@@ -94,7 +94,7 @@ class Batch:
 
 
 def map_batches(
-    work: Callable[[Batch], T], fitted: FittedMembers, query: Query, k: int, limits: Limits = NO_LIMITS
+    work: Callable[[Batch], T], fitted: FittedMembers, query: Query, k: int, item_filter: ItemFilter = NO_FILTER
 ) -> list[T]:
     """Cut a query into batches, at least one, that are small enough for lists of k items, and apply `work` to each.
 
@@ -107,8 +107,8 @@ def map_batches(
 
     def work_from(start: int) -> T:
         stop = min(start + size, len(query))
-        denied = None if limits.denied is None else limits.denied[start:stop]
-        return work(Batch(fitted, query.take(np.arange(start, stop)), Limits(limits.allowed, denied), start))
+        denied = None if item_filter.denied is None else item_filter.denied[start:stop]
+        return work(Batch(fitted, query.take(np.arange(start, stop)), ItemFilter(item_filter.allowed, denied), start))
 
     if len(query) <= size:
         return [work_from(0)]
@@ -159,12 +159,14 @@ class Candidates:
 
 def retrieve(batch: Batch, members: Sequence[str]) -> Candidates:
     """The union of the best eligible items of each member, of trending and, if lists may repeat, of the user's own."""
-    sources = [(batch.score(name), DEPTH, batch.scope(name)) for name in (*members, TRENDING)]
-    sources += [(batch.score(name), NEW_DEPTH, batch.items.new) for name in members if batch.reads_features(name)]
+    sources = [(batch.score(name), CANDIDATES_PER_SOURCE, batch.scope(name)) for name in (*members, TRENDING)]
+    sources += [
+        (batch.score(name), NEW_ITEM_CANDIDATES, batch.items.new) for name in members if batch.reads_features(name)
+    ]
     if batch.fitted.training.repeats:
         history = batch.query.history
         most_taken = history.count + 1 / (2 + steps_back(history))  # of equal counts, the later item is the higher
-        sources.append((Sparse(history.matrix(most_taken)), DEPTH, ~batch.items.retired))
+        sources.append((Sparse(history.matrix(most_taken)), CANDIDATES_PER_SOURCE, ~batch.items.retired))
     eligible = batch.eligible
     tops = [signal.top(k, eligible._replace(allowed=eligible.allowed & scope)) for signal, k, scope in sources]
     proposed = np.sort(np.hstack([np.where(top.filled, top.item, -1) for top in tops]), axis=1)

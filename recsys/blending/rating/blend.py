@@ -131,7 +131,7 @@ class RatingBlend:
             lower[positions], upper[positions] = self.intervals.bounds(batch, ratings)
         return Estimates(prediction, lower, upper)
 
-    def each(self, fitted: FittedMembers, query: Query, pairs: Pairs) -> dict[str, Floats]:
+    def by_member(self, fitted: FittedMembers, query: Query, pairs: Pairs) -> dict[str, Floats]:
         """The ratings that each member tried, and the biases, predict on their own. `fitted` must have them all."""
         batch, names = PairBatch(fitted, query, pairs), self.choices.tried
         ratings = _to_original_scale(self._signals(batch, names), batch.scale)

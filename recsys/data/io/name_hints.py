@@ -37,8 +37,8 @@ _ACTS = "event invoice order purchase transaction review rating rated interactio
 # For each role, tiers of keys in order of preference. Two columns in the best tier that a table has are ambiguous.
 ROLES: dict[str, tuple[set[str], ...]] = {
     "user": (
-        _joined("user", _CODE),
-        _joined(_USERS, _CODE) | _joined("uid iduser"),
+        _joined("user", _CODE),  # user_id, UserNo
+        _joined(_USERS, _CODE) | _joined("uid iduser"),  # CustomerID, shopper_no
         _joined(f"user users {_USERS}"),
         _joined("username"),
         _joined(_OTHER_USERS, f"- {_CODE}"),
@@ -48,7 +48,7 @@ ROLES: dict[str, tuple[set[str], ...]] = {
     ),
     "item": (
         _joined("item", _CODE),
-        _joined(_ITEMS, _CODE) | _joined("iid iditem stockcode"),
+        _joined(_ITEMS, _CODE) | _joined("iid iditem stockcode"),  # movieId, product_code
         _joined(_OTHER_ITEMS, "id") | _joined("sku skuid isbn asin"),
         _joined(f"item items {_ITEMS}") | _joined("isbn13 parentasin ean upc"),
         _joined(_OTHER_ITEMS),

@@ -14,7 +14,7 @@ from recsys.blending.ranking.examples import Examples, sample_users
 from recsys.blending.ranking.training import calibrations_to_try
 from recsys.core.events import DAY, Events
 from recsys.core.metrics import ndcg
-from recsys.core.results import TRENDING, Limits, Lists
+from recsys.core.results import TRENDING, ItemFilter, Lists
 from recsys.members import build
 from recsys.members.contract import Cost, Ranker
 from recsys.members.popular import Popular
@@ -92,7 +92,7 @@ def rows_of(lists):
 def gains(blend, test):
     users, relevant = test.relevant
     query = test.fitted.training.query(users)
-    lists = blend.each(test.fitted, query, 10) | {"blend": blend.top(test.fitted, query, 10)}
+    lists = blend.by_member(test.fitted, query, 10) | {"blend": blend.top(test.fitted, query, 10)}
     return {name: ndcg(found, relevant, 10).mean() for name, found in lists.items()}
 
 
@@ -143,7 +143,7 @@ def test_popularity_calibration_lifts_what_trending_foresees_and_the_ranker_does
 
 
 def calibrated_by(blend, strength):
-    return replace(blend, warm=replace(blend.warm, calibration=strength))
+    return replace(blend, warm=replace(blend.warm, popularity_calibration=strength))
 
 
 def test_windows_of_time_are_validated_against_each_other_and_other_hold_outs_by_user():
@@ -173,7 +173,7 @@ def test_a_list_is_as_long_as_its_eligible_items_allow_and_its_scores_fall(case,
     rng, n_items = np.random.default_rng(SEED), fitted.training.n_items
     for share in 1, 0.5, 0.05, 0:
         allowed, denied = rng.random(n_items) < share, rng.random((len(query), n_items)) < 0.3
-        lists = blend.top(fitted, query, k, Limits(allowed, sparse.csr_array(denied)))
+        lists = blend.top(fitted, query, k, ItemFilter(allowed, sparse.csr_array(denied)))
         eligible = allowed & ~denied & (query.history.matrix().toarray() == 0)
         assert eligible[lists.row, lists.item].all()
         has_events = (fitted.training.item_sizes[lists.item] > 0).astype(int)
@@ -187,17 +187,17 @@ def test_a_list_depends_neither_on_its_length_nor_on_the_batch(case, monkeypatch
     whole = rows_of(blend.top(fitted, query, 1000))
     for row in range(len(query)):
         assert rows_of(blend.top(fitted, query.take(np.array([row])), 7)) == [whole[row][:7]]
-    limits = Limits(denied=sparse.csr_array(np.eye(fitted.training.n_items)[[row[0] for row in whole]]))
-    limited = rows_of(blend.top(fitted, query, 5, limits))
+    item_filter = ItemFilter(denied=sparse.csr_array(np.eye(fitted.training.n_items)[[row[0] for row in whole]]))
+    limited = rows_of(blend.top(fitted, query, 5, item_filter))
     monkeypatch.setattr("recsys.blending.ranking.retrieval.MAX_ROWS", 3)
-    assert rows_of(blend.top(fitted, query, 5, limits)) == limited
+    assert rows_of(blend.top(fitted, query, 5, item_filter)) == limited
 
 
 def test_an_unknown_user_gets_what_is_trending_and_so_does_one_who_took_only_unknown_items(case):
     blend, fitted, query = case
     training = fitted.training
     fresh = Events.of(np.array([0]), np.array([training.n_items - 1]), time=np.array([training.now]))
-    trending = rows_of(blend.each(fitted, query, 10)[TRENDING])[1]
+    trending = rows_of(blend.by_member(fitted, query, 10)[TRENDING])[1]
     assert rows_of(blend.top(fitted, training.query(np.full(2, training.n_users - 1), fresh), 10)) == [trending] * 2
 
 
@@ -262,7 +262,7 @@ def test_items_and_users_with_features_and_no_events_are_matched_by_them():
     blend, test = blend_and_test(dataset, named("ease", "content"))
     query = test.fitted.training.query(np.array([0, 1, 302, 303]))
     assert "content" in blend.members
-    new = blend.top(test.fitted, query, 2, Limits(np.arange(91) >= 80))
+    new = blend.top(test.fitted, query, 2, ItemFilter(np.arange(91) >= 80))
     assert [sorted(row) for row in rows_of(new)] == [[80, 84], [81, 85], [82, 86], [83, 87]]
     assert [{item % 4 for item in row} for row in rows_of(blend.top(test.fitted, query, 5))[2:]] == [{2}, {3}]
     assert blend.top(test.fitted, query, 1000).item.max() == 87

@@ -114,7 +114,7 @@ def test_a_lone_member_is_taken_as_it_is():
 
 def test_a_signal_off_the_scale_is_made_a_rating():
     blend, test = stacked("sum", "signal")
-    each = blend.each(test.fitted, *test.rating_pairs())
+    each = blend.by_member(test.fitted, *test.rating_pairs())
     assert list(each) == ["signal", BIASES]
     assert rmse(each["signal"], test) == pytest.approx(np.hypot(0.3, 0.2), abs=0.025)
 
@@ -172,7 +172,7 @@ def test_item_features_are_used_for_new_items_though_no_holdout_has_any():
     holdouts = [holdout_of(dataset, fold, methods) for fold in Split(dataset, "random").holdouts(Holdouts(2))]
     blend, training = RatingBlend.fit(holdouts, list(methods), SEED), training_of(dataset)
     fitted, asked = fit_members(training, methods), ask(training, truth.user, truth.item)
-    blended, blind = blend.predict(fitted, *asked).prediction, blend.each(fitted, *asked)["wals"]
+    blended, blind = blend.predict(fitted, *asked).prediction, blend.by_member(fitted, *asked)["wals"]
     assert np.std(blended - truth.rating) < 0.8 * np.std(blind - truth.rating)
 
 

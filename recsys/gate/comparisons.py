@@ -1,4 +1,4 @@
-"""The experiments that compare a challenger with the champion, and when each of them is fair.
+"""The three ways to compare a challenger with the champion, and when each of them is fair.
 
 - Replay: the champion's members and settings, fitted by today's code on today's folds.
 - Rerun: today's pipeline, on the test that an earlier version took.
@@ -36,8 +36,8 @@ MAX_GROWTH = 1.5  # of the data, beyond which an earlier version knew too little
 
 
 @dataclass(frozen=True)
-class Experiments:
-    """The experiments on one challenger, which is given by its fitter, its ensemble and its lineage."""
+class ChampionComparisons:
+    """Compares one challenger, which is given by its fitter, its ensemble and its lineage, with the champion."""
 
     fitter: Fitter
     ensemble: Ensemble
@@ -45,9 +45,9 @@ class Experiments:
     champion: Champion
 
     def evidence(self) -> Evidence:
-        """What is known now, with a function for each experiment, which the policy calls only if it needs it."""
+        """What is known now, with a function for each comparison, which the policy calls only if it needs it."""
         ours, theirs = self.lineage, self.champion.lineage
-        today, then = ours.pipeline, theirs.pipeline
+        today, then = ours.setup, theirs.setup
         reference = None if self.reference is self._champions_test else self.reference
         return Evidence(
             champion=self._earlier_test("the champion", self._champions_test),
