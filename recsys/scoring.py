@@ -35,12 +35,12 @@ class Scorer:
     """
 
     config: Config
-    reference: str = CHAMPION
+    version_name: str = CHAMPION
     history: str | None = None
 
     @cached_property
     def version(self) -> Version:
-        return Registry(self.config.model).resolve(self.reference)
+        return Registry(self.config.model).resolve(self.version_name)
 
     @cached_property
     def model(self) -> Recommender:
@@ -57,7 +57,7 @@ class Scorer:
         Raises:
             RecsysError: If the command, the config, the champion or the version that scores reads `out`.
         """
-        champion = self if self.reference == CHAMPION else Scorer(self.config)
+        champion = self if self.version_name == CHAMPION else Scorer(self.config)
         in_home = [str(home() / name) for name in READ_FOLDERS]
         readers = {
             "the config": [str(config_file or DEFAULT_PATH), *_sources(Config.load(config_file))],

@@ -11,7 +11,7 @@ from scipy import sparse
 from recsys.arrays import Arrays, Indices, Mask
 from recsys.core.events import Events
 from recsys.core.feedback import is_rejected, split_feedback
-from recsys.kernels.grouping import distinct
+from recsys.kernels.grouping import unique_inverse
 from recsys.members.contract import Member, Rater
 from recsys.members.inputs import Pairs, Query, Training, liked
 
@@ -59,7 +59,7 @@ class Holdout:
     def rating_pairs(self) -> tuple[Query, Pairs]:
         """The query and the pairs that ask for the ratings of `rated`, in its order."""
         training = self.fitted.training
-        users, rows = distinct(self.rated.user, training.n_users)
+        users, rows = unique_inverse(self.rated.user, training.n_users)
         return training.query(users), Pairs(rows, self.rated.item, self.rated.time)
 
     @cached_property
@@ -75,7 +75,7 @@ class Holdout:
         for matrix in (rejected, training.rejected):
             if matrix is not None:
                 likes = likes[~is_rejected(matrix, likes.user, likes.item)]
-        users, rows = distinct(likes.user, training.n_users)
+        users, rows = unique_inverse(likes.user, training.n_users)
         items = sparse.csr_array((np.ones(len(likes), bool), (rows, likes.item)), (len(users), training.n_items))
         if not training.repeats:
             seen = training.history.take(users).matrix().astype(bool)

@@ -71,7 +71,7 @@ def is_text(column: Column) -> bool:
     return column.type in (pa.string(), pa.large_string())
 
 
-def distinct(values: pd.Series | Column) -> tuple[Indices, pa.Array]:
+def factorize(values: pd.Series | Column) -> tuple[Indices, pa.Array]:
     """Each row's position among the distinct values, and those values as trimmed text, null for an empty one.
 
     Work that is done on the distinct values costs next to nothing, however many rows there are.

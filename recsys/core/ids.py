@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recsys.arrays import Array, Indices
-from recsys.core.columns import Column, as_column, distinct
+from recsys.core.columns import Column, as_column, factorize
 from recsys.errors import RecsysError
 
 MAX_SINGLE_LOOKUPS = 1000  # up to here, looking ids up one by one beats hashing the vocabulary again
@@ -25,7 +25,7 @@ def distinct_ids(values: pd.Series | Column) -> tuple[Indices, pa.Array]:
     """
     if not isinstance(values, pd.Series) or values.dtype.kind == "f":
         _require_exact(as_column(values))
-    positions, ids = distinct(values)
+    positions, ids = factorize(values)
     if pc.any(pc.ends_with(ids, ".0")).as_py() or pc.any(pc.ends_with(ids, ".00")).as_py():
         ids = pc.replace_substring_regex(ids, r"^(-?\d+)\.00?$", r"\1")
     return positions, ids

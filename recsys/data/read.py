@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recsys.arrays import Indices
-from recsys.core.columns import distinct, flags
+from recsys.core.columns import factorize, flags
 from recsys.core.dataset import Dataset
 from recsys.core.events import DAY, Events
 from recsys.core.ids import Vocabulary
@@ -142,7 +142,7 @@ def _read_titles(rows: EventRows) -> None:
     """Give each item its most frequent title. A column with no title in it loses its role."""
     if "title" not in rows.roles:
         return
-    indices, titles = distinct(rows.column("title"))
+    indices, titles = factorize(rows.column("title"))
     pairs = pd.DataFrame({"item": rows.item.indices, "title": indices})[flags(titles.is_valid())[indices]]
     counts = pairs.value_counts().reset_index()
     counts["title"] = pd.Series(pc.utf8_normalize(titles, "NFC").take(counts["title"].to_numpy()), dtype="str")

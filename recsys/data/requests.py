@@ -30,7 +30,7 @@ from recsys.data.schema.values import apply_configured_scale, read_times, read_v
 from recsys.data.schema.weights import weigh
 from recsys.data.settings import InputSettings, Layout, Schema
 from recsys.errors import RecsysError
-from recsys.kernels.grouping import distinct
+from recsys.kernels.grouping import unique_inverse
 
 if TYPE_CHECKING:
     from recsys.data.io.sources import Source
@@ -227,8 +227,8 @@ def _parse_events(table: Table, chosen: Choices, settings: InputSettings, day_fi
     if rows.time is None:
         rows.time = np.full(len(table), np.nan)
     events = rows.events()
-    users, user = distinct(events.user, len(rows.user.ids))
-    items, item = distinct(events.item, len(rows.item.ids))
+    users, user = unique_inverse(events.user, len(rows.user.ids))
+    items, item = unique_inverse(events.item, len(rows.item.ids))
     return ParsedEvents(rows.user.ids.take(users), rows.item.ids.take(items), replace(events, user=user, item=item))
 
 

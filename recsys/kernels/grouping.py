@@ -12,7 +12,7 @@ def group(keys: Indices, n_groups: int) -> tuple[Indices, Indices]:
     return indptr, _counting_sort(keys.astype(np.int32, copy=False), indptr[:-1].copy())
 
 
-def distinct(keys: Indices, n_groups: int) -> tuple[Indices, Indices]:
+def unique_inverse(keys: Indices, n_groups: int) -> tuple[Indices, Indices]:
     """The keys that occur, ascending, and each row's position among them: `np.unique` with its inverse."""
     present = np.zeros(n_groups, bool)
     present[keys] = True

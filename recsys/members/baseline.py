@@ -49,7 +49,7 @@ class Baseline(Rater):
             items = shrunk_means(rated.item, rated.rating - mean, data.n_items)
         else:
             users, items = self._solve(rated, fitting.seed)
-        return {"user_bias": users.astype(np.float32), "item_bias": (mean + items).astype(np.float32)}
+        return {"user_bias": users.astype(np.float32), "item_bias": (mean + items).astype(np.float32)}  # with μ
 
     def _solve(self, rated: History, seed: int) -> tuple[Floats, Floats]:
         from surprise import BaselineOnly
@@ -76,7 +76,7 @@ class Baseline(Rater):
         return biases
 
 
-BIASES = Baseline(epochs=4)  # for methods that model the residuals of the biases
+BIAS_MODEL = Baseline(epochs=4)  # for methods that model the residuals of the biases
 
 
 def descent_penalty(sizes: Indices, penalty: float, learning_rate: float, epochs: int) -> Floats:

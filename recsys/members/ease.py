@@ -34,7 +34,7 @@ class Ease(CompactRanker):
     """How many items are modelled: the most popular, with recent events counting more."""
 
     half_life: float | None = Field(0.2, gt=0, le=1)
-    """The half-life of a weight, as a share of the events: 0.2 is the time that the newest fifth of them spans."""
+    """A weight's half-life, as a share of the events: 0.2 is what the newest fifth spans. Scoring doubles it."""
 
     liked_only: bool = True
     """Leave out events with a low rating."""

@@ -14,7 +14,7 @@ from recsys.arrays import Arrays, Floats, offsets
 from recsys.core.events import History
 from recsys.errors import RecsysError
 from recsys.kernels.similarity import BLOCK, COSINE, MSD, PEARSON, Measure, ranked, strongest
-from recsys.members.baseline import BIASES
+from recsys.members.baseline import BIAS_MODEL
 from recsys.members.contract import Cost, Fitting, Span
 from recsys.members.inputs import Scale, Shape, Training
 from recsys.members.parts.neighborhood import Neighborhood
@@ -42,7 +42,7 @@ class Knn(Neighborhood):
         squares = self._size(shape) ** 2
         overlap = shape.user_overlap if self.based == "user" else shape.item_overlap
         overlap = min(overlap, squares * (shape.items if self.based == "user" else shape.users))
-        biases = BIASES.cost(shape)
+        biases = BIAS_MODEL.cost(shape)
         seconds = biases.seconds + 2e-8 * overlap + 1e-7 * squares
         return Cost(seconds, biases.memory + 8 * SQUARE_MATRICES[self.similarity] * squares)
 

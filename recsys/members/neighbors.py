@@ -15,7 +15,7 @@ from recsys.arrays import Arrays, Floats, Indices, pack, unpack
 from recsys.core.events import History
 from recsys.kernels.grouping import shrunk_means
 from recsys.kernels.similarity import COSINE, PEARSON, Measure, strongest
-from recsys.members.baseline import BIASES
+from recsys.members.baseline import BIAS_MODEL
 from recsys.members.contract import CompactRanker, Cost, Fitting, Span
 from recsys.members.inputs import Pairs, Query, Scale, Shape, Training, liked_entries
 from recsys.members.parts.neighborhood import Neighborhood, take_columns
@@ -46,7 +46,7 @@ class Neighbors(Neighborhood, CompactRanker):
         seconds = 2e-9 * overlap + 2e-8 * touched + 3e-7 * kept
         memory = 2e7 + 40 * shape.events + 16 * kept
         if shape.ratings:
-            seconds = 2.5 * seconds + BIASES.cost(shape).seconds
+            seconds = 2.5 * seconds + BIAS_MODEL.cost(shape).seconds
             memory += 8 * kept
         return Cost(0.1 + seconds, memory)
 

@@ -1,10 +1,10 @@
 """Time-decayed popularity: what many users have liked of late.
 
-    count_h(i) = Σ weight · 2^(−age / h) over the users who liked item i
-    traffic_h  = Σ count_h over all items, as a share of that at the longest half-life
-    seen_h(i)  = the share of that decaying period in which the item was on offer
-    rate_h(i)  = (count_h(i) + κ) / (traffic_h · seen_h(i) + κ / the rate at the next longer half-life)
-    score(i)   = log rate_h(i) at the shortest half-life
+    count_h(i)   = Σ weight · 2^(−age / h) over the users who liked item i
+    traffic_h    = Σ count_h over all items, as a share of that at the longest half-life
+    offered_h(i) = the share of that decaying period in which the item was on offer
+    rate_h(i)    = (count_h(i) + κ) / (traffic_h · offered_h(i) + κ / the rate at the next longer half-life)
+    score(i)     = log rate_h(i) at the shortest half-life
 
 So an item in great demand is judged by its latest days, one in little demand by a longer past, and a new one by the
 time since its launch. The half-lives come from the pace of the data.
@@ -26,7 +26,7 @@ from recsys.members.signals import Shared, Signal
 MIN_EVENTS = 300  # a half-life with fewer would follow noise
 FIRST_DAY = 0.3  # the weight of an event on a user's first day
 BINGE = 30  # recent events, beyond which each of a user's events counts for less
-MIN_EXPOSURE = 0.25  # so that the first minutes of an item do not make it a hit
+MIN_OFFERED = 0.25  # so that the first minutes of an item do not make it a hit
 
 
 class Popular(CompactRanker):
@@ -58,10 +58,10 @@ class Popular(CompactRanker):
         half_lives = span_of_newest(data, shares)
         weight = counted * _weights(data, decay(ages, half_lives[0]))
         counts = np.array([np.bincount(history.item, weight * decay(ages, h), data.n_items) for h in half_lives])
-        seen = 1 - (1 - MIN_EXPOSURE) * decay(lifetimes, half_lives[:, None])
+        offered = 1 - (1 - MIN_OFFERED) * decay(lifetimes, half_lives[:, None])
         traffic = counts.sum(axis=1, keepdims=True) / (counts[0].sum() or 1)
-        rate = counts[0] / seen[0] + 0.5
-        for count, exposure in zip(counts[1:], (traffic * seen)[1:], strict=True):
+        rate = counts[0] / offered[0] + 0.5
+        for count, exposure in zip(counts[1:], (traffic * offered)[1:], strict=True):
             rate = (count + self.shrinkage) / (exposure + self.shrinkage / rate)
         return {"score": np.log(rate, dtype=np.float32)}
 

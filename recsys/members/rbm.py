@@ -25,7 +25,7 @@ from recsys.core.events import History
 from recsys.errors import RecsysError
 from recsys.kernels.grouping import group
 from recsys.kernels.parallel import in_parallel, kernel
-from recsys.members.baseline import BIASES
+from recsys.members.baseline import BIAS_MODEL
 from recsys.members.contract import Cost, Fitting, ProbabilisticRater, Span
 from recsys.members.inputs import Pairs, Query, Scale, Shape, Training
 
@@ -79,7 +79,7 @@ class Rbm(ProbabilisticRater):
 
     def cost(self, shape: Shape) -> Cost:
         cases, units = (shape.users, shape.items) if self.side == "user" else (shape.items, shape.users)
-        width, biases = self.rank or self.hidden, BIASES.cost(shape)
+        width, biases = self.rank or self.hidden, BIAS_MODEL.cost(shape)
         steps = (1 + self.steps) / 2  # on average over the epochs
         weights = units * shape.levels * width
         per_rating = 1.4e-9 * (0.6 * width + steps * shape.levels * (10 + 0.2 * width))
@@ -96,7 +96,7 @@ class Rbm(ProbabilisticRater):
         return self.model_copy(update={"epochs": self.epochs // 2}) if self.epochs >= 10 else None
 
     def fit(self, data: Training, fitting: Fitting) -> Arrays:
-        scale, biases = data.rating_scale, BIASES.fit(data, fitting)
+        scale, biases = data.rating_scale, BIAS_MODEL.fit(data, fitting)
         users, items = self._tilt(biases["user_bias"], scale), self._tilt(biases["item_bias"] - scale.mean, scale)
         counts = np.bincount(scale.level(data.history.rated.rating), minlength=len(scale.levels)) + 1
         prior = np.log(counts / counts.sum()).astype(np.float32)
@@ -172,7 +172,7 @@ class Rbm(ProbabilisticRater):
 
     def distribution(self, state: Arrays, query: Query, pairs: Pairs) -> Floats:
         scale = query.rating_scale
-        user_tilt = self._tilt(BIASES.user_biases(unnest("biases", state), query), scale)
+        user_tilt = self._tilt(BIAS_MODEL.user_biases(unnest("biases", state), query), scale)
         if self.side == "user":
             machine = Machine(**unnest("machine", state))
             fields = self._fields(machine, Cases(*_by_user(query.history, scale), user_tilt))

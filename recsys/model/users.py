@@ -18,7 +18,7 @@ from recsys.core.ids import Vocabulary
 from recsys.data.requests import read_event_frame
 from recsys.data.settings import InputSettings
 from recsys.errors import RecsysError
-from recsys.kernels.grouping import distinct
+from recsys.kernels.grouping import unique_inverse
 from recsys.members.inputs import Query, Scale, Training
 
 
@@ -91,7 +91,7 @@ class UserResolver:
 
     def query_and_rows(self, user: Indices) -> tuple[Query, Indices]:
         """A query for codes that may repeat, and the row of each in it. Asking about most users copies no history."""
-        codes, row = distinct(user, self.size)
+        codes, row = unique_inverse(user, self.size)
         if not len(self.fresh) and not len(self.new_users) and 2 * len(codes) > self.size:
             return self.training.everyone, user
         return self.query(codes), row

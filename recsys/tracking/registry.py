@@ -109,41 +109,41 @@ INDEX = "registry.json"  # in the home's cache
 
 @dataclass(frozen=True)
 class Registry:
-    """One registered model. A `reference` to a version of it is a number or an alias."""
+    """One registered model. A `version_name` is a number or an alias."""
 
     name: str
 
-    def find(self, reference: str | int = CHAMPION) -> Version | None:
-        """The version that a reference names now, or None if there is none."""
-        number = reference if str(reference).isdigit() else self.aliases().get(str(reference).lstrip("@"))
+    def find(self, version_name: str | int = CHAMPION) -> Version | None:
+        """The version that this name stands for now, or None if there is none."""
+        number = version_name if str(version_name).isdigit() else self.aliases().get(str(version_name).lstrip("@"))
         if number and not is_empty():
             with suppress_missing():
                 entry = client().get_model_version(self.name, str(number))
                 return Version.from_mlflow(entry)
         return None
 
-    def require(self, reference: str | int = CHAMPION) -> Version:
-        """The version that a reference names now.
+    def require(self, version_name: str | int = CHAMPION) -> Version:
+        """The version that this name stands for now.
 
         Raises:
             RecsysError: If there is none. The message lists those that there are.
         """
-        if version := self.find(reference):
+        if version := self.find(version_name):
             return version
         numbers = [str(version.number) for version in self.versions()]
         if not numbers:
             raise RecsysError(f"There is no model {self.name!r} at {tracking_uri()} yet. Run `recsys retrain DATA`.")
         choices = ", ".join([*self.aliases(), *numbers[:10]])
-        raise RecsysError(f"The model {self.name!r} has no version {str(reference)!r}. Choose from {choices}.")
+        raise RecsysError(f"The model {self.name!r} has no version {str(version_name)!r}. Choose from {choices}.")
 
-    def resolve(self, reference: str = CHAMPION) -> Version:
+    def resolve(self, version_name: str = CHAMPION) -> Version:
         """What `require` gives, but without importing MLflow if the index is current."""
         make_store_private()
-        uri = f"models:/{self.name}/{reference}" if reference.isdigit() else f"models:/{self.name}@{reference}"
+        uri = f"models:/{self.name}/{version_name}" if version_name.isdigit() else f"models:/{self.name}@{version_name}"
         if version := _read_index().get(uri):
             return version
         refresh_index()
-        return self.require(reference)
+        return self.require(version_name)
 
     def versions(self) -> list[Version]:
         """Every version, the newest first."""
@@ -183,10 +183,10 @@ class Registry:
     def alias(self, version: Version, alias: str) -> None:
         client().set_registered_model_alias(self.name, alias, str(version.number))
 
-    def promote(self, reference: str | int) -> Version:
+    def promote(self, version_name: str | int) -> Version:
         """Make a version the champion, and lift any hold."""
         with self.lock():
-            version = self.require(reference)
+            version = self.require(version_name)
             aliases = self.aliases()
             if CHAMPION in aliases and aliases[CHAMPION] != version.number:
                 self.tag(version, **{PREDECESSOR: str(aliases[CHAMPION])})

@@ -178,7 +178,8 @@ def _check_events(suite: ExpectationSuite, dataset: Dataset) -> Iterator[Result]
 def _check_measures(suite: ExpectationSuite, measures: Measures) -> Iterator[Result]:
     """Run a suite on the measures. A check of a measure that does not apply is left out."""
     taken = {name: measure for name, measure in measures.items() if measure}
-    expectations = [one for one in suite.expectations if getattr(one, "column", "") not in measures.keys() - taken]
+    inapplicable = measures.keys() - taken.keys()
+    expectations = [one for one in suite.expectations if getattr(one, "column", "") not in inapplicable]
     table = pd.DataFrame({name: [float(measure.value)] for name, measure in taken.items()})
     for expectation, outcome in zip(expectations, _run(expectations, table, suite.suite_parameters), strict=True):
         measure = taken.get(getattr(expectation, "column", ""))

@@ -75,8 +75,8 @@ class Drift:
 
     def __init__(self, dataset: Dataset, today: Profile, champion: Profile) -> None:
         self.dataset, self.today, self.champion = dataset, today, champion
-        self.champions_end = champion.times.newest if champion.times else np.inf
-        self.new_ratings = dataset.events.rating[dataset.events.rated & (dataset.events.time > self.champions_end)]
+        self.champions_newest = champion.times.newest if champion.times else np.inf
+        self.new_ratings = dataset.events.rating[dataset.events.rated & (dataset.events.time > self.champions_newest)]
         self.shared_pairs = self._shared_pairs()
         self.overlaps = len(self.shared_pairs) >= min(MIN_ROWS, len(champion.pairs.user) / 2)
 
@@ -205,7 +205,8 @@ class Drift:
     def _rating_shift(self, was: Ratings, now: Ratings) -> Measure:
         """The Kolmogorov–Smirnov distance, less what chance gives samples of these sizes."""
         old, new = was.percentiles, now.percentiles
-        gap = np.abs(np.searchsorted(old, old + new, "right") - np.searchsorted(new, old + new, "right")).max() / 101
+        points = [*old, *new]
+        gap = np.abs(np.searchsorted(old, points, "right") - np.searchsorted(new, points, "right")).max() / len(old)
         fewest = min(was.share * self.champion.events, now.share * self.today.events)
         text = f"the mean rating went from {np.mean(old):.3g} to {np.mean(new):.3g}, and {gap:.0%} of ratings moved"
         return Measure(gap - 1 / np.sqrt(fewest), text)
@@ -213,7 +214,7 @@ class Drift:
     def _item_signal(self, was: float) -> Measure | None:
         if was < 0.2 or len(self.new_ratings) < MIN_SIGNAL_RATINGS:
             return None
-        now = item_signal(self.dataset.events, self.champions_end)
+        now = item_signal(self.dataset.events, self.champions_newest)
         text = f"new ratings have a correlation of {now:.2f} with their items' means; the champion's had {was:.2f}"
         return Measure(now / was, text)
 

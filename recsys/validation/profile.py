@@ -16,7 +16,7 @@ from recsys.data.summary import Reading
 N_HASHES = 2**32
 SKETCH_SIZE = 500
 SAMPLED_EVENTS = 200_000
-RECENT_DAYS = 60
+STORED_DAYS = 60
 STRAGGLERS = 5  # see `Times.end`
 ON_PURPOSE = ("excluded", "older than the window")  # how the reader's reasons start, where the config asked
 
@@ -91,7 +91,7 @@ class Times(BaseModel):
         marks = np.unique(time[np.arange(100) * len(time) // 100])
         daily: list[int] = []
         end = len(time)
-        while end and len(daily) < RECENT_DAYS:
+        while end and len(daily) < STORED_DAYS:
             start = int(np.searchsorted(time, time[end - 1] // DAY * DAY))
             daily.insert(0, end - start)
             end = start
@@ -110,7 +110,7 @@ class Profile(BaseModel):
     """A small summary of a table of events. It holds hashes of a few ids, never an id."""
 
     events: int
-    dropped_share: float  # of the rows read, those left out although the config did not ask for it
+    dropped_share: float  # of the rows read, those left out other than by an exclusion or the window
     duplicate_share: float  # of the events, those that equal an earlier one in every column
     ratings: Ratings | None
     times: Times | None

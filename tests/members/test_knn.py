@@ -7,7 +7,7 @@ from peer import differ, ours, surprises
 from planted import SEED, planted, training_of
 
 from recsys.errors import RecsysError
-from recsys.members.baseline import BIASES
+from recsys.members.baseline import BIAS_MODEL
 from recsys.members.contract import Fitting
 from recsys.members.inputs import Shape
 from recsys.members.knn import Knn
@@ -29,7 +29,7 @@ def test_batch_scores_equal_surprises_own_whether_fitted_or_folded_in(based, sim
         k=5,
         min_k=3,
         sim_options={"name": similarity, "user_based": based == "user", "min_support": 4, "shrinkage": 10},
-        bsl_options={"n_epochs": BIASES.epochs, "reg_u": BIASES.user_penalty, "reg_i": BIASES.item_penalty},
+        bsl_options={"n_epochs": BIAS_MODEL.epochs, "reg_u": BIAS_MODEL.user_penalty, "reg_i": BIAS_MODEL.item_penalty},
         verbose=False,
     )
     expected = surprises(peer, TRAINING)
@@ -54,7 +54,9 @@ def test_beyond_the_limit_items_get_the_baseline_and_within_it_they_keep_their_n
     limited = ours(Knn(limit=8, similarity="msd", centring="none", damping=0), training_of(DATASET))
     np.testing.assert_allclose(limited[:, busiest], surprises(surprise.KNNBasic(**settings), among)[:, busiest], 1e-5)
     others = np.setdiff1d(np.arange(20), busiest)
-    np.testing.assert_allclose(ours(Knn(limit=8), TRAINING)[:, others], ours(BIASES, TRAINING)[:, others], atol=1e-5)
+    np.testing.assert_allclose(
+        ours(Knn(limit=8), TRAINING)[:, others], ours(BIAS_MODEL, TRAINING)[:, others], atol=1e-5
+    )
 
 
 def test_a_matrix_that_cannot_fit_in_memory_is_refused_before_it_is_allocated():

@@ -31,7 +31,7 @@ class Choices:
     contribution: dict[str, float]  # by member: how much that RMSE rises without it
     situations: dict[str, str]  # each segment's form, by its key
     tried: list[str]  # every member that the fit was given
-    leader: str | None = None  # the most accurate member that predicts ratings; some tree features come from it
+    leader: str | None = None  # the most accurate member that is on the scale; some tree features come from it
     alone: bool = False  # whether the only member's predictions are used as they are
 
 

@@ -38,7 +38,7 @@ class Gain(NamedTuple):
 
     saved: Floats
     user: Indices
-    fold: Indices
+    cv_fold: Indices
 
     def exceeds(self, standard_errors: float) -> bool:
         """Whether the total is so many standard errors above 0. A user's rows count as one observation.
@@ -49,10 +49,10 @@ class Gain(NamedTuple):
 
     def in_most_folds(self) -> bool:
         """Whether more folds gain than lose, so that no single window decides."""
-        return bool(np.sign(np.bincount(self.fold, self.saved)).sum() > 0)
+        return bool(np.sign(np.bincount(self.cv_fold, self.saved)).sum() > 0)
 
     def in_every_fold(self) -> bool:
-        return bool(np.bincount(self.fold, self.saved).min() > 0)
+        return bool(np.bincount(self.cv_fold, self.saved).min() > 0)
 
 
 class Examples:
@@ -64,7 +64,7 @@ class Examples:
         self.by_time = by_time  # whether each hold-out is a window of time after its members' training rows
         self.user = self.collect(lambda chunk: chunk.user)
         self.target = self.collect(lambda chunk: chunk.batch.scale.standard(chunk.rating))
-        self.fold = self._assign_folds(user_keys)
+        self.cv_fold = self._assign_folds(user_keys)
         self.low, self.high, self.spread = self.collect(_scale_of_each_row).T  # hold-outs differ slightly in them
 
     def __len__(self) -> int:
@@ -80,7 +80,7 @@ class Examples:
 
     def gain(self, prediction: Floats, other: Floats) -> Gain:
         """How much less `prediction` errs than `other`."""
-        return Gain(np.square(self.target - other) - np.square(self.target - prediction), self.user, self.fold)
+        return Gain(np.square(self.target - other) - np.square(self.target - prediction), self.user, self.cv_fold)
 
     def _assign_folds(self, user_keys: Floats) -> Indices:
         """Each example's fold for out-of-fold prediction, from 0.

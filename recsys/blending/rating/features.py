@@ -1,6 +1,6 @@
 """What the stacker sees of a pair: the members' signals for the linear blend, and further features for the trees.
 
-Stored trees refer to features by position, so their order must not change.
+Stored trees refer to features by position, so add one at the end of `tree_features`, never inside a helper.
 """
 
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ from recsys.members.parts.embeddings import SideInformation
 from recsys.members.parts.levels import as_shares, count_levels, item_shares
 
 CALIBRATION_SHRINKAGE = 20  # rows' worth of belief that a signal says nothing
-SESSION_SPANS = [0, 1, 2, 4, 6]  # of the timeline's spans: from the same moment to the same week
+SESSION_SCALES = [0, 1, 2, 4, 6]  # of the timeline's `TIME_SCALES`: from the same moment to the same week
 MAX_GAP = 1e9  # seconds
 EMBEDDING_RANK = 64
 NEIGHBOUR_WINDOW = 256  # the entries of history that are compared with the item, on each side of the pair's moment
@@ -29,7 +29,7 @@ WEIGHTINGS = 5  # see `neighbour_sums`
 
 
 def member_signals(batch: PairBatch, names: Sequence[str]) -> Floats:
-    """Pairs by signals: a column for each member, in standard units if it predicts ratings, then one for the biases."""
+    """Pairs by signals: a column for each member, standardised if it is on the scale, then one for the biases."""
     columns = []
     for name in names:
         output = batch.predict(name)
@@ -108,7 +108,8 @@ def item_embeddings(fitted: FittedMembers, leader: str | None) -> list[Floats]:
 
 
 def _embed_by_audience(training: Training) -> Arrays:
-    blocks = SideInformation.of(training, "items").learn(EMBEDDING_RANK, 0, np.random.default_rng(0))[1]
+    """Item embeddings from who has an event for each item, whatever they rated it."""
+    _, blocks = SideInformation.of(training, "items").learn(EMBEDDING_RANK, 0, np.random.default_rng(0))
     block = blocks.get("touched")
     return _normalised(block.columns * block.strength ** (1 / 6) if block else np.zeros((training.n_items, 1)))
 
@@ -174,7 +175,7 @@ def _session_features(
     """How many ratings the user made around the pair's moment, how varied, how high, and of what sort of items."""
 
     def sum_around(values: Floats) -> Floats:
-        return timeline.around(values, positions)[:, SESSION_SPANS]
+        return timeline.around(values, positions)[:, SESSION_SCALES]
 
     count, ratings = sum_around(np.ones_like(given.rating)), sum_around(given.rating)
     variance = (sum_around(np.square(given.rating)) - np.square(ratings) / (count + 1e-6) + 0.7) / (count + 0.5)
@@ -207,8 +208,8 @@ def _neighbour_features(
 def neighbour_sums(vectors: Floats, rated: History, values: Floats, pairs: Pairs, place: Indices) -> Floats:
     """Weighted sums of `values` over the user's entries near `place`: pairs by weightings by the values' columns.
 
-    With s an entry's cosine similarity to the pair's item and n its nearness in time, the weightings are s⁴, s¹²,
-    n·s², n·s⁶, and then s for the most similar entry alone.
+    With s an entry's cosine similarity to the pair's item, at least 0.01, and n = (1 + |Δt| / SESSION_SECONDS)^−1.5,
+    the weightings are s⁴, s¹², n·s², n·s⁶, and then s for the most similar entry alone.
     """
     sums = np.empty((len(pairs), WEIGHTINGS * LANES), np.float32)
     arguments = (rated.indptr, rated.item, rated.time, values, pairs.row, pairs.item, pairs.time, place)

@@ -37,7 +37,7 @@ class Errors(NamedTuple):
     """Held-out ratings and their out-of-fold predictions. Every array has an entry for each rating."""
 
     rating: Floats  # on the original scale
-    error: Floats  # the rating less its prediction
+    error: Floats  # the rating less its prediction, in standard units
     position: Floats  # of the prediction on the scale, from 0 to 1
     segment: Indices
     user: Indices

@@ -9,7 +9,7 @@ import numpy as np
 
 from recsys.arrays import Arrays, Floats, Indices, Mask, nest, unnest
 from recsys.blending.fitted import FittedMembers
-from recsys.kernels.grouping import distinct, shrunk_means
+from recsys.kernels.grouping import shrunk_means, unique_inverse
 from recsys.members.inputs import Pairs, Query, Scale, Training
 
 BATCH_PAIRS = 1 << 17  # pairs whose tree features are held at one time
@@ -94,7 +94,7 @@ class PairBatch:
     def take(self, kept: Indices | Mask) -> "PairBatch":
         """Some of the pairs, with only the users that they name."""
         pairs = self.pairs[kept]
-        users, row = distinct(pairs.row, len(self.query))
+        users, row = unique_inverse(pairs.row, len(self.query))
         return PairBatch(self.fitted, self.query.take(users), Pairs(row, pairs.item, pairs.time))
 
     def split(self, size: int) -> Iterator[tuple[Indices | slice, "PairBatch"]]:
@@ -123,7 +123,8 @@ def _fit_statistics(training: Training) -> Arrays:
         for_users = ratings - shrunk_means(rated.item, for_items, rated.n_items, SHRINKAGE)[rated.item]
         for_items = ratings - shrunk_means(rated.user, for_users, rated.n_users, SHRINKAGE)[rated.user]
     for_users = ratings - shrunk_means(rated.item, for_items, rated.n_items, SHRINKAGE)[rated.item]
-    usual = np.array(np.square(for_users + for_items - ratings).mean() + 1e-3, np.float32)
+    residual = for_users + for_items - ratings  # the rating less both biases
+    usual = np.array(np.square(residual).mean() + 1e-3, np.float32)
     users = nest("users", _summarise(rated.user, rated.n_users, for_users, usual))
     items = nest("items", _summarise(rated.item, rated.n_items, for_items, usual))
     return users | items | {"usual": usual}

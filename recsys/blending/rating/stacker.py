@@ -17,7 +17,7 @@ from recsys.kernels.trees import fit_trees, predict_trees
 MEMBER, LINEAR, TREES = "best member", "linear", "trees"  # the forms
 
 PENALTY, INTERCEPT_PENALTY = 30, 2000  # of the ridge regression, in independent rows
-TIME_SPLIT_PENALTY = 0.3  # times those: much of a window's design effect is in users' levels, which no weight explains
+TIME_SPLIT_FACTOR = 0.3  # on both, under a time split: most of a user's error is an offset that no weight can fit
 
 MIN_TREE_ROWS = 3000
 TREE_STAGES = 6  # how many different numbers of trees are compared
@@ -38,10 +38,10 @@ class SegmentFit(NamedTuple):
 class Ridge:
     """Ridge regressions on any subset of the signals, solved quickly from each fold's Gram matrix."""
 
-    def __init__(self, signals: Floats, target: Floats, fold: Indices) -> None:
-        self.signals, self.fold = signals, fold
+    def __init__(self, signals: Floats, target: Floats, cv_fold: Indices) -> None:
+        self.signals, self.cv_fold = signals, cv_fold
         table = np.column_stack([signals, np.ones(len(target)), target])
-        self.grams = np.array([table[fold == one].T @ table[fold == one] for one in range(fold.max() + 1)])
+        self.grams = np.array([table[cv_fold == one].T @ table[cv_fold == one] for one in range(cv_fold.max() + 1)])
 
     def weights(self, used: Sequence[int], prior: Floats, design_effect: float) -> Floats:
         """A row of weights for each fold, fitted on the others, then one fitted on all. Each ends in the intercept.
@@ -61,10 +61,10 @@ class Ridge:
     def out_of_fold(self, weights: Floats) -> Floats:
         """Each row's prediction by the weights that did not see its fold."""
         by_fold = self.signals @ weights[:, :-1].T + weights[:, -1]
-        return np.take_along_axis(by_fold, self.fold[:, None], axis=1)[:, 0]
+        return np.take_along_axis(by_fold, self.cv_fold[:, None], axis=1)[:, 0]
 
-    def squared_error(self, weights: Floats) -> float:
-        """The sum of the squared errors of `out_of_fold`."""
+    def standardised_error(self, weights: Floats) -> float:
+        """The sum of the squared errors of `out_of_fold`, in standard units and not clipped."""
         signed = np.column_stack([weights[:-1], -np.ones(len(self.grams))])
         return max(float(np.einsum("fa,fab,fb->", signed, self.grams, signed)), 0)
 
@@ -75,7 +75,7 @@ class Stacker:
     def __init__(self, examples: Examples, signals: Floats) -> None:
         self.examples = examples
         self.signals = signals  # calibrated: a column for each member, then one for the biases
-        self.ridge = Ridge(signals, examples.target, examples.fold)
+        self.ridge = Ridge(signals, examples.target, examples.cv_fold)
         self.errors = np.array([examples.squared_error(signal) for signal in signals.T])
         # How many rows tell as much as one independent row. A user's errors go together, most of all a new user's.
         error = examples.target - signals[:, self.errors.argmin()]
@@ -94,7 +94,7 @@ class Stacker:
             shares = np.ones(len(averaged))
             if self.examples.by_time:
                 shares = 1 / shares.cumsum()
-                design_effect *= TIME_SPLIT_PENALTY
+                design_effect *= TIME_SPLIT_FACTOR
             prior = np.bincount(averaged, shares, biases + 1) / shares.sum()
         return self.ridge.weights([*used, biases], prior, design_effect)
 
@@ -105,18 +105,21 @@ class Stacker:
     def fit(self, used: Sequence[int], prior: Floats | None, leader: str | None, seed: int) -> SegmentFit:
         """Try each form and keep the best. A `prior` is given where the rows are too few to pick one member by."""
         examples = self.examples
-        best_member = np.eye(len(self.errors))[min(used, key=self.errors.__getitem__, default=-1)]  # else the biases
-        weights, linear = self.weights(used, prior)[-1], self.linear(used, prior)
-        out_of_fold = {MEMBER: self.signals @ best_member, LINEAR: linear}
+        best = min(used, key=lambda member: self.errors[member], default=-1)  # with no member, the biases
+        member_weights = np.eye(len(self.errors))[best]
+        weights_by_fold = self.weights(used, prior)
+        weights = weights_by_fold[-1]  # those that saw every fold
+        linear = self.ridge.out_of_fold(weights_by_fold).astype(np.float32)
+        out_of_fold = {MEMBER: self.signals @ member_weights, LINEAR: linear}
         fit = SegmentFit(LINEAR, weights, {}, out_of_fold)
-        if _enough_for_trees(examples.fold):
+        if _enough_for_trees(examples.cv_fold):
             # Each window's own weights would tell the trees which window a row is from.
             base = (self.signals @ weights[:-1] + weights[-1]).astype(np.float32) if examples.by_time else linear
             out_of_fold[TREES], trees = _boost(examples, self._tree_features(used, base, leader), base, linear, seed)
             if trees and examples.squared_error(out_of_fold[TREES]) < examples.squared_error(linear):
                 fit = SegmentFit(TREES, weights, trees, out_of_fold)
         if prior is None and self._prefers_member(out_of_fold[MEMBER], out_of_fold[fit.form]):
-            return SegmentFit(MEMBER, np.append(best_member, 0), {}, out_of_fold)
+            return SegmentFit(MEMBER, np.append(member_weights, 0), {}, out_of_fold)
         return fit
 
     def _prefers_member(self, member: Floats, blend: Floats) -> bool:
@@ -130,16 +133,16 @@ class Stacker:
             return not (gain.exceeds(1) and gain.in_most_folds())
         return member_leads and examples.gain(member, blend).in_every_fold()  # it was picked in hindsight
 
-    def _tree_features(self, used: Sequence[int], linear: Floats, leader: str | None) -> Floats:
+    def _tree_features(self, used: Sequence[int], base: Floats, leader: str | None) -> Floats:
         chunks = self.examples.chunks
         cuts = np.cumsum([len(chunk.user) for chunk in chunks])[:-1]
-        parts = zip(chunks, np.split(self.signals[:, [*used, -1]], cuts), np.split(linear, cuts), strict=True)
+        parts = zip(chunks, np.split(self.signals[:, [*used, -1]], cuts), np.split(base, cuts), strict=True)
         return np.concatenate([tree_features(chunk.batch, signals, own, leader) for chunk, signals, own in parts])
 
 
-def _enough_for_trees(fold: Indices) -> bool:
+def _enough_for_trees(cv_fold: Indices) -> bool:
     """Whether there are enough rows, both in all and outside the largest fold."""
-    return len(fold) >= MIN_TREE_ROWS and len(fold) - np.bincount(fold).max() >= MIN_TREE_ROWS / 2
+    return len(cv_fold) >= MIN_TREE_ROWS and len(cv_fold) - np.bincount(cv_fold).max() >= MIN_TREE_ROWS / 2
 
 
 def _boost(examples: Examples, features: Floats, base: Floats, linear: Floats, seed: int) -> tuple[Floats, Arrays]:
@@ -148,11 +151,11 @@ def _boost(examples: Examples, features: Floats, base: Floats, linear: Floats, s
     `base` is the linear blend that the `features` are relative to, and `linear` is its out-of-fold form. Returns
     `linear` with the trees' out-of-fold corrections, and the trees fitted on all rows: none if they gain too little.
     """
-    fold = examples.fold
+    cv_fold = examples.cv_fold
     residual = examples.target - base
     row_weights: Floats = np.ones(len(examples))
     if examples.by_time:  # much will not recur: a window's level, one user's spree, one release's first fans
-        residual = residual - (np.bincount(fold, residual) / np.bincount(fold))[fold]
+        residual = residual - (np.bincount(cv_fold, residual) / np.bincount(cv_fold))[cv_fold]
         row_weights = _independence_weights(examples)
 
     def fit(rows: Mask | slice, rounds: int, rate: float) -> Arrays:
@@ -161,7 +164,7 @@ def _boost(examples: Examples, features: Floats, base: Floats, linear: Floats, s
 
     stage_size = int(np.clip(len(examples) // (400 * TREE_STAGES), 5, 25))
     corrections = np.zeros((TREE_STAGES, len(examples)), np.float32)
-    for held_out in (fold == one for one in np.unique(fold)):
+    for held_out in (cv_fold == one for one in np.unique(cv_fold)):
         trees = fit(~held_out, stage_size * TREE_STAGES, FOLD_RATE)
         held_out_features = features[held_out]
         for stage in range(TREE_STAGES):
@@ -174,7 +177,7 @@ def _boost(examples: Examples, features: Floats, base: Floats, linear: Floats, s
         return out_of_fold, {}
     rounds = (best + 1) * stage_size * FOLD_RATE / FINAL_RATE
     if examples.by_time:  # the final fit has one more window than the folds had, and so can use more trees
-        rounds *= (fold.max() + 1) / fold.max()
+        rounds *= (cv_fold.max() + 1) / cv_fold.max()
     return out_of_fold, fit(slice(None), round(rounds), FINAL_RATE)
 
 
@@ -182,7 +185,7 @@ def _independence_weights(examples: Examples) -> Floats:
     """Each row's weight: the inverse of the design effect of its user and item in its fold, with a mean of 1."""
     related_rows = np.zeros(len(examples))
     for codes in examples.user, examples.collect(lambda chunk: chunk.batch.pairs.item):
-        _, group, sizes = np.unique(pair_keys(examples.fold, codes), return_inverse=True, return_counts=True)
+        _, group, sizes = np.unique(pair_keys(examples.cv_fold, codes), return_inverse=True, return_counts=True)
         related_rows += sizes[group] - 1
     weights = 1 / (1 + RESIDUAL_CORRELATION * related_rows)
     return weights / weights.mean()

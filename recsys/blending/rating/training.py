@@ -71,7 +71,7 @@ class Trainer:
         return used, contributions
 
     def leader(self, used: list[int]) -> str | None:
-        """The most accurate of these members that predicts ratings, if any does."""
+        """The most accurate of these members whose output is on the rating scale, if any is."""
         best_first = sorted(used, key=self.stackers[self.primary].errors.__getitem__)
         return next((self.names[member] for member in best_first if self.on_scale[member]), None)
 
@@ -106,7 +106,7 @@ class Trainer:
         return {name: float(error / self.validation_rows) ** 0.5 for name, error in errors.items()}
 
     def _rmse(self, used: list[int]) -> float:
-        error = sum(stacker.ridge.squared_error(stacker.weights(used)) for stacker in self.validating.values())
+        error = sum(stacker.ridge.standardised_error(stacker.weights(used)) for stacker in self.validating.values())
         return (error / self.validation_rows) ** 0.5
 
     def _contributions(self, used: list[int]) -> Floats:

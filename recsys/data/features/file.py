@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from scipy import sparse
 
 from recsys.arrays import offsets
-from recsys.core.columns import distinct, flags
+from recsys.core.columns import factorize, flags
 from recsys.core.ids import Vocabulary, as_ids
 from recsys.data.features.columns import TRUE, Guess, encode, guess_type, side_by_side, title_years
 from recsys.data.features.leaks import LeakFinder
@@ -135,7 +135,7 @@ class FeatureFile:
         index = pd.Index(codes)
         may_be_title = self.side == "item"
         for name, column in self.columns.items():
-            indices, text = distinct(column.take(codes.index.to_numpy()))
+            indices, text = factorize(column.take(codes.index.to_numpy()))
             values = pd.Series(pc.utf8_normalize(text, "NFC").take(indices), dtype="str").set_axis(index).dropna()
             present = values[~missing(pa.array(values))]  # without the like of `NA`, which in a category is a label
             if name in self.settings.types:

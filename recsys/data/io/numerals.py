@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recsys.arrays import Floats, Mask
-from recsys.core.columns import Column, distinct, flags, is_text, spell, total_seconds
+from recsys.core.columns import Column, factorize, flags, is_text, spell, total_seconds
 
 _MISSING = r"(?i)^(na|n/a|#n/a|<na>|nan|nat|null|none|nil|\\n|-|\?|0000-00-00.*)$"
 _PLAIN = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,3})?$"
@@ -57,7 +57,7 @@ def parse_numbers(column: Column, decimal: str | None = None, in_doubt: str = ".
         unreadable = np.isinf(values)
         values[unreadable] = np.nan
         return Parsed(values, unreadable)
-    positions, text = distinct(column)
+    positions, text = factorize(column)
     not_digits = ~flags(pc.ascii_is_decimal(text))
     tidy, point = _with_points(_tidy(text.filter(not_digits)), decimal, in_doubt)
     values = pc.replace_with_mask(text, not_digits, tidy).cast(pa.float64()).to_numpy(zero_copy_only=False)
@@ -83,7 +83,7 @@ def parse_durations(column: Column, unit: float) -> Column:
         return pc.divide(total_seconds(column), float(unit))
     if not (pa.types.is_time(column.type) or (is_text(column) and pc.any(pc.match_substring(column, ":")).as_py())):
         return column
-    positions, found = distinct(column)
+    positions, found = factorize(column)
     text = found.to_pandas()
     clocks = text[text.str.contains(":")].str.replace(r"^(\d+:\d\d)$", r"0:\1", regex=True)
     seconds = pd.to_timedelta(clocks, errors="coerce").dt.total_seconds().dropna()
@@ -93,7 +93,7 @@ def parse_durations(column: Column, unit: float) -> Column:
 
 def decimal_mark(column: Column) -> Literal[".", ","] | None:
     """The decimal mark that a column of text shows; None if it holds only whole numbers and the like of 1,234."""
-    return _shown_mark(_tidy(distinct(column)[1]))
+    return _shown_mark(_tidy(factorize(column)[1]))
 
 
 def unreadable_among(text: pa.Array, values: Floats) -> Mask:

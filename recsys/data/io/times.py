@@ -18,7 +18,7 @@ import pyarrow.compute as pc
 from pandas.tseries.api import guess_datetime_format
 
 from recsys.arrays import Floats, Indices, Mask
-from recsys.core.columns import Column, as_column, distinct, flags, is_text
+from recsys.core.columns import Column, as_column, factorize, flags, is_text
 from recsys.core.events import DAY
 from recsys.data.io.numerals import parse_numbers, plain_numbers, try_cast, unreadable_among
 from recsys.errors import RecsysError
@@ -127,7 +127,7 @@ def shows_order(column: Column) -> bool:
     text = column if numbers is None else _with_separators(numbers)
     if text is None:
         return False
-    return _shown_order(*_as_numbers(pc.extract_regex(distinct(text)[1], _THREE_FIELDS).drop_null())) is not None
+    return _shown_order(*_as_numbers(pc.extract_regex(factorize(text)[1], _THREE_FIELDS).drop_null())) is not None
 
 
 def _parse(column: Column, day_first: bool | None) -> ParsedTimes:
@@ -140,7 +140,7 @@ def _parse(column: Column, day_first: bool | None) -> ParsedTimes:
     for zone in (None, "UTC"):
         if is_text(column) and (stamps := try_cast(column, pa.timestamp("us", zone))) is not None:
             return ParsedTimes(_since_1970(stamps), none, [ISO])
-    positions, text = distinct(column)
+    positions, text = factorize(column)
     like_dates = pc.match_substring_regex(text, r"\d[-/:]\w")
     seconds, formats = _from_numbers(parse_numbers(pc.if_else(like_dates, None, text)).values, day_first)
     rest = unreadable_among(text, seconds)
@@ -178,7 +178,7 @@ def _from_numbers(numbers: Floats, day_first: bool | None) -> _Times:
         if sample.min() > least and np.isfinite(_from_compact(sample + century, digits + 2)).mean() >= 0.95:
             return in_format(_from_compact(numbers + century, digits + 2), COMPACT)
     if (separated := _with_separators(numbers)) is not None:
-        positions, text = distinct(separated)
+        positions, text = factorize(separated)
         dates = _from_text(text, day_first)
         return in_format(dates.seconds[positions], *dates.common_formats())
     if _is_day_number(sample).mean() >= 0.95:

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recsys.arrays import Floats, Mask
-from recsys.core.columns import Column, distinct, flags
+from recsys.core.columns import Column, factorize, flags
 from recsys.core.events import DAY
 from recsys.data.io.numerals import missing, parse_numbers
 from recsys.data.io.times import parse_times
@@ -34,13 +34,13 @@ def sample(column: Column) -> Column:
 
 def present(column: Column) -> pa.Array:
     """The values of the sample as text, but for those that are missing."""
-    indices, text = distinct(sample(column))
+    indices, text = factorize(sample(column))
     return text.take(indices[~missing(text)[indices]])
 
 
 def has_values(column: Column) -> bool:
     """Whether any value in the whole column is not missing."""
-    return len(present(column)) > 0 or not missing(distinct(column)[1]).all()
+    return len(present(column)) > 0 or not missing(factorize(column)[1]).all()
 
 
 def mostly_match(column: Column, pattern: str) -> bool:
@@ -121,7 +121,7 @@ def agreement_within(column: Column, ids: Column) -> float | None:
 
 
 def _trimmed(column: Column) -> pd.Series:
-    indices, text = distinct(sample(column))
+    indices, text = factorize(sample(column))
     return text.take(indices).to_pandas()
 
 

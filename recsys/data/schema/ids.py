@@ -41,12 +41,12 @@ def read_users_and_items(
     Rows with no id stay for now, since `regroup_anonymous` may give them a user.
     """
     rows = EventRows(table, roles, settings, excluding(settings.exclude_users, forgotten))
-    rows.drop(rows.user.rows(rows.excluded_users(rows.user.ids)), "excluded user")
-    rows.drop(rows.item.rows(excluding(settings.exclude_items)(rows.item.ids)), "excluded item")
+    rows.drop(rows.user.mask_of(rows.excluded_users(rows.user.ids)), "excluded user")
+    rows.drop(rows.item.mask_of(excluding(settings.exclude_items)(rows.item.ids)), "excluded item")
     for role, column in (("user", rows.user), ("item", rows.item)):
-        rounded = column.rows(pc.match_substring_regex(column.ids, r"^\d([.,]\d+)?E\+\d\d$"))
+        rounded = column.mask_of(pc.match_substring_regex(column.ids, r"^\d([.,]\d+)?E\+\d\d$"))
         rows.set_aside(rounded, f"{role} id rounded by a spreadsheet (export ids as text)", roles[role])
-        too_long = column.rows(pc.greater(pc.binary_length(column.ids), MAX_ID_BYTES))
+        too_long = column.mask_of(pc.greater(pc.binary_length(column.ids), MAX_ID_BYTES))
         rows.set_aside(too_long, f"{role} id over {MAX_ID_BYTES} bytes", roles[role])
     return rows
 
@@ -72,7 +72,7 @@ def regroup_anonymous(rows: EventRows) -> None:
     if not placeholders and not (group and user.ids.null_count):
         return
     blank = rows.kept & user.missing()
-    anonymous = rows.kept & user.rows(excluding(placeholders)(user.ids))
+    anonymous = rows.kept & user.mask_of(excluding(placeholders)(user.ids))
     causes = [f"the user id {listed(placeholders)}"] if anonymous.any() else []
     if group and blank.any() and np.count_nonzero(blank | anonymous) > np.count_nonzero(rows.kept) / 2:
         anonymous |= blank
@@ -92,7 +92,7 @@ def regroup_anonymous(rows: EventRows) -> None:
         merged = IdColumn.of(pa.concat_arrays([user.ids, new_ids]))
         rows.user = IdColumn(merged.indices[indices], merged.ids)
         rows.drop(anonymous & rows.user.missing(), "anonymous, with no session or order")
-        rows.drop(rows.user.rows(rows.excluded_users(merged.ids)), "excluded user")  # a session can be forgotten too
+        rows.drop(rows.user.mask_of(rows.excluded_users(merged.ids)), "excluded user")  # a session can be forgotten too
         outcome = f"grouped into {len(new_ids.drop_null()):,} users by {listed([group])}"
     rows.anonymous_remark = f"{np.count_nonzero(anonymous):,} rows with {' or '.join(causes)} are {outcome}{remedy}"
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recsys.arrays import Floats
-from recsys.core.columns import Column, as_text, distinct, flags
+from recsys.core.columns import Column, as_text, factorize, flags
 from recsys.core.events import DAY
 from recsys.core.statistics import MAX_LEVELS, MIN_VALUES
 from recsys.data.io import name_hints, value_hints
@@ -122,7 +122,7 @@ def time_parts(table: Table, roles: Roles) -> list[str]:
 
 def of_rating_events(table: Table, roles: Roles, name: str) -> Column:
     """A column's values where the kind of event is a rating, and null elsewhere."""
-    indices, kinds = distinct(table.columns[roles["kind"]])
+    indices, kinds = factorize(table.columns[roles["kind"]])
     rated = flags(pc.match_substring_regex(kinds, r"(?i)(^|[^a-z])(rat(e|ed|ing)|review(ed)?|stars?|score)($|[^a-z])"))
     return pc.if_else(rated[indices], as_text(table.columns[name]), None)
 
@@ -184,7 +184,7 @@ def _correct_misnamed(table: Table, roles: Roles, open_roles: list[str], kinds: 
         del roles["time"]  # only the time of day: the date is elsewhere
     if is_guessed("kind") and key(roles["kind"]) in ("kind", "type"):
         # So bare a name may as well tell films from series.
-        found = distinct(columns[roles["kind"]])[1].drop_null()
+        found = factorize(columns[roles["kind"]])[1].drop_null()
         if np.isnan(kind_weights(found, kinds)).all():
             del roles["kind"]
     if "basket" in open_roles and (order := name_hints.order_name(table.names)) and order not in roles.values():

@@ -111,14 +111,14 @@ class IdColumn(NamedTuple):
         ids = pc.unique(found).sort()
         return cls(pc.index_in(found, value_set=ids).to_numpy()[indices], ids)
 
-    def rows(self, chosen: Mask | pa.Array) -> Mask:
+    def mask_of(self, chosen: Mask | pa.Array) -> Mask:
         """The rows that hold a chosen id, given a flag for each of `ids`."""
         picked = flags(pa.array(chosen))
         return picked[self.indices] if picked.any() else np.zeros(len(self.indices), bool)
 
     def missing(self) -> Mask:
         """The rows that have no id."""
-        return self.rows(self.ids.is_null())
+        return self.mask_of(self.ids.is_null())
 
 
 class EventRows(RowFilter):

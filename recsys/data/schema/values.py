@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow.compute as pc
 
 from recsys.arrays import Floats, Indices, Mask
-from recsys.core.columns import Column, as_text, distinct, is_text
+from recsys.core.columns import Column, as_text, factorize, is_text
 from recsys.core.statistics import MAX_LEVELS, TAIL, rating_range
 from recsys.data.io.name_hints import date_parts, is_value, key, seconds_per_unit
 from recsys.data.io.numerals import decimal_mark, parse_durations, parse_numbers
@@ -95,7 +95,7 @@ def _read_ratings(rows: EventRows) -> None:
     """Parse numbers, or in a column with none but 0 and 1, words such as `up` and `down` as 1 and 0."""
     values, unreadable, rows.rating_format = parse_numbers(rows.column("rating"), rows.decimal, in_doubt=",")
     if unreadable.any() and (np.isnan(values) | (values == 0) | (values == 1)).all():
-        indices, texts = distinct(rows.column("rating"))
+        indices, texts = factorize(rows.column("rating"))
         words = [_THUMBS.get(text[0], key(text)) if text else "" for text in texts.to_pylist()]
         up, down, disliked = (np.array([word in one for word in words])[indices] for one in (_UP, _DOWN, DISLIKES))
         if up.any() or down.any():
@@ -192,12 +192,12 @@ def _ends_of_scale(rows: EventRows, ratings: Histogram, earlier: tuple[float, fl
     on_scale = (ratings.values >= low) & (ratings.values <= high)
     if earlier:
         on_scale |= (ratings.values >= earlier[0]) & (ratings.values <= earlier[1])
-    values = ratings.values if _start_a_new_scale(rows, ratings.where(~on_scale)) else ratings.values[on_scale]
+    values = ratings.values if _is_new_scale(rows, ratings.where(~on_scale)) else ratings.values[on_scale]
     return float(values[0]), float(values[-1])
 
 
-def _start_a_new_scale(rows: EventRows, outliers: Histogram) -> bool:
-    """Whether outliers crowd the newest rows. Setting them aside would then hide a change from the drift checks."""
+def _is_new_scale(rows: EventRows, outliers: Histogram) -> bool:
+    """Whether outliers are over a tenth of the rows since their median time. Setting them aside would hide drift."""
     if len(outliers.values) < 3 or outliers.total < MIN_NEW_SCALE or rows.rating is None:
         return False
     order = np.arange(len(rows.rating)) if rows.time is None else np.nan_to_num(rows.time)

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from recsys.arrays import Array, Floats
-from recsys.core.columns import distinct
+from recsys.core.columns import factorize
 from recsys.core.feedback import count_weights
 from recsys.data.io.name_hints import key, seconds_per_unit, words_of
 from recsys.data.io.numerals import parse_counts, parse_numbers
@@ -110,7 +110,7 @@ def _weigh_by(rows: EventRows, roles: Roles) -> None:
 
 def _read_kinds(rows: EventRows) -> tuple[Floats, Array]:
     """Each row's weight and `Effect`. Rows whose kind is unknown or weighs 0 are left out."""
-    indices, names = distinct(rows.column("kind"))
+    indices, names = factorize(rows.column("kind"))
     kinds = _look_up(names, rows.settings.kinds)
     weights = np.array([kind.weight for kind in kinds], np.float32)
     for unknown in np.flatnonzero(np.isnan(weights))[:MAX_UNKNOWN_KINDS_NAMED]:
@@ -135,15 +135,15 @@ def _from_config(configured: ConfiguredKinds) -> dict[str, Kind]:
     heaviest = max((weight for weight in configured.values() if weight != "dislike"), default=0)
     kinds = {}
     for name, weight in configured.items():
-        usual = KINDS.get(key(name))
-        if weight == "dislike" or (weight < 0 and usual == DISLIKE):
+        built_in = KINDS.get(key(name))
+        if weight == "dislike" or (weight < 0 and built_in == DISLIKE):
             kind = DISLIKE
         elif weight < 0:
             kind = RETURN
-        elif usual is None:
+        elif built_in is None:
             kind = Kind(weight, Effect.PURCHASE if weight >= min(heaviest, PURCHASE.weight) else Effect.NONE)
         else:
-            kind = Kind(weight, Effect.PURCHASE if usual == PURCHASE else Effect.NONE)
+            kind = Kind(weight, Effect.PURCHASE if built_in == PURCHASE else Effect.NONE)
         kinds[key(name)] = kind
     return kinds
 

@@ -11,7 +11,7 @@ from scipy import linalg
 from recsys.arrays import Arrays, Floats, Indices, Mask, nest, offsets
 from recsys.core.events import History
 from recsys.kernels import session_biases
-from recsys.kernels.grouping import distinct, group
+from recsys.kernels.grouping import group, unique_inverse
 from recsys.kernels.regressions import Entries, GaussianPrior, Sampling, dot_products, regress
 from recsys.kernels.timeline import TIME_SCALES, Timeline
 from recsys.members.parts.embeddings import Components
@@ -157,7 +157,7 @@ def sample(
 def compact(rated: History) -> tuple[Indices, Indices, History]:
     """The users and the items that have ratings, and the same entries with only those numbered."""
     users = np.flatnonzero(rated.sizes)
-    items, item = distinct(rated.item, rated.n_items)
+    items, item = unique_inverse(rated.item, rated.n_items)
     return users, items, replace(rated, indptr=offsets(rated.sizes[users]), item=item, n_items=len(items))
 
 

@@ -15,7 +15,7 @@ from recsys.arrays import Array, Arrays, CsrParts, Floats, Indices, csr_parts, n
 from recsys.core.events import History
 from recsys.kernels.grouping import group, shrunk_means
 from recsys.kernels.parallel import in_parallel, kernel
-from recsys.members.baseline import BIASES
+from recsys.members.baseline import BIAS_MODEL
 from recsys.members.contract import Fitting, Rater
 from recsys.members.inputs import Pairs, Query, Scale, Training
 
@@ -61,7 +61,7 @@ class Neighborhood(Rater):
 
     def fit(self, data: Training, fitting: Fitting) -> Arrays:
         rated, scale = data.history.rated, data.rating_scale
-        biases = BIASES.fit(data, fitting)
+        biases = BIAS_MODEL.fit(data, fitting)
         items = self._centre("item", rated.item, rated.rating, biases["item_bias"], scale)
         values = self._values(rated, biases["user_bias"], biases["item_bias"], scale)
         state = nest("biases", biases) | nest("items", items._asdict())
@@ -99,7 +99,7 @@ class Neighborhood(Rater):
 
     def predict(self, state: Arrays, query: Query, pairs: Pairs) -> Floats:
         rated, scale = query.history.rated, query.rating_scale
-        user_bias = BIASES.user_biases(unnest("biases", state), query)
+        user_bias = BIAS_MODEL.user_biases(unnest("biases", state), query)
         users = self._centre("user", rated.user, rated.rating, user_bias, scale)
         items = Centre(**unnest("items", state))
         if self.based == "item":

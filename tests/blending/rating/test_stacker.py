@@ -16,4 +16,4 @@ def test_each_fold_is_predicted_by_a_ridge_regression_on_the_others():
         expected[own] = design[own] @ np.linalg.lstsq(rows, np.r_[target[~own], root @ prior])[0]
     weights = ridge.weights([0, 2], prior, design_effect=0.25)
     np.testing.assert_allclose(ridge.out_of_fold(weights), expected)
-    np.testing.assert_allclose(ridge.squared_error(weights), np.square(expected - target).sum())
+    np.testing.assert_allclose(ridge.standardised_error(weights), np.square(expected - target).sum())
