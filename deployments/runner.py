@@ -44,7 +44,7 @@ NO_PASSWORD = {
 
 def serve(config_path: str | None, model: str | None, shared: bool) -> None:
     """Register the deployments, report to `up`, and start their runs one at a time until this process is stopped."""
-    # The runner's own limit ends with it. A deployment's limit would stay taken for minutes after a kill.
+    # Concurrency is limited here, and not on the deployment, whose slot would stay taken for minutes after a kill.
     runner = Runner("recsys", query_seconds=POLL_SECONDS, prefetch_seconds=POLL_SECONDS, limit=1)
     try:
         # The flows' libraries take hundreds of megabytes, which a process that mostly waits should not hold.

@@ -1,15 +1,12 @@
 """The retrain flow: from a table of events to a registered ensemble."""
 
-import logging
-from dataclasses import replace
-
 from prefect import flow
 
 from recsys import pipeline
 from recsys.config import Config, Preset, Strategy
 from recsys.erasure.forget import finish_erasure_afterwards, forgotten_users_erased_from
 from recsys.flows import steps
-from recsys.flows.inputs import RunInputs, validate, with_champions_source
+from recsys.flows.inputs import RunInputs, with_champions_source
 from recsys.flows.supervision import alert_crash, announce, run_name, supervised
 from recsys.flows.tasks import fit_runner
 from recsys.gate.promotion import Challenger, Registered, already_trained
@@ -17,8 +14,6 @@ from recsys.report.summary import Summary
 from recsys.tracking.runs import Run, retrain_run
 from recsys.training.fitter import Fitter
 from recsys.training.workspace import workspace
-
-log = logging.getLogger(__name__)
 
 
 @flow(persist_result=False, flow_run_name=run_name, on_crashed=[alert_crash])
@@ -52,7 +47,7 @@ def retrain(
         The outcome, the version and its metrics. A refusal is an outcome too, unless there is no champion to keep.
 
     Raises:
-        RecsysError: For any failure, with its cause and remedy. The champion stays.
+        RecsysError: For any failure, with its cause and remedy. Before registering, none changes the champion.
     """
     with supervised(config):
         sources = {"data": data, "item_features": item_features, "user_features": user_features}
@@ -94,7 +89,4 @@ def _gate_and_register(run: Run, fitter: Fitter, inputs: RunInputs, challenger: 
         while True:
             if registered := steps.register(run, uri, challenger, result, inputs.champion, settings, accept_change):
                 return registered
-            log.info("The champion changed meanwhile, so the challenger is judged again")
-            inputs = replace(inputs, champion=steps.find_champion(settings.model, ignore_damaged=accept_change))
-            validate(inputs).require(accept_change)
-            result = steps.gate(fitter, inputs, challenger)
+            inputs, result = steps.gate_again(fitter, inputs, challenger)

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
@@ -150,6 +151,15 @@ def gate(fitter: Fitter, inputs: RunInputs, challenger: Challenger) -> GateResul
     if not verdict.promote and inputs.champion is None:
         raise RecsysError(f"{verdict.headline} {verdict.reasons[0]} Nothing was registered; try other --members.")
     return result
+
+
+@as_retried_task
+def gate_again(fitter: Fitter, inputs: RunInputs, challenger: Challenger) -> tuple[RunInputs, GateResult]:
+    """Check the data and judge the challenger against a champion that was promoted during this retrain."""
+    log.info("The champion changed meanwhile, so the challenger is judged again")
+    inputs = replace(inputs, champion=registry.find_champion(inputs.config.model, ignore_damaged=inputs.accept_change))
+    run_inputs.validate(inputs).require(inputs.accept_change)
+    return inputs, gate(fitter, inputs, challenger)
 
 
 @as_retried_task

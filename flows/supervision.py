@@ -44,7 +44,7 @@ def supervised(config: str | None) -> Iterator[None]:
     The message is the run's state in Prefect, and goes to the `alerts` of the config file at the path `config`.
     """
     try:
-        if (context := FlowRunContext.get()) and context.flow_run:  # only a deployment refuses a password beforehand
+        if (context := FlowRunContext.get()) and context.flow_run:  # a direct call skips the deployment's check
             mask_passwords([context.flow_run])
         yield
     except Exception as error:

@@ -96,5 +96,5 @@ def fit_runner(resources: Resources) -> Iterator[Runner]:
         yield lambda job: fit(job, resources)
         return
     with dask_workers(resources.dask) as workers:
-        context = copy_context()  # the flow's: from a task's, Prefect would send its parameters along, all the data
+        context = copy_context()  # the flow's. From a task's, Prefect would send that task's data to the worker.
         yield lambda job: context.copy().run(workers.submit, fit, {"job": job, "resources": resources}).result()

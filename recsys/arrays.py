@@ -45,6 +45,19 @@ def unpack(prefix: str, arrays: Mapping[str, Array]) -> sparse.csr_array:
     return sparse.csr_array((data, indices, indptr), shape=tuple(shape))
 
 
+def arrays_with_axis(arrays: Mapping[str, Array], length: int) -> list[str]:
+    """The names of the arrays, and of the packed matrices, that have an axis of this length."""
+    packed_parts = ".data", ".indices", ".indptr"
+    shapes = {name: array.shape for name, array in arrays.items() if not name.endswith(packed_parts)}
+    shapes |= {name: tuple(array) for name, array in arrays.items() if name.endswith(".shape")}
+    return [name.removesuffix(".shape") for name, shape in shapes.items() if length in shape]
+
+
+def nonempty_rows(matrix: sparse.csr_array) -> Mask:
+    """The rows that have an entry, such as the users or items that have any feature."""
+    return np.diff(matrix.indptr) > 0
+
+
 def csr_parts(matrix: sparse.csr_array) -> CsrParts:
     """`indptr`, `indices` and `data`, in the one set of types that kernels are compiled for."""
     indptr, indices = matrix.indptr.astype(np.int64), matrix.indices.astype(np.int32, copy=False)

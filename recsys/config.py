@@ -1,6 +1,7 @@
 """One typed config for every command and every scheduled run."""
 
 import difflib
+import os
 import re
 import tomllib
 from collections.abc import Mapping
@@ -212,7 +213,8 @@ class Config(Recipe):
     """Delete older versions with their files, but none with an alias, nor the champion's predecessor."""
 
     alerts: list[str] = []
-    """Prefect notification blocks, such as `slack-webhook/team`, to tell of failures, refusals and stale data."""
+    """Prefect notification blocks, such as `slack-webhook/team`, to tell of failures, refusals, promotions at a loss
+    and stale data."""
 
     input: InputSettings = Field(default_factory=InputSettings)
     checks: CheckSettings = Field(default_factory=CheckSettings)
@@ -306,6 +308,8 @@ def _merged(written: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any
 def _anchored(value: Any, base: Path, key: str = "") -> Any:
     """Make paths absolute, so that a stored config means the same from any folder."""
     if isinstance(value, dict):
+        if key.startswith("member.") and ":" in str(value.get("method")):
+            return {name: _anchored_if_found(inner, base) for name, inner in value.items()}
         return {name: _anchored(inner, base, f"{key}.{name}".lstrip(".")) for name, inner in value.items()}
     if key not in PATHS or value is None:
         return value
@@ -313,6 +317,12 @@ def _anchored(value: Any, base: Path, key: str = "") -> Any:
         return [_anchored(inner, base, key) for inner in value]
     value = str(value)
     return str((base / Path(value).expanduser()).absolute()) if is_path(value) else value
+
+
+def _anchored_if_found(value: Any, base: Path) -> Any:
+    """A setting of a user's own member, which counts as a path if it names a file or folder that is there."""
+    is_found = isinstance(value, str) and set("./") & set(value) and os.path.exists(base / value)  # noqa: PTH110
+    return str((base / value).absolute()) if is_found else value
 
 
 def is_path(source: str) -> bool:

@@ -15,7 +15,7 @@ import pyarrow as pa
 import pytest
 from scipy import sparse
 
-from recsys.arrays import Array, Arrays, load_arrays, save_arrays
+from recsys.arrays import Array, Arrays, arrays_with_axis, load_arrays, save_arrays
 from recsys.core.dataset import Dataset
 from recsys.core.events import DAY, Events
 from recsys.core.ids import Vocabulary
@@ -327,8 +327,7 @@ class MemberContract:
         method, state, training = member
         kept = np.delete(np.arange(training.n_users), [0, 17, 199])
         smaller = Fitted(method, method.take_users(state, kept), training.take_users(kept))
-        shapes = {name: array if name.endswith(".shape") else array.shape for name, array in smaller.state.items()}
-        by_user = [name for name, shape in shapes.items() if training.n_users in shape]
-        assert not by_user, f"add {by_user} to `user_arrays`"
+        by_user = arrays_with_axis(smaller.state, training.n_users)
+        assert not by_user, f"add {by_user} to `user_arrays`, or override `take_users`"
         assert smaller.state.keys() == state.keys(), "`take_users` must keep every array"
         smaller.assert_same_answers(smaller.training.query(np.arange(len(kept))), member.answers(training.query(kept)))

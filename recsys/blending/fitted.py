@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from recsys.arrays import Arrays, Indices, Mask
+from recsys.arrays import Arrays, Indices, nonempty_rows
 from recsys.core.events import Events
 from recsys.core.feedback import is_rejected, split_feedback
 from recsys.kernels.grouping import unique_inverse
@@ -82,8 +82,3 @@ class Holdout:
             items = items > seen  # liked and not seen; `~seen` would not be sparse
         kept = np.flatnonzero(nonempty_rows(items))
         return users[kept], items[kept].astype(np.float32).sorted_indices()
-
-
-def nonempty_rows(matrix: sparse.csr_array) -> Mask:
-    """The rows that have an entry, such as the users or items that have any feature."""
-    return np.diff(matrix.indptr) > 0

@@ -17,7 +17,7 @@ MAX_LIVE_USERS = 2000
 
 
 def live_accuracy(champion: Recommender, dataset: Dataset, k: int = 10) -> dict[str, float]:
-    """The metrics on events newer than the champion, and their number as `events`. Empty if there are none."""
+    """The metrics on a sample of users' events since the champion, and their number as `events`. Empty if none."""
     training, events = champion.fitted.training, dataset.events
     newer = events.time > training.now
     if not (training.timed and newer.any()):

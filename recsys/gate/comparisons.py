@@ -101,7 +101,7 @@ class ChampionComparisons:
         except (RecsysError, ValidationError) as error:
             raise RecsysError(
                 "The champion has a method or a setting that can no longer be fitted, so the two cannot be compared. "
-                "Retrain once with --accept-change."
+                f"Retrain once with --accept-change. The cause: {error}"
             ) from error
         # Today's data may have an objective that the champion's had not. There, the challenger's members stand in.
         objectives = {name: theirs.objectives.get(name, ours) for name, ours in self._plan.objectives.items()}

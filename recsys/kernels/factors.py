@@ -10,7 +10,7 @@ from recsys.kernels.parallel import in_parallel, kernel
 
 
 class Factors(NamedTuple):
-    """The users' or the items' half of a model, in float32, with a row for each. Item biases hold the global mean."""
+    """The users' or the items' half of a model, in float32, with a row for each."""
 
     vectors: Floats
     bias: Floats

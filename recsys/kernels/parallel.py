@@ -3,7 +3,8 @@
 Kernels release the GIL and share a thread pool. Numba's own `parallel=True` compiles several times slower, and
 without OpenMP it aborts when two threads call it at once, as those of a web server do.
 
-Numba's cache misses changes to a callee in another file, so a kernel lives in one file with its callees.
+Numba's cache misses changes to a callee in another file, so a kernel lives in one file with its callees. simd.py is
+the exception: after changing it, delete the cached kernels.
 """
 
 import os
@@ -37,7 +38,7 @@ def _pool(process: int) -> ThreadPoolExecutor:
 def in_parallel(work: Callable[..., Any], n: int, *arguments: Any, grain: int = 256) -> list[Any]:
     """Call `work(start, stop, *arguments)` over `range(n)` in chunks of at least `grain`, and list the results.
 
-    The chunks do not depend on the number of cores, so a kernel that seeds itself by `start` is repeatable.
+    The chunks do not depend on the number of cores, so a sum of their results is repeatable.
     `work` must not call `in_parallel` itself.
     """
     size = max(grain, (n + MAX_CHUNKS - 1) // MAX_CHUNKS)
@@ -51,6 +52,6 @@ def in_parallel(work: Callable[..., Any], n: int, *arguments: Any, grain: int = 
     return list(_pool(os.getpid()).map(chunk, starts))
 
 
-def side_by_side(*calls: Callable[[], Any]) -> list[Any]:
+def concurrently(*calls: Callable[[], Any]) -> list[Any]:
     """Make some calls at the same time, and list their results."""
     return in_parallel(lambda start, _stop: calls[start](), len(calls), grain=1)

@@ -33,7 +33,7 @@ class Als(CompactRanker, Rater):
     """λ, in units of the square root of the mean number of events per item and per user."""
 
     confidence: float = Field(6.0, ge=0)
-    """How much more a fresh event counts than a pair with no event."""
+    """How much more an event of age 0 counts than a pair with no event."""
 
     half_life: float | None = Field(0.2, gt=0, le=1)
     """The half-life of confidence, as a share of the events: 0.2 is the time that the newest fifth of them spans."""
@@ -76,7 +76,8 @@ class Als(CompactRanker, Rater):
         gram = items.T.astype(float) @ items + penalty * np.eye(self.factors)
         exact = Factored(users, items, longest_first(items))
         index = {} if self.approximate is False else build_index(exact, bool(self.approximate), fitting.seed)
-        return vars(exact) | nest("index", index) | {"gram": gram, "now": now, "half_life": half_life}
+        state = {"users": users, "items": items, "by_length": exact.by_length}
+        return state | nest("index", index) | {"gram": gram, "now": now, "half_life": half_life}
 
     def _confidences(self, history: History, scale: Scale | None, now: Floats, half_life: Floats) -> sparse.csr_array:
         """Users by items: the confidences, as `implicit` takes them, with -1 for a dislike."""

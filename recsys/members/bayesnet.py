@@ -189,7 +189,7 @@ def _choose(sums: Array, shrinkage: float, penalty: float, split: Array) -> None
     slope, curvature = sums[0, n_levels, 0], sums[0, n_levels, 1]
     best = slope**2 / (curvature + shrinkage) + 2 * penalty
     for parent in range(len(sums)):
-        for edge in range(1, 2 * n_levels):
+        for edge in range(1, 2 * n_levels):  # each range of levels that starts at the lowest or ends at the highest
             low, high = max(edge - n_levels, 0), min(edge, n_levels)
             g, h = sums[parent, high, 0] - sums[parent, low, 0], sums[parent, high, 1] - sums[parent, low, 1]
             gain = g**2 / (h + shrinkage) + (slope - g) ** 2 / (curvature - h + shrinkage)

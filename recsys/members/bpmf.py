@@ -4,7 +4,7 @@
 
 The noise's precision is a product of a global one, the user's and the item's. The prior mean of a user's vector is
 linear in their side information: the items that they have events with, their activity and their features. Likewise for
-items. No rate or penalty needs tuning, since every variance is learned.
+items. There is no rate or penalty: every variance is learned, but for `user_noise` and `item_noise`.
 
 The stored model is the posterior mean of each vector, and a few more columns for the covariance of p and q. Of the
 session biases only the variances are stored: given the rest, their posterior mean follows from the user's history.
@@ -17,7 +17,7 @@ from typing import ClassVar, Self
 import numpy as np
 from pydantic import Field
 
-from recsys.arrays import Arrays, Floats, Indices, nest, unnest
+from recsys.arrays import Arrays, Floats, Indices, nest, nonempty_rows, unnest
 from recsys.core.events import History
 from recsys.kernels import session_biases
 from recsys.kernels.regressions import GaussianPrior, dot_products, regress
@@ -25,7 +25,7 @@ from recsys.kernels.simd import padded
 from recsys.kernels.timeline import Timeline
 from recsys.members.contract import Cost, Fitting, Rater, Span
 from recsys.members.inputs import Pairs, Query, Scale, Shape, Training
-from recsys.members.parts.embeddings import PriorDesign, SideInformation, nonempty
+from recsys.members.parts.embeddings import PriorDesign, SideInformation
 from recsys.members.parts.gibbs import Layout, Posterior, Side, compact, sample
 
 NO_DRIFT = {"user_drift": False, "taste_drift": 0, "item_drift": 0, "tenure": False}
@@ -147,7 +147,7 @@ class Bpmf(Rater):
         if len(new):
             unknown = query.history.sizes == 0
             if self.features:
-                unknown &= ~nonempty(query.features)
+                unknown &= ~nonempty_rows(query.features)
             values += unknown[pairs.row] * state["self_selection"][pairs.item]
         if model.moods:
             timeline = Timeline.from_times(rated.indptr, rated.time)
@@ -158,7 +158,7 @@ class Bpmf(Rater):
 
     def item_factors(self, state: Arrays) -> Floats:
         """The mean q of each item."""
-        model = self._for_data(timed=bool(state["eras"].any()))
+        model = self._for_data(timed=bool(state["eras"].any()))  # without times, every era starts at 0
         first = state["items"].shape[1] - len(model._layouts()[0].free)  # the covariance's columns come before
         return state["items"][:, first : first + self.rank]
 

@@ -1,8 +1,9 @@
 """What every method promises. docs/members.md shows how to write one, and `recsys.testing` tests it."""
 
+import time
 from abc import abstractmethod
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 from recsys.arrays import Array, Arrays
 from recsys.core.settings import Settings
@@ -64,6 +65,12 @@ class Method(Settings):
     user_arrays: ClassVar[tuple[str, ...]] = ()
     """The names of the fitted arrays that have a row for each user code. Erasing a user removes their row."""
 
+    defined_at: ClassVar[float]  # by which a module that was edited after it was imported is noticed
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        cls.defined_at = time.time()
+
     def obstacle(self, shape: Shape) -> str | None:
         """Why this method cannot learn from such data, if so: a phrase such as "it needs timestamps"."""
         return None
@@ -112,7 +119,7 @@ class Rater(Method):
         """Return a finite float32 for each pair, for unknown users and items too. The blend clips it to the scale."""
 
     def item_factors(self, state: Arrays) -> Array | None:
-        """Item embeddings, if the method has any. The rating blend finds a user's ratings of similar items by them."""
+        """Item embeddings by which the rating blend finds a user's ratings of similar items, or None."""
         return None
 
 

@@ -9,6 +9,7 @@ import hashlib
 import inspect
 import os
 import sys
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import reduce
@@ -40,22 +41,32 @@ _without_files: dict[str, type[Method]] = {}  # by name: the classes that only t
 
 
 def origin_of(kind: type[Method]) -> Origin:
-    """The name and code of a user's class."""
+    """The name and code of a user's class.
+
+    Raises:
+        RecsysError: If its files cannot be parsed, or have been edited since it was imported.
+    """
     if kind not in _origins:
-        _origins[kind] = origin = _find_origin(kind)
-        if not origin.files:
-            _without_files[origin.name] = kind
+        _origins[kind] = _find_origin(kind)
     return _origins[kind]
 
 
-def input_digests(method: Method) -> dict[str, str]:
-    """For each setting that names a file, a hash of the file. A new file then means a new fit."""
-    digests = {}
-    for setting, value in method:
-        if isinstance(value, str | Path) and os.path.isfile(value):  # noqa: PTH113 (any text is safe to ask about)
-            with Path(value).open("rb") as file:
-                digests[setting] = hashlib.file_digest(file, "sha256").hexdigest()
+def input_digests(method: Method) -> list[str]:
+    """A hash of each file that the method's settings name, and of each file in a folder that a `Path` names."""
+    digests = []
+    for path in _paths_in(method.model_dump()):
+        with path.open("rb") as file:
+            digests.append(hashlib.file_digest(file, "sha256").hexdigest())
     return digests
+
+
+def _paths_in(value: object) -> list[Path]:
+    if isinstance(value, dict | list | tuple):
+        return [path for one in (value.values() if isinstance(value, dict) else value) for path in _paths_in(one)]
+    if isinstance(value, Path) and value.is_dir():
+        return sorted(filter(Path.is_file, value.rglob("*")))
+    is_file = isinstance(value, str | Path) and os.path.isfile(value)  # noqa: PTH113 (Path's fails on long text)
+    return [Path(str(value))] if is_file else []
 
 
 def import_class(name: str) -> type[Method]:
@@ -88,23 +99,22 @@ def stored_class(name: str, code: Path, untrusted: Path | None) -> type[Method]:
     """
     files = {path.relative_to(code).as_posix(): path.read_bytes() for path in code.rglob("*.py")}
     module = name.partition(":")[0]
-    root = _root_of(module)
-    installed = None
-    if not (root and untrusted and root.joinpath(*module.split(".")).resolve().is_relative_to(untrusted.resolve())):
+    # An import runs code, so it is tried only if that code has already run or has been found to be the right one.
+    if module in sys.modules or (files and _is_installed(module, files, untrusted)):
         with suppress(RecsysError):
             installed = import_class(name)
-    if installed and (not files or origin_of(installed).digest == _digest(files)):
-        return installed
+            if not files or origin_of(installed).digest == _digest(files):
+                return installed
     if not files:
         raise RecsysError(
             f"The model has the member {name!r}, which was defined in a script or a notebook. Define that class "
             "before loading the model, or move it into a module and fit again."
         )
     if untrusted:
-        state = "is installed with other code than it was trained with" if installed else "is not installed"
         raise RecsysError(
-            f"The model has the member {name!r}, which {state}. If you trust the model, let it run its own copy: "
-            "pass trust=True to `Recommender.load`, or set RECSYS_TRUST_REGISTRY=1 for a command."
+            f"The model has the member {name!r}, and the code that it was trained with is not installed. If you "
+            "trust the model, let it run its own copy: pass trust=True to `Recommender.load`, or set "
+            "RECSYS_TRUST_REGISTRY=1 for a command."
         )
     package = f"_recsys_member_{_digest(files)}"
     if package not in sys.modules:
@@ -114,13 +124,29 @@ def stored_class(name: str, code: Path, untrusted: Path | None) -> type[Method]:
     return kind
 
 
+def _is_installed(module: str, files: Files, untrusted: Path | None) -> bool:
+    """Whether importing a module would run the same code as `files`, and none from the untrusted folder."""
+    root = _root_of(module)
+    if root is None or not all(map(str.isidentifier, module.split("."))):
+        return False
+    try:
+        found = _read_code(root, module, in_functions=True)[0]
+    except RecsysError:
+        return False
+    stem = module.replace(".", "/")
+    if not {f"{stem}.py", f"{stem}/__init__.py"} & found.keys() or _digest(found) != _digest(files):
+        return False
+    folders = [folder.resolve() for file in found for folder in (root / file, *(root / file).parents)]
+    return untrusted is None or not any(folder.is_relative_to(untrusted.resolve()) for folder in folders)
+
+
 def _class_in(module_name: str, name: str) -> type[Method]:
     try:
         module = import_module(module_name)
     except Exception as error:
         raise RecsysError(f"Importing the method {name!r} failed with {type(error).__name__}: {error}") from error
     try:
-        kind: Any = reduce(getattr, name.partition(":")[2].split("."), module)
+        kind: Any = reduce(getattr, name.partition(":")[2].partition("#")[0].split("."), module)
     except AttributeError:
         raise RecsysError(f"The method {name!r} is not in {getattr(module, '__file__', module_name)}.") from None
     if not (isinstance(kind, type) and issubclass(kind, Rater | Ranker)):
@@ -140,22 +166,36 @@ def _root_of(module: str) -> Path | None:
     return None
 
 
-def _find_origin(kind: type) -> Origin:
+def _find_origin(kind: type[Method]) -> Origin:
     module = kind.__module__
     name = f"{module}:{kind.__qualname__}"
     file = getattr(sys.modules.get(module), "__file__", None)
     if module == "__main__" or "<locals>" in kind.__qualname__ or not file:
+        if name in _without_files:  # as when a cell is run again, or a function makes several classes
+            name += f"#{len(_without_files)}"
+        _without_files[name] = kind
         return Origin(name, {}, uuid4().hex)
     depth = module.count(".") + (1 if Path(file).name == "__init__.py" else 0)
     root = Path(file).absolute().parents[depth]
+    files, _ = _read_code(root, module, in_functions=True)
+    loaded, imports = _read_code(root, module, in_functions=False)
+    for path in map(root.joinpath, loaded):
+        if kind.defined_at < path.stat().st_mtime < time.time():
+            raise RecsysError(f"{path} has changed since {name!r} was imported. Reload the module, or start again.")
+    return Origin(name, files, _digest(files), frozenset(imports))
+
+
+def _read_code(root: Path, module: str, in_functions: bool) -> tuple[Files, set[str]]:
+    """A module's own code under `root`, and the other modules that it imports."""
     is_project = root.name not in ("site-packages", "dist-packages")
 
     def is_inside(top: str) -> bool:
         return top == module.partition(".")[0] or (is_project and top != "recsys" and _root_of(top) == root)
 
-    files, _ = follow_imports(root, [module], is_inside, in_functions=True)
-    _, imports = follow_imports(root, [module], is_inside)
-    return Origin(name, files, _digest(files), frozenset(imports))
+    try:
+        return follow_imports(root, [module], is_inside, in_functions)
+    except SyntaxError as error:
+        raise RecsysError(f"The code of {module!r} cannot be read: {error}.") from None
 
 
 def _digest(files: Files) -> str:

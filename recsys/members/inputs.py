@@ -32,7 +32,7 @@ class Scale:
     mean: float
     spread: float  # the ratings' standard deviation; never 0
     liked_from: float  # the lowest rating that counts as liking an item
-    levels: Floats  # the distinct ratings, ascending; on a continuous scale, the middles of ten equally full bins
+    levels: Floats  # the common ratings, ascending; on a continuous scale, the middles of ten equally full bins
 
     @classmethod
     def of(cls, ratings: Floats, liked_from: float | None = None) -> Self:

@@ -276,7 +276,7 @@ class Adam:
 
 @kernel
 def _mask_logits(item: Array, first: Array, cut: Array, target: Array, column: Array, own: Array, out: Array) -> None:
-    """Make the logits in `out` relative to the target's `own`, and mask what the user took: no list would hold it."""
+    """Make the logits in `out` relative to the target's `own`, and mask the target and the user's earlier items."""
     for n in range(len(out)):
         row, target_logit = out[n], own[n]
         for negative in range(len(row)):

@@ -6,8 +6,8 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from recsys.arrays import Floats, Indices
-from recsys.blending.fitted import FittedMembers, nonempty_rows
+from recsys.arrays import Floats, Indices, nonempty_rows
+from recsys.blending.fitted import FittedMembers
 from recsys.blending.ranking.blend import RankingBlend
 from recsys.blending.ranking.items import ItemStatus
 from recsys.blending.rating.blend import RatingBlend
@@ -59,7 +59,7 @@ class Basis:
         has_features = nonempty_rows(training.user_features)
         users = np.select([training.history.sizes > 0, has_features], [KNOWN, BY_FEATURES], UNKNOWN)
         items = np.select([status.used, status.new], [KNOWN, BY_FEATURES], UNKNOWN)
-        # Features count only if some who have nothing else get other predictions than an unknown id does.
+        # Say "by features" only if ids that have only features get other predictions than an unknown id.
         if BY_FEATURES in users:
             table = _predict_all(rating, fitted, _cold_probes(users), _probes(items, KNOWN))
             if np.allclose(table, table[-1]):

@@ -1,4 +1,4 @@
-"""A model on disk: JSON, NumPy arrays and Arrow text. Nothing in it is a pickle, and it is read memory-mapped."""
+"""A model on disk: JSON, NumPy arrays and Arrow text. Nothing in it is a pickle, and large arrays are memory-mapped."""
 
 import json
 import shutil
@@ -21,9 +21,8 @@ from recsys.members import describe, restore, save_code
 from recsys.members.contract import Member, Method
 from recsys.members.inputs import Training
 
-FORMAT = (
-    2  # format 1 lacks dislikes and returns, retired items, how the events were read, and intervals in whole levels
-)
+# Format 1 lacks dislikes and returns, retired items, how the events were read, and intervals in whole levels.
+FORMAT = 2
 MANIFEST = "model.json"
 USERS = "users.arrow"
 STANDBY = "standby."  # the prefix of the folder beside a model's own that stands in for it while it is rewritten

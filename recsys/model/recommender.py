@@ -19,7 +19,7 @@ from recsys.data.io.times import as_seconds
 from recsys.data.requests import history_settings
 from recsys.data.settings import InputSettings
 from recsys.errors import RecsysError
-from recsys.kernels.parallel import side_by_side
+from recsys.kernels.parallel import concurrently
 from recsys.members.inputs import Pairs
 from recsys.model.explanation import Basis, contributions
 from recsys.model.filters import Filters, Ids, Where, as_series, column, id_column
@@ -139,7 +139,7 @@ class Recommender(StoredModel):
             raise RecsysError("This model was trained without ratings, so it cannot predict one. Use recommend.")
         user_ids, item_ids = column(pairs, "user_id", "pairs"), column(pairs, "item_id", "pairs")
         resolver = self._resolver(history)
-        user, item = side_by_side(partial(resolver.encode, user_ids), partial(self.items.encode, item_ids))
+        user, item = concurrently(partial(resolver.encode, user_ids), partial(self.items.encode, item_ids))
         query, row = resolver.query_and_rows(user)
         if query.timed and "timestamp" in pairs:
             time = np.nan_to_num(as_seconds(pairs["timestamp"]), nan=query.now)

@@ -42,7 +42,7 @@ class RelatedItems:
         return Lists(lists.indptr, lists.item, np.where(source == TRENDING, 0, lists.score.clip(0))), SOURCES[source]
 
     def closeness(self, item: int) -> Floats:
-        """Each item's relation to this one: by events, or by features where those show none. Its own is infinite."""
+        """Each item's relation to this one: by events or, if they relate none, by features. Its own is infinite."""
         items = np.array([item])
         found = self._cooccurrence.relatedness(items)
         closeness = (found if found.nnz else self._cosines(items, np.ones(1, bool))).toarray()[0]

@@ -8,8 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from recsys.arrays import Floats, Indices
-from recsys.blending.fitted import nonempty_rows
+from recsys.arrays import Floats, Indices, nonempty_rows
 from recsys.core.columns import flags
 from recsys.core.dataset import ANONYMOUS
 from recsys.core.events import Events

@@ -87,6 +87,4 @@ def _examples(model: Recommender) -> Iterator[Example]:
 def _titles(model: Recommender, items: pd.Series) -> list[str]:
     """Each item's title, or its id where it has none."""
     titles = model.titles(items)
-    if titles is None:
-        return list(items)
-    return [item if pd.isna(title) else title for item, title in zip(items, titles, strict=True)]
+    return list(items if titles is None else titles.fillna(items))

@@ -1,6 +1,7 @@
 """Reading Python source without running it: what a module imports, and whether its code has changed."""
 
 import ast
+import re
 from collections.abc import Callable, Iterable, Iterator
 from importlib.util import resolve_name
 from pathlib import Path
@@ -52,7 +53,7 @@ def follow_imports(
         for file, package in ((f"{stem}/__init__.py", module), (f"{stem}.py", parent)):
             if file not in files and (root / file).is_file():
                 files[file] = (root / file).read_bytes()
-                pending += _imports(files[file], package, in_functions)
+                pending += _imports(ast.parse(files[file], file), package, in_functions)
     return files, outside
 
 
@@ -63,13 +64,20 @@ def write_files(files: Files, folder: Path) -> None:
         (folder / name).write_bytes(source)
 
 
-def _imports(source: bytes, package: str, in_functions: bool) -> Iterator[str]:
-    """The modules that a file may import. `from a import b` gives `a` and `a.b`, since `b` may be a module."""
-    tree = ast.parse(source)
-    for node in ast.walk(tree) if in_functions else tree.body:
+def _imports(block: ast.AST, package: str, in_functions: bool) -> Iterator[str]:
+    """The modules that some code may import. `from a import b` gives `a` and `a.b`, since `b` may be a module."""
+    for node in ast.iter_child_nodes(block):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom) and (package or not node.level):
             module = resolve_name("." * node.level + (node.module or ""), package)
             yield module
             yield from (f"{module}.{alias.name}" for alias in node.names)
+        elif not isinstance(node, ast.expr) and (in_functions or _runs_on_import(node)):
+            yield from _imports(node, package, in_functions)
+
+
+def _runs_on_import(node: ast.AST) -> bool:
+    if isinstance(node, ast.If):
+        return not re.search("TYPE_CHECKING|__main__", ast.unparse(node.test))
+    return not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)

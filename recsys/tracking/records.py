@@ -1,6 +1,5 @@
 """What a retrain logs to its MLflow run: the data, and a child run for each trial, each member and the blend."""
 
-import logging
 import time
 from typing import Any
 
@@ -9,13 +8,10 @@ from recsys.core.results import BLEND
 from recsys.data.summary import Reading
 from recsys.members import describe
 from recsys.pipeline import Ensemble
-from recsys.system.failures import error_message
 from recsys.tracking.runs import Run
 from recsys.training.fitter import MemberFit
 from recsys.training.tuning import Trial
 from recsys.validation.checks import Validation
-
-log = logging.getLogger(__name__)
 
 
 def record_data(run: Run, config: dict[str, Any], dataset: Dataset, reading: Reading, validation: Validation) -> None:
@@ -40,23 +36,17 @@ class MemberRuns:
         self._logged: dict[str, tuple[Run, MemberFit]] = {}
 
     def record_fit(self, name: str, fit: MemberFit) -> None:
-        """Log a member while others are still training. If MLflow is down now, `record_test` logs it later."""
-        try:
-            self._log(name, fit)
-        except Exception as error:
-            log.warning("%s could not be logged yet: %s", name, error_message(error))
+        """Log a member's settings, cost and learning curves."""
+        child = self.parent.child(name, "member", *fit.outcome)
+        child.log(describe(fit.method), fit.cost_metrics(), fit.stats.curves if fit.stats else {})
+        self._logged[name] = child, fit
 
     def record_test(self, ensemble: Ensemble) -> None:
         """Add the test's metrics, and log the members that were cached, were missed, or failed only in the refit."""
         for name, fit in ensemble.trained.fits.items():
             if name not in self._logged or self._logged[name][1].outcome.error != fit.outcome.error:
-                self._log(name, fit)
+                self.record_fit(name, fit)
             self._logged[name][0].log(metrics=ensemble.evaluation.metrics.get(name, {}))
-
-    def _log(self, name: str, fit: MemberFit) -> None:
-        child = self.parent.child(name, "member", *fit.outcome)
-        child.log(describe(fit.method), fit.cost_metrics(), fit.stats.curves if fit.stats else {})
-        self._logged[name] = child, fit
 
 
 def record_blend(run: Run, ensemble: Ensemble) -> None:

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
-from recsys.arrays import Array, Arrays, load_arrays, save_arrays
+from recsys.arrays import Arrays, Indices, arrays_with_axis, load_arrays, save_arrays
 from recsys.members import build, restore
 from recsys.members.contract import Fitting, Method, Ranker, Rater
 from recsys.members.inputs import Pairs, Training
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 STATS_FILE = "stats.json"
 ID_FILES = ("users.json", "items.json")
+MAX_CHECKED_IDS, MAX_CHECKED_SCORES = 1000, 2**22  # on which a user's method is tried after each fit
 
 
 @dataclass(frozen=True)
@@ -96,28 +97,38 @@ def _load_ids(file: Path) -> "Vocabulary":
 
 
 def _check_custom_fit(method: Method, state: Arrays, data: Training) -> None:
-    """Try a user's method on a few pairs. A mistake found here fails one member, and later would fail the retrain."""
+    """Check a user's method before its fit is stored. A mistake fails one member here, and the retrain later."""
     if not isinstance(state, dict):
         raise TypeError("`fit` must return a dict of NumPy arrays")
     for name, array in state.items():
         if not (re.fullmatch(r"\w[\w. -]*", name) and isinstance(array, np.ndarray) and array.dtype.kind in "biuf"):
             raise TypeError(f"`fit` must return numeric NumPy arrays under plain names, and {name!r} is not one")
-    if data.n_users != data.n_items:  # otherwise an array by item would look the same
-        for name, array in method.take_users(state, np.arange(1, data.n_users)).items():
-            if array.shape[:1] == (data.n_users,) and not name.endswith((".indptr", ".indices", ".data")):
-                raise ValueError(f"`{name}` has a row for each user, so `recsys forget` needs it in `user_arrays`")
-    known_user, unknown_user = data.history.user[0], data.n_users - 1
-    query = data.query(np.array([known_user, unknown_user]))
-    answers: dict[str, tuple[Array, tuple[int, ...]]] = {}  # each with the shape that it must have
+    left = arrays_with_axis(method.take_users(state, np.arange(1, data.n_users)), data.n_users)
+    if left and data.n_users != data.n_items:  # otherwise an array by item would look the same
+        raise ValueError(f"`{left[0]}` has an entry for each user. `recsys forget` needs `user_arrays` or `take_users`")
+
+    users, items = _spread_by_activity(data.history.sizes), _spread_by_activity(data.item_sizes)
     if isinstance(method, Rater) and data.scale:
-        items = np.array([data.history.item[0], data.n_items - 1] * 2, np.int32)
-        pairs = Pairs(np.array([0, 0, 1, 1], np.int32), items, np.full(4, data.now))
-        answers["predict"] = method.predict(state, query, pairs), (4,)
+        # Every one of these users with the first and the last item, and every item with the first and the last user.
+        rows, ends = np.arange(len(users), dtype=np.int32), [0, -1]
+        row = np.concatenate([np.tile(rows, 2), np.repeat(rows[ends], len(items))])
+        item = np.concatenate([np.repeat(items[ends], len(users)), np.tile(items, 2)])
+        predictions = method.predict(state, data.query(users), Pairs(row, item, np.full(len(row), data.now)))
+        _require_finite("predict", predictions, row.shape)
     if isinstance(method, Ranker):
-        answers["score"] = method.score(state, query), (2, data.n_items)
-    for name, (values, shape) in answers.items():
-        if not (isinstance(values, np.ndarray) and values.shape == shape and np.isfinite(values).all()):
-            raise ValueError(f"`{name}` must return a finite array of shape {shape}, for unknown users and items too")
+        batch = np.append(users[:: len(users) * data.n_items // MAX_CHECKED_SCORES + 1], users[-1])
+        _require_finite("score", method.score(state, data.query(batch)), (len(batch), data.n_items))
+
+
+def _spread_by_activity(sizes: Indices) -> Indices:
+    """A sample of the codes of users or items, from the one with the most events to that of unknown ids."""
+    order = np.argsort(-sizes, kind="stable")
+    return order[np.linspace(0, len(order) - 1, min(len(order), MAX_CHECKED_IDS)).astype(int)].astype(np.int32)
+
+
+def _require_finite(function: str, values: object, shape: tuple[int, ...]) -> None:
+    if not (isinstance(values, np.ndarray) and values.shape == shape and np.isfinite(values).all()):
+        raise ValueError(f"`{function}` must return a finite array of shape {shape}, also for ids with no events")
 
 
 def _peak_memory() -> int:

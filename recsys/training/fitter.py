@@ -19,6 +19,7 @@ from recsys.members import custom, describe, is_built_in, save_code
 from recsys.members.contract import Member, Method
 from recsys.members.inputs import Shape, Training
 from recsys.system import machine
+from recsys.system.failures import error_message
 from recsys.training import jobs
 from recsys.training.child import ID_FILES, FitStats, Job
 from recsys.training.jobs import Outcome, Runner
@@ -104,7 +105,10 @@ class Fitter:
             outcomes[job.member] = Outcome(started, outcome.ended, earlier.error or outcome.error)
             unfinished[job.member] -= 1
             if on_fitted and not unfinished[job.member]:
-                on_fitted(job.member, result(job.member))
+                try:
+                    on_fitted(job.member, result(job.member))
+                except Exception as error:  # MLflow or a remote store being away must not stop the other fits
+                    log.warning("%s could not be logged yet: %s", job.member, error_message(error))
         return {name: result(name) for name in work}
 
     def training(self, fold: Fold) -> Training:

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple, Self
 from recsys.config import Recipe, Resources, Strategy, checked
 from recsys.core.results import BIASES, BLEND, TRENDING
 from recsys.errors import RecsysError
-from recsys.members import METHODS, build, describe, method_class, method_name
+from recsys.members import METHODS, build, describe, is_built_in, method_class, method_name
 from recsys.members.contract import Method, Ranker, Rater
 from recsys.members.inputs import Shape
 from recsys.system import machine
+from recsys.system.secrets import redact
 from recsys.training import presets
 from recsys.training.split import Holdouts
 
@@ -153,23 +154,33 @@ def _method(name: str, from_preset: Method | None, tuned: Mapping[str, Any], giv
     kind = method_class(str(settings.pop("method", method_name(from_preset) if from_preset else name)))
     inherited = from_preset.model_dump() if from_preset and type(from_preset) is kind else {}
     inherited |= {key: value for key, value in tuned.items() if key in kind.model_fields}
-    return checked(kind, inherited | settings, f"member.{name}")
+    method = checked(kind, inherited | settings, f"member.{name}")
+    if not is_built_in(method) and redact(method.model_dump_json()) != method.model_dump_json():
+        raise RecsysError(
+            f"A setting of {name} holds a password, and models store their settings. Write ${{NAME}} there."
+        )
+    return method
 
 
 def fit_to_budget(plan: Plan, shape: Shape, budget: Budget) -> Plan:
     """Scale members down, or leave them out, until the plan suits the data and the budget. Its notes say how.
 
     Raises:
-        RecsysError: If no member is left.
+        RecsysError: If no member is left, or a method fails to estimate its cost.
     """
     requested, reasons = plan.methods, {}
     for name, method in requested.items():
-        if obstacle := method.obstacle(shape):
+        try:
+            obstacle = method.obstacle(shape)
+            needs = 0 if obstacle else footprint(method, shape)
+        except Exception as error:  # in a user's own method
+            raise RecsysError(f"Planning {name} failed with {type(error).__name__}: {error}") from error
+        if obstacle:
             plan = plan.without([name])
             reasons[name] = obstacle
         while name in plan.methods and footprint(plan.methods[name], shape) > budget.memory:
-            needs = f"{footprint(method, shape) / GB:,.1f} GB"
-            reasons[name] = f"it would need {needs} of memory, and the budget leaves {max(budget.memory, 0) / GB:.1f}"
+            leaves = max(budget.memory, 0)
+            reasons[name] = f"it would need {needs / GB:,.1f} GB of memory, and the budget leaves {leaves / GB:.1f}"
             smaller = plan.methods[name].cheaper(shape)
             plan = plan.using({name: smaller}) if smaller else plan.without([name])
     while (step := _one_step_quicker(plan, shape, budget.seconds)) is not None:

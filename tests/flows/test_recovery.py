@@ -171,7 +171,7 @@ def test_a_champion_that_cannot_be_compared_with_is_named_and_can_be_replaced(re
     lineage = json.loads(file.read_text())
     lineage["plan"]["methods"]["baseline"]["retired_setting"] = 1
     file.write_text(json.dumps(lineage))
-    with pytest.raises(RecsysError, match=r"this release lacks.*--accept-change"):
+    with pytest.raises(RecsysError, match=r"can no longer be fitted.*--accept-change"):
         retrained.retrain(split="random")
     file.write_text("{")
     with pytest.raises(RecsysError, match=r"lineage\.json of version 1.*damaged.*--accept-change"):

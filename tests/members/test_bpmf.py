@@ -131,7 +131,7 @@ def test_the_stored_columns_restore_the_mean_of_the_products():
     """Ten sweeps: two of burn-in, then one for each batch."""
     rng, rated = np.random.default_rng(SEED), History.of(Events.of(np.arange(30), np.arange(30) % 20), 30, 20)
     users, items = rng.standard_normal((10, 30, 2), np.float32), rng.standard_normal((10, 20, 2), np.float32)
-    posterior = Posterior(sweeps=10, factors=2, rank=14, rated=rated)
+    posterior = Posterior(sweeps=10, factors=2, max_columns=14, rated=rated)
     for p, q in zip(users, items, strict=True):
         posterior.add({"users.vectors": p, "items.vectors": q})
     mean = posterior.mean.values

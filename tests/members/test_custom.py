@@ -1,6 +1,7 @@
 """Users' own members."""
 
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -20,14 +21,16 @@ import recsys
 from examples.precomputed_member import Precomputed
 from examples.surprise_member import Surprise
 from recsys import RecsysError
-from recsys.config import Recipe, Resources
+from recsys.config import Config, Recipe, Resources
 from recsys.members import describe, method_class
 from recsys.members.contract import Fitting, Rater
+from recsys.members.custom import input_digests
 from recsys.members.popular import Popular
 from recsys.testing import START, MemberContract
 from recsys.tracking.packaging import package, unpack
 from recsys.training.fitter import Fitter
 from recsys.training.jobs import run_in_process
+from recsys.training.plan import Budget, fit_to_budget, requested_plan
 from recsys.training.split import Split
 from recsys.training.store import Store
 
@@ -152,7 +155,9 @@ def test_a_fit_is_cached_by_the_members_code_and_files_but_not_by_its_comments(c
         ('return {"means"', 'return {"../up": counts, "means"', "plain names"),
         ('return {"means"', 'return {"tastes": np.ones(data.n_users), "means"', "`tastes`.*`user_arrays`"),
         ("[pairs.item]", "[:-1][pairs.item]", "IndexError"),
-        ("[pairs.item]", "[pairs.item, None]", r"`predict` must return a finite array of shape \(4,\)"),
+        ("[pairs.item]", "[pairs.item, None]", "`predict` must return a finite array of shape"),
+        ("[pairs.item]", "[pairs.item] + np.where(pairs.item == 7, np.nan, 0)", "`predict` must return a finite array"),
+        ('return {"means"', 'return {"x.shape": np.array([data.n_users, 1]), "means"', "`x`.*`take_users`"),
     ],
 )
 def test_a_mistake_in_a_member_fails_its_own_fit(code, tmp_path, old, new, message):
@@ -166,9 +171,9 @@ def test_a_model_runs_its_copy_of_the_code_only_if_it_is_trusted(code, model):
     expected = model.predict(PAIRS)
     model.save("saved")
     assert recsys.Recommender.load("saved").predict(PAIRS).equals(expected)
-    for change, message in ((lambda: code.write(offset=1), "other code"), (code.remove, "not installed")):
+    for change in lambda: code.write(offset=1), lambda: code.write(offset="("), code.remove:
         change()
-        with pytest.raises(RecsysError, match=f"{message}.*trust=True"):
+        with pytest.raises(RecsysError, match=r"not installed.*trust=True"):
             recsys.Recommender.load("saved")
         trusted = recsys.Recommender.load("saved", trust=True)
         assert trusted.predict(PAIRS).equals(expected)
@@ -176,15 +181,64 @@ def test_a_model_runs_its_copy_of_the_code_only_if_it_is_trusted(code, model):
     assert recsys.Recommender.load("again", trust=True).predict(PAIRS).equals(expected)
 
 
-def test_a_manifest_cannot_lead_an_import_into_its_own_folder(code, model):
+@pytest.mark.parametrize("module", ["saved", "saved.marker", "saved./tmp", "saved.linked", "bystander"])
+def test_a_manifest_cannot_have_a_module_of_its_choice_imported(code, model, module):
     model.save("saved")
     manifest = json.loads(Path("saved/model.json").read_text())
-    manifest["members"][0][1]["method"] = "saved.marker:Mean"
+    manifest["members"][0][1]["method"] = f"{module}:Mean"
+    manifest["files"] = {}
     Path("saved/model.json").write_text(json.dumps(manifest))
-    Path("saved/marker.py").write_text("open('ran', 'w').close()")
+    shutil.rmtree(copy := Path("saved/members/0/code"))
+    for file in {"saved/__init__.py", module.replace("./", "/").replace(".", "/") + ".py"} - {"saved.py"}:
+        for path in [Path(file), copy / file] if file.startswith("saved") else [Path(file)]:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text("open('ran', 'w').close()")
+    Path("saved/linked").symlink_to(code.folder / code.helpers)
     with pytest.raises(RecsysError, match="not installed"):
         recsys.Recommender.load("saved")
     assert not Path("ran").exists()
+
+
+def test_a_model_may_be_saved_under_its_modules_name(code, model):
+    model.save(code.module)
+    code.write()
+    assert recsys.Recommender.load(code.module).predict(PAIRS).equals(model.predict(PAIRS))
+
+
+def test_a_module_that_was_edited_after_it_was_imported_is_refused(code):
+    kind = method_class(code.name)
+    os.utime(f"{code.module}.py", (kind.defined_at + 1e-4,) * 2)
+    with pytest.raises(RecsysError, match="has changed since"):
+        describe(kind())
+
+
+def test_two_classes_from_one_function_stay_apart():
+    def make():
+        return type("Same", (Popular,), {"__qualname__": "make.<locals>.Same", "__module__": __name__})
+
+    kinds = [make(), make()]
+    assert [method_class(describe(kind())["method"]) for kind in kinds] == kinds
+
+
+def test_a_password_in_a_setting_and_a_mistake_in_the_cost_are_refused_by_name(code):
+    code.write(MEMBER + "    def cost(self, shape): return shape.evnets")
+    shape = training_of(planted()).shape
+    for notes, message in ("postgresql://ann:hunter2@db/shop", "mine holds a password"), ("", "Planning mine.*evnets"):
+        recipe = Recipe(members=["mine"], member={"mine": {"method": code.name, "notes": notes}})
+        with pytest.raises(RecsysError, match=message):
+            fit_to_budget(requested_plan(recipe, shape, "time", {}), shape, Budget(2**40, 100))
+
+
+def test_a_folder_of_scores_is_found_from_the_configs_folder_and_its_files_count(code):
+    Path("shop/scores.d").mkdir(parents=True)
+    Path("shop/recsys.toml").write_text('[member.old]\nmethod = "module:Class"\nfile = "scores.d"\nscale = "0.5"')
+    settings = Config.load("shop/recsys.toml").member["old"]
+    assert settings == {"method": "module:Class", "file": str(code.folder / "shop/scores.d"), "scale": "0.5"}
+    digests = []
+    for content in "one", "two", "one":
+        Path("shop/scores.d/part").write_text(content)
+        digests.append(input_digests(Precomputed(file=settings["file"])))
+    assert digests[0] == digests[2] != digests[1]
 
 
 def test_another_registry_than_the_homes_is_trusted_only_when_the_user_says_so(code, model, monkeypatch):
@@ -200,7 +254,7 @@ def test_another_registry_than_the_homes_is_trusted_only_when_the_user_says_so(c
 
 def test_the_package_requires_what_the_member_imports_at_the_top(code):
     code.write(
-        "import yaml\nimport recsys.data.synthetic\n"
+        "try: import yaml\nfinally: ...\nimport recsys.data.synthetic\n"
         + MEMBER.replace("        rated, ", "        import optuna; rated, ")
     )
     package(challenger_of(planted(), ["mine"], "random", methods={"mine": code.name}).refitted, Path("packaged"))

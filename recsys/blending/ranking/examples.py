@@ -8,8 +8,8 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy import sparse
 
-from recsys.arrays import Floats, Indices, Mask
-from recsys.blending.fitted import FittedMembers, Holdout, nonempty_rows
+from recsys.arrays import Floats, Indices, Mask, nonempty_rows
+from recsys.blending.fitted import FittedMembers, Holdout
 from recsys.blending.ranking.backfill import member_lists
 from recsys.blending.ranking.features import Features, build_features
 from recsys.blending.ranking.retrieval import Batch, Candidates, map_batches, retrieve
@@ -51,7 +51,7 @@ def sample_users(holdouts: Sequence[Holdout], seed: int, cold_start: bool) -> li
 
 
 def windows_are_folds(samples: Sequence[Sample]) -> bool:
-    """Whether each sample can be a fold. Users of one window share its hits, so only another window is a fair judge."""
+    """Whether each sample can be a fold. Users of one window share its bestsellers, so only another can validate."""
     sizes = [len(sample.users) for sample in samples]
     return all(sample.future for sample in samples) and max(sizes) <= MAX_WINDOW_SHARE * sum(sizes)
 

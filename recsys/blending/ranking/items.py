@@ -4,8 +4,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from recsys.arrays import Arrays, Floats, Indices, Mask
-from recsys.blending.fitted import FittedMembers, nonempty_rows
+from recsys.arrays import Arrays, Floats, Indices, Mask, nonempty_rows
+from recsys.blending.fitted import FittedMembers
 from recsys.core.events import DAY
 from recsys.members.contract import Fitting
 from recsys.members.inputs import Training

@@ -9,8 +9,8 @@ from typing import Self, TypeVar
 import numpy as np
 from scipy import sparse
 
-from recsys.arrays import Array, Floats, Indices, Mask, offsets
-from recsys.blending.fitted import FittedMembers, nonempty_rows
+from recsys.arrays import Array, Floats, Indices, Mask, nonempty_rows, offsets
+from recsys.blending.fitted import FittedMembers
 from recsys.blending.ranking.items import ItemStatus
 from recsys.core.results import NO_FILTER, TRENDING, ItemFilter
 from recsys.kernels.selection import Eligible

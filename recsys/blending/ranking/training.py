@@ -89,7 +89,7 @@ def calibrations_to_try(samples: Sequence[Sample]) -> list[float]:
 
 
 def _best_calibration(examples: Examples, scores: Floats, strengths: Sequence[float]) -> tuple[float, float]:
-    """A strength and its NDCG. A later one must gain, and lose in no fold, since one launch can decide a window."""
+    """A strength and its NDCG. A later strength must gain and lose in no fold, as one new item can sway a fold."""
     shifts = _shifts_within_samples(examples, scores) if any(strengths) else 0
     ndcg = {strength: examples.ndcg(scores + strength * shifts) for strength in strengths}
     best = strengths[0]
@@ -243,7 +243,7 @@ class LinearFit:
 
 
 class TreeFit:
-    """LambdaRank (Burges, 2010) on the rerank set. Trees alone overfit a window's hits, so they add to `linear`."""
+    """LambdaRank (Burges, 2010) on the rerank set. Trees alone overfit bestsellers, so they add to `linear`."""
 
     def __init__(self, examples: Examples, linear: Floats, seed: int) -> None:
         self.examples, self.linear, self.seed = examples, linear, seed

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple, Self
 import numpy as np
 from scipy import linalg, sparse
 
-from recsys.arrays import Arrays, Floats, Indices, Mask, nest, offsets, unnest
+from recsys.arrays import Arrays, Floats, Indices, nest, nonempty_rows, offsets, unnest
 from recsys.core.events import History
 from recsys.members.inputs import Training
 
@@ -35,7 +35,7 @@ class Embedding(NamedTuple):
         columns = features.shape[1]
         directions = randomized_svd(features, rank, random_state=seed)[2].T if columns > rank else np.eye(columns)
         vectors = features @ directions
-        weight = events * nonempty(features)
+        weight = events * nonempty_rows(features)
         weight = weight / max(weight.sum(), 1)
         centre = weight @ vectors
         spread = np.sqrt(weight @ np.square(vectors - centre).sum(axis=1))
@@ -45,7 +45,7 @@ class Embedding(NamedTuple):
 
     def __call__(self, matrix: sparse.csr_array) -> Floats:
         """Embed each row. An empty row is taken to be average, and gets zeros."""
-        return (matrix @ self.directions - self.centre) * nonempty(matrix)[:, None]
+        return (matrix @ self.directions - self.centre) * nonempty_rows(matrix)[:, None]
 
 
 class Components(NamedTuple):
@@ -58,7 +58,7 @@ class Components(NamedTuple):
     @classmethod
     def of(cls, matrix: sparse.csr_array, rank: int, power: float, rng: np.random.Generator) -> Self:
         """Strengths are eigenvalues to this power. At 1, the prior is that of a ridge regression on the matrix."""
-        used = nonempty(matrix).astype(np.float32)
+        used = nonempty_rows(matrix).astype(np.float32)
         mean, width = used @ matrix / max(used.sum(), 1), matrix.shape[1]
         if width <= rank:
             basis = np.eye(width, dtype=np.float32)
@@ -108,7 +108,7 @@ class SideInformation(NamedTuple):
         for name, directions in unnest("directions", prior).items():
             part = Embedding(directions, prior[f"middle.{name}"])(self._block(name, prior))
             if name == "implied":
-                part = part * ~nonempty(self.ages)[:, None]
+                part = part * ~nonempty_rows(self.ages)[:, None]
             mean += part
         return mean
 
@@ -130,7 +130,7 @@ class SideInformation(NamedTuple):
         """Each measure of activity in a basis of piecewise linear curves, which stay level beyond what was seen."""
         peaks = np.eye(len(KNOTS))
         hats = [np.interp(x, at, peak) for x, at in zip(self._activity(), knots, strict=True) for peak in peaks]
-        return sparse.csr_array((np.stack(hats, axis=1) * nonempty(self.ages)[:, None]).astype(np.float32))
+        return sparse.csr_array((np.stack(hats, axis=1) * nonempty_rows(self.ages)[:, None]).astype(np.float32))
 
     def _activity(self) -> Floats:
         """Each row's log number of events, and their mean age."""
@@ -157,7 +157,7 @@ class PriorDesign(NamedTuple):
     def export(self, centre: Floats, weights: Arrays) -> Arrays:
         """The statistics, and for each block the map from its original columns straight to its part of the prior mean.
 
-        Events explain much that features could. For rows without events, the map "implied" gives that part back.
+        For rows with no events, the map "implied" predicts the event blocks' part from the features.
         """
         parts = {name: (block.embedding, weights[name]) for name, block in self.blocks.items()}
         features = self.blocks.get("features")
@@ -168,8 +168,3 @@ class PriorDesign(NamedTuple):
         directions = {name: embedding.directions @ part for name, (embedding, part) in parts.items()}
         centres = {name: embedding.centre @ part for name, (embedding, part) in parts.items()}
         return self.statistics | nest("directions", directions) | nest("middle", centres) | {"centre": centre}
-
-
-def nonempty(matrix: sparse.csr_array) -> Mask:
-    """The rows that have at least one entry."""
-    return np.diff(matrix.indptr) > 0

@@ -178,12 +178,12 @@ class RunningMean:
 class Posterior:
     """The posterior mean of each array after the burn-in, and the factors' covariance E[p · q] − E[p] · E[q].
 
-    That covariance is `left @ right.T`, of at most `rank` columns. Factors rotate slowly as the chain runs, so it is
-    taken between the means of a few batches of sweeps.
+    That covariance is `left @ right.T`, of at most `max_columns` columns. Factors rotate slowly as the chain runs,
+    so it is taken between the means of a few batches of sweeps.
     """
 
-    def __init__(self, sweeps: int, factors: int, rank: int, rated: History) -> None:
-        self.factors, self.rank = factors, rank
+    def __init__(self, sweeps: int, factors: int, max_columns: int, rated: History) -> None:
+        self.factors, self.max_columns = factors, max_columns
         self.sizes = rated.sizes, np.bincount(rated.item)
         self.burn_in = sweeps // 5
         self.seen = 0
@@ -197,7 +197,7 @@ class Posterior:
             return
         self.batch.add(sweep)
         if self.seen in self.ends:
-            if self.mean.count and self.rank:
+            if self.mean.count and self.max_columns:
                 self._update_covariance()
             self.mean.add(self.batch.values)
             self.batch = RunningMean()
@@ -209,8 +209,8 @@ class Posterior:
         left, right = np.hstack([self.left, users / (n + 1)]) * (n / (n + 1)), np.hstack([self.right, items])
         a, b = _gram_root(left, self.sizes[0]), _gram_root(right, self.sizes[1])
         u, values, vt = np.linalg.svd(a.T @ b)
-        self.left = left @ (np.linalg.solve(a.T, u) * values)[:, : self.rank].astype(np.float32)
-        self.right = right @ np.linalg.solve(b.T, vt.T)[:, : self.rank].astype(np.float32)
+        self.left = left @ (np.linalg.solve(a.T, u) * values)[:, : self.max_columns].astype(np.float32)
+        self.right = right @ np.linalg.solve(b.T, vt.T)[:, : self.max_columns].astype(np.float32)
 
 
 def _gram_root(matrix: Floats, sizes: Indices) -> Floats:
