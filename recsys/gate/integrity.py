@@ -16,7 +16,7 @@ from recsys.arrays import Array, Indices
 from recsys.blending.fitted import Holdout
 from recsys.core.events import Events, History
 from recsys.core.metrics import ndcg
-from recsys.core.results import BLEND
+from recsys.core.results import BLEND, NO_FILTER, ItemFilter
 from recsys.evaluation.bootstrap import Comparison, PerUserMetric
 from recsys.gate.policy import Finding
 from recsys.members.contract import Ranker, Rater
@@ -199,11 +199,16 @@ def _damaged_rankers(evaluated: Recommender, refitted: Recommender) -> Iterator[
             yield _Damage(name, f"puts lately liked items above {liked.value:.0%} of all", f"{liked.other:.0%}")
         elif kept.worse_by(MAX_FAVOURITE_FALL) and liked.shortfall > -MAX_LIKED_FALL:
             yield _Damage(name, f"puts its former favourites above {kept.value:.0%} of all", f"{kept.other:.0%}")
-    after, before = (
-        PerUserMetric.of(users, ndcg(one.ranking.top(one.fitted, active, K), relevant, K)) for one in models
-    )
-    found = Comparison.of(after, before, CONFIDENCE, higher_is_better=True)
-    if found.worse_by(MAX_NDCG_LOSS * found.other):
+
+    def compare_lists(item_filter: ItemFilter) -> Comparison:
+        lists = (one.ranking.top(one.fitted, active, K, item_filter) for one in models)
+        after, before = (PerUserMetric.of(users, ndcg(one, relevant, K)) for one in lists)
+        return Comparison.of(after, before, CONFIDENCE, higher_is_better=True)
+
+    # Where items are short-lived, a sound refit lists the very newest, which have few events yet. So it is damaged only
+    # if it also does worse among the items that the evaluated model had events for.
+    found, among_older = compare_lists(NO_FILTER), compare_lists(ItemFilter(allowed=old.item_sizes > 0))
+    if all(one.worse_by(MAX_NDCG_LOSS * one.other) for one in (found, among_older)):
         yield _Damage(BLEND, f"lists lately liked items with an NDCG of {found.value:.3f}", f"{found.other:.3f}")
 
 

@@ -301,6 +301,13 @@ def test_a_refit_whose_lists_are_short_or_all_alike_is_refused(monkeypatch):
     assert "lists are not full" in verdict_on(challenger).headline
 
 
+def test_a_blend_whose_statistics_of_the_items_are_damaged_is_refused():
+    challenger = challenger_of(planted(users=600, items=160, each=20, tastes=8, rated=False), ["ease"], "random")
+    fitted = challenger.refitted.fitted
+    fitted.derived["catalogue"]["retired"] = fitted.training.item_sizes > np.sort(fitted.training.item_sizes)[15]
+    assert "its refitted blend is damaged" in verdict_on(challenger, accepted=True).headline
+
+
 def test_a_first_or_accepted_model_need_only_work(full, tmp_path):
     poor = with_errors(full, 3)
     assert verdict_on(poor, has_champion=False).promote
@@ -311,8 +318,9 @@ def test_a_first_or_accepted_model_need_only_work(full, tmp_path):
     assert (verdict.promote, verdict.headline) == (False, "Refused: it does not load and score.")
 
 
-def test_an_honest_refit_passes_where_every_list_turns_over():
-    rng = np.random.default_rng(SEED)
+@pytest.mark.parametrize("draw", range(3))
+def test_an_honest_refit_passes_where_every_list_turns_over(draw):
+    rng = np.random.default_rng(SEED + draw)
     day = rng.uniform(0, 100, 8000)
     news = dataset_of(
         rng.integers(300, size=8000), (3 * day + rng.exponential(3, 8000)).astype(int), time=START + day * DAY

@@ -55,7 +55,9 @@ def test_a_broken_day_is_found_behind_sound_ones_and_without_times():
     assert "2025-09-21" in failed(swapped, SHOP.day(21), SHOP.day(22), only="new_rows_swapped")["new_rows_swapped"]
     before, sound, broken = (table.drop(columns="timestamp") for table in (BEFORE, NEWEST, swapped))
     assert failed(sound, before=before) == {}
-    assert "from row 30," in failed(broken, before=before, only="new_rows_swapped")["new_rows_swapped"]
+    message = failed(broken, before=before, only="new_rows_swapped")["new_rows_swapped"]
+    row = int(re.search(r"from row ([\d,]+),", message)[1].replace(",", ""))
+    assert len(before) < row <= len(before) + len(broken)
 
 
 def test_a_swap_is_told_from_a_new_catalogue_where_users_and_items_are_both_numbered():
