@@ -73,7 +73,7 @@ def ndcg(split: Path, answers: str) -> float:
 
 
 def rmse_alone(split: Path, dataset: Dataset, fitted: FittedMembers) -> float:
-    """Of a panel's one member, with no blend."""
+    """Of the one fitted member, with no blend."""
     ((method, state),), later = fitted.members.values(), read(split / "later.csv")
     assert isinstance(method, Rater)
     users, items = dataset.users.encode(later["user_id"]), dataset.items.encode(later["item_id"])
@@ -83,7 +83,7 @@ def rmse_alone(split: Path, dataset: Dataset, fitted: FittedMembers) -> float:
 
 
 def ndcg_alone(split: Path, dataset: Dataset, fitted: FittedMembers) -> float:
-    """Of a panel's one member or, if it has none, of what is trending."""
+    """Of the one fitted member or, if there is none, of what is trending."""
     methods = {name: member.method for name, member in fitted.members.items()}
     model = Recommender.assemble(dataset, fitted, None, RankingBlend.fit([], methods, 0), {})
     model.recommend(read(split / "users.csv")).to_csv(split / "alone.csv", index=False)
