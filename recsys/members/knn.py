@@ -1,7 +1,7 @@
 """Surprise's k nearest neighbours: it compares every pair of users, or of items, and keeps the positive similarities.
 
 Koren, "Factor in the neighbors: scalable and accurate collaborative filtering", 2010, section 2.2. The four centrings
-are Surprise's KNNBasic, KNNWithMeans, KNNWithZScore and KNNBaseline; the estimate is in `parts.neighborhood`.
+are Surprise's KNNBasic, KNNWithMeans, KNNWithZScore and KNNBaseline; the estimate is in neighborhood.py.
 """
 
 from typing import ClassVar, Literal, Self
@@ -17,7 +17,7 @@ from recsys.kernels.similarity import BLOCK, COSINE, MSD, PEARSON, Measure, rank
 from recsys.members.baseline import BIAS_MODEL
 from recsys.members.contract import Cost, Fitting, Span
 from recsys.members.inputs import Scale, Shape, Training
-from recsys.members.parts.neighborhood import Neighborhood
+from recsys.members.neighborhood import Neighborhood
 from recsys.system.machine import memory
 
 SQUARE_MATRICES = {"cosine": 5, "msd": 3, "pearson": 7, "pearson_baseline": 5}  # of float64, that Surprise holds

@@ -1,6 +1,6 @@
 """Sparse neighbourhoods: each user or item keeps only its strongest correlations, so memory is linear.
 
-Ratings are GroupLens's weighted deviations (Resnick et al. 1994), as in `parts.neighborhood`. Constrained Pearson
+Ratings are GroupLens's weighted deviations (Resnick et al. 1994), as in neighborhood.py. Constrained Pearson
 and thresholds are Ringo's (Shardanand and Maes 1995). Lists add up the cosines between liked events, rated or not:
 score(u, i) = Σ cos(j, i) over the user's items j, or Σ cos(u, v) over the item's users v.
 """
@@ -18,7 +18,7 @@ from recsys.kernels.similarity import COSINE, PEARSON, Measure, strongest
 from recsys.members.baseline import BIAS_MODEL
 from recsys.members.contract import CompactRanker, Cost, Fitting, Span
 from recsys.members.inputs import Pairs, Query, Scale, Shape, Training, liked_entries
-from recsys.members.parts.neighborhood import Neighborhood, take_columns
+from recsys.members.neighborhood import Neighborhood, take_columns
 from recsys.members.signals import Signal, Sparse
 
 
