@@ -30,7 +30,7 @@ class Scorer:
 
     Args:
         config: It names the model, and sets the filters and the excluded users and items.
-        reference: The version's number or alias.
+        version_name: The version's number or alias.
         history: A table of fresh events to fold in.
     """
 
