@@ -60,7 +60,7 @@ def planted(
 ) -> Dataset:
     """Data whose structure is known: user u prefers, and mostly picks, the items i with i % tastes == u % tastes.
 
-    Every user has `each` events. The features, if there are any, give away the taste.
+    Every user has `each` events. The features, if there are any, give away the taste, as does the items' text.
     """
     rng = np.random.default_rng(seed)
     match = np.arange(users)[:, None] % tastes == np.arange(items) % tastes
@@ -70,9 +70,10 @@ def planted(
     rating = np.round(2.4 + 1.6 * match[user, item] + biases + rng.normal(0, 0.5, len(user))).clip(1, 5)
     time = START + rng.integers(0, int(200 * DAY), len(user))
     user_features, item_features = (np.eye(tastes)[np.arange(n) % tastes] if features else None for n in (users, items))
-    return dataset_of(
+    dataset = dataset_of(
         user, item, rating if rated else None, time if timed else None, None, user_features, item_features
     )
+    return replace(dataset, item_text=dataset.item_features if features else None)
 
 
 def _small(seed: int, **options: Any) -> Dataset:
@@ -170,7 +171,7 @@ def _every_pair(training: Training, query: Query) -> Pairs:
 
 
 def _training(dataset: Dataset, rows: Array | slice = slice(None)) -> Training:
-    return Training.of(dataset.events[rows], dataset.user_features, dataset.item_features)
+    return Training.of(dataset.events[rows], dataset.user_features, dataset.item_features, item_text=dataset.item_text)
 
 
 def _held_out(dataset: Dataset, seed: int) -> Array:
@@ -184,7 +185,8 @@ def _fit(method: Method, dataset: Dataset, seed: int, rows: Array | slice = slic
 
 def _typical_shape(events: int) -> Shape:
     users, items = events // 160, round(15 * events**0.5)
-    return Shape(events, users, items, events, 10, True, 30, 300, 20 * events**2 / items, 3 * events**2 / users)
+    overlaps = 20 * events**2 / items, 3 * events**2 / users
+    return Shape(events, users, items, events, 10, True, 30, 300, *overlaps, item_terms=20 * items)
 
 
 class MemberContract:

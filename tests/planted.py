@@ -17,7 +17,8 @@ def planted(*arguments, seed=0, **options):
 
 
 def training_of(dataset, rows=slice(None), repeats=False):
-    return Training.of(dataset.events[rows], dataset.user_features, dataset.item_features, repeats)
+    features = dataset.user_features, dataset.item_features
+    return Training.of(dataset.events[rows], *features, repeats, item_text=dataset.item_text)
 
 
 def fit_members(training, methods, seed=SEED):

@@ -29,6 +29,7 @@ class Dataset:
     attributes: pa.Table | None = None  # a row per item id, as text or lists of text: what `where` filters by
     basket: Indices | None = None  # an int32 code per event, where a column names baskets
     conventions: dict[str, Any] = field(default_factory=dict)  # the `[input]` settings by which to read fresh events
+    item_text: sparse.csr_array | None = None  # float32 TF-IDF, a row per code, where the feature file has text
 
     def until(self, time: float) -> Self:
         """The dataset without the events after a time. The ids and features stay the same."""
@@ -50,8 +51,9 @@ class Dataset:
         arrays: list[Array] = [events.user, events.item, events.rating, events.weight, events.time]
         arrays += [self.users.hashes, self.items.hashes]
         arrays += [optional for optional in (self.basket, events.units) if optional is not None]
-        for features in (self.user_features, self.item_features):
-            arrays += [features.data, features.indices, features.indptr]
+        for features in (self.user_features, self.item_features, self.item_text):
+            if features is not None:
+                arrays += [features.data, features.indices, features.indptr]
         digest = hashlib.sha256()
         for array in arrays:
             digest.update(np.ascontiguousarray(array).data)

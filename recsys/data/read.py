@@ -181,6 +181,7 @@ def _build_dataset(
         items.features.attributes,
         basket,
         reading.schema.conventions(rows.settings),
+        items.features.text,
     )
     facts = describe_events(events, weight_roles(rows), same_rating, untimed)
     described = reading.described | facts | items.features.facts | users.features.facts

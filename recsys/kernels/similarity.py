@@ -46,6 +46,12 @@ def strongest(left: sparse.csr_array, right: sparse.csr_array, measure: Measure,
     return sparse.vstack([sparse.csr_array((0, n_columns), dtype=np.float32), *blocks], format="csr")
 
 
+def strongest_entries(matrix: sparse.csr_array, keep: int) -> sparse.csr_array:
+    """Each row's `keep` entries of the greatest magnitude, strongest first."""
+    identity = sparse.eye_array(matrix.shape[1], dtype=np.float32, format="csr")
+    return strongest(matrix, identity, Measure(signed=True), min(keep, int(np.diff(matrix.indptr).max(initial=1))))
+
+
 def ranked(columns: Indices, weights: Floats, n_columns: int) -> sparse.csr_array:
     """A sparse matrix of each row's columns and weights, stored from the strongest to the weakest, without zeros."""
     order = np.lexsort((columns, -np.abs(weights)))

@@ -29,6 +29,7 @@ METHODS = {
     "sequence": "Sequence",
     "svd": "Svd",
     "svdpp": "SvdPlusPlus",
+    "text": "Text",
     "wals": "Wals",
 }
 

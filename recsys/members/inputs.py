@@ -93,6 +93,7 @@ class Shape:
     item_features: int = 0
     user_overlap: float = 0  # Σ over items of their number of users, squared: the work of comparing all users
     item_overlap: float = 0  # Σ over users of their number of items, squared: the work of comparing all items
+    item_terms: int = 0  # the entries of all the items' text vectors
 
 
 @dataclass(frozen=True)
@@ -109,6 +110,7 @@ class Training:
     item_features: sparse.csr_array  # the same for items
     repeats: bool = False  # whether lists may hold items that the user has seen
     rejected: sparse.csr_array | None = None  # users by the items that they disliked or returned in full
+    item_text: sparse.csr_array | None = None  # item codes by terms, as TF-IDF; the product of two rows is their cosine
 
     @classmethod
     def of(
@@ -118,6 +120,7 @@ class Training:
         item_features: sparse.csr_array,
         repeats: bool = False,
         liked_from: float | None = None,
+        item_text: sparse.csr_array | None = None,
     ) -> Self:
         """Make training data of an event log: merge repeats, apply negative feedback and find the rating scale.
 
@@ -135,7 +138,7 @@ class Training:
         history = without_rejected(history, rejected, scale)
         if not len(history):
             raise RecsysError("Every event to learn from was disliked or returned. Export views or purchases too.")
-        return cls(history, scale, now, user_features, item_features, repeats, rejected)
+        return cls(history, scale, now, user_features, item_features, repeats, rejected, item_text)
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Array]) -> Self:
@@ -148,6 +151,7 @@ class Training:
             unpack("item_features", arrays),
             bool(arrays["repeats"]),
             unpack("rejected", arrays) if "rejected.shape" in arrays else None,
+            unpack("item_text", arrays) if "item_text.shape" in arrays else None,
         )
 
     def arrays(self) -> Arrays:
@@ -157,6 +161,7 @@ class Training:
             **pack("user_features", self.user_features),
             **pack("item_features", self.item_features),
             **({} if self.rejected is None else pack("rejected", self.rejected)),
+            **({} if self.item_text is None else pack("item_text", self.item_text)),
             "now": np.array(self.now),
             "repeats": np.array(self.repeats),
         }
@@ -202,6 +207,7 @@ class Training:
             item_features=self.item_features.shape[1],
             user_overlap=float(np.square(self.item_sizes, dtype=float).sum()),
             item_overlap=float(np.square(self.history.sizes, dtype=float).sum()),
+            item_terms=0 if self.item_text is None else self.item_text.nnz,
         )
 
     def query(self, users: Indices, fresh: Events | None = None) -> "Query":

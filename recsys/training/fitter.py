@@ -170,8 +170,9 @@ class Fitter:
             if not self.store.find(key):
                 events = dataset.events if fold.fit.all() else dataset.events[fold.fit]
                 features = dataset.user_features, dataset.item_features
+                training = Training.of(events, *features, recipe.repeats, recipe.liked_from, dataset.item_text)
                 with self.store.writing(key) as folder:
-                    save_arrays(folder, Training.of(events, *features, recipe.repeats, recipe.liked_from).arrays())
+                    save_arrays(folder, training.arrays())
             self._folds[fold] = key, Training.from_arrays(load_arrays(self.store.open(key)))
         return self._folds[fold]
 

@@ -39,7 +39,7 @@ def rankers(preset: Preset, shape: Shape, strategy: Strategy) -> dict[str, Metho
     """The members that make lists, by name, the most valuable first."""
     next_event = strategy == "last" and shape.timed
     order = ["sequence", "neural", "ease", "popular"] if next_event else ["ease", "popular", "neural", "sequence"]
-    chosen: Descriptions = {name: {} for name in (*order, "als", "cooccurrence", "content", "neighbors")}
+    chosen: Descriptions = {name: {} for name in (*order, "als", "cooccurrence", "text", "content", "neighbors")}
     if next_event:
         chosen["neural"] = (WIDE_NEURAL if preset == "best" else {}) | {"max_examples": NEXT_EVENT_EXAMPLES[preset]}
     else:
@@ -65,6 +65,7 @@ def _rankers_left_out(preset: Preset, shape: Shape, next_event: bool) -> set[str
         return set()
     is_left_out = {
         "neighbors": True,
+        "text": not shape.item_terms,
         "content": not (shape.user_features or shape.item_features),
         "sequence": not shape.timed,
         "neural": not shape.timed or shape.events < MIN_NEURAL_EVENTS or (preset == "fast" and not next_event),

@@ -46,7 +46,10 @@ class ItemStatus(NamedTuple):
 def _derive_status(data: Training) -> Arrays:
     trending = Popular().fit(data, Fitting())["score"]
     used = data.item_sizes > 0
-    new = ~used & nonempty_rows(data.item_features)
+    described = nonempty_rows(data.item_features)
+    if data.item_text is not None:
+        described |= nonempty_rows(data.item_text)
+    new = ~used & described
     item_of = np.lexsort((-np.arange(data.n_items), data.item_sizes, trending)).astype(np.int32)
     return ItemStatus(trending, used, new, retired_items(data), np.argsort(item_of).astype(np.int32), item_of)._asdict()
 

@@ -14,6 +14,7 @@ from recsys.core.columns import factorize, flags
 from recsys.core.ids import Vocabulary, as_ids
 from recsys.data.features.columns import TRUE, Guess, encode, guess_type, side_by_side, title_years
 from recsys.data.features.leaks import LeakFinder
+from recsys.data.features.text import term_vectors
 from recsys.data.io.name_hints import ROLES, best_names, key
 from recsys.data.io.numerals import missing, parse_numbers
 from recsys.data.io.sources import Source, read_table
@@ -36,6 +37,7 @@ class Features:
     attributes: pa.Table | None = None
     report: list[dict[str, str]] = field(default_factory=list)
     facts: dict[str, str] = field(default_factory=dict)
+    text: sparse.csr_array | None = None
 
 
 class FeatureFile:
@@ -117,7 +119,14 @@ class FeatureFile:
                 }
             )
         attributes = pa.table(labels) if labels else None
-        return Features(side_by_side(blocks, vocabulary.size), titles, attributes, report, self._facts(leaks))
+        text = self._text(typed, vocabulary.size) if self.side == "item" else None
+        return Features(side_by_side(blocks, vocabulary.size), titles, attributes, report, self._facts(leaks), text)
+
+    @staticmethod
+    def _text(typed: dict[str, tuple[pd.Series, Guess]], size: int) -> sparse.csr_array | None:
+        titles = [values for values, guess in typed.values() if guess.type == "title"]
+        descriptions = [values for values, guess in typed.values() if guess.type == "text"]
+        return term_vectors(titles, descriptions, size)
 
     def _facts(self, leaks: dict[str, str]) -> dict[str, str]:
         facts = {f"{self.side.capitalize()} features": self.summary}
