@@ -19,14 +19,15 @@ ITEMS = ["1", "002", *(f"i{n}" for n in range(2, 80)), "unsold", "blank"]
 def shop_data(seed=0, **options):
     """The n-th id has taste n % 4. `browser` and `unsold` have features but no events, and `blank` has neither."""
     dataset = planted(seed=seed, **options)
-    users, items = dataset.user_features, dataset.item_features
+    users, items = dataset.user_features, dataset.item_features[[*range(80), 0, 80, 80]]
     tags = [["all", f"taste {n % 4}"] for n in range(81)]
     return replace(
         dataset,
         users=Vocabulary(pa.array(USERS)),
         items=Vocabulary(pa.array(ITEMS)),
         user_features=users[[*range(200), 0, 200]],
-        item_features=items[[*range(80), 0, 80, 80]],
+        item_features=items,
+        item_text=None if dataset.item_text is None else items,
         titles=pa.array([*(f"The {item}" for item in ITEMS[:-1]), None]),
         attributes=pa.table({"tags": [*tags, None], "year": [str(1990 + n % 2) for n in range(82)]}),
     )
