@@ -12,7 +12,7 @@ from recsys.arrays import Floats, Indices, nonempty_rows
 from recsys.core.columns import flags
 from recsys.core.dataset import ANONYMOUS
 from recsys.core.events import Events
-from recsys.core.feedback import apply_returns, is_rejected
+from recsys.core.feedback import apply_returns, is_rejected, pair_keys
 from recsys.core.ids import Vocabulary
 from recsys.data.requests import read_event_frame
 from recsys.data.settings import InputSettings
@@ -119,8 +119,8 @@ def _fresh(events: Events, training: Training) -> Events:
     """
     events = events[~is_rejected(training.rejected, events.user, events.item)]
     events = events[np.argsort(events.time, kind="stable")]
-    pair = events.user.astype(np.int64) * training.n_items + events.item
-    known_time, known_rating = _known(pair, training)
+    pair = pair_keys(events.user, events.item)
+    known_time, known_rating = _known(pair, np.unique(events.user), training)
     time = events.time if training.timed else np.full(len(events), np.nan)
     kept = np.isnan(known_time) | (time > known_time)
     undecided = np.flatnonzero(~kept & ~(time < known_time) & events.rated)[::-1]
@@ -130,10 +130,9 @@ def _fresh(events: Events, training: Training) -> Events:
     return replace(events, time=np.where(np.isnan(time), training.now, time))[kept]
 
 
-def _known(pair: Indices, training: Training) -> tuple[Floats, Floats]:
-    """The time and the rating that training had for each pair, or NaN."""
-    users = np.unique(pair // training.n_items)
+def _known(pair: Indices, users: Indices, training: Training) -> tuple[Floats, Floats]:
+    """The time and the rating that training had for each pair, or NaN. `users` has the pairs' users, once each."""
     users = users[users < training.n_users]
     history = training.history.take(users)
-    entry = pd.Index(users[history.user] * training.n_items + history.item).get_indexer(pair)
+    entry = pd.Index(pair_keys(users[history.user], history.item)).get_indexer(pair)
     return np.append(history.time, np.nan)[entry], np.append(history.rating, np.nan)[entry]
